@@ -1,0 +1,72 @@
+"""What a release stored stays readable, and the same input keeps giving the same bytes."""
+
+import hashlib
+import importlib.metadata
+import json
+import shutil
+
+import pytest
+import samples
+from helpers import ROOT, files, put
+
+import shardwright
+
+STORED = ROOT / "tests/format_1"
+PINS = json.loads((STORED / "hashes.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    return samples.make(tmp_path_factory.mktemp("sources"))
+
+
+def hashes(folder):
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files(folder).items()}
+
+
+@pytest.mark.parametrize("case", [*samples.CASES, "converted again"])
+def test_the_bytes_are_those_of_the_first_release(sources, tmp_path, out, case):
+    for codec, version in PINS["codecs"].items():
+        if importlib.metadata.version(codec) != version:
+            pytest.skip(f"the hashes were taken with {codec} {version}")
+    if case == "converted again":
+        shardwright.convert(sources / "coco.json", tmp_path / "first", "detection")
+        shardwright.convert(tmp_path / "first/*.tfrecord", out, resize="crop:24")
+    else:
+        source, recipe, options = samples.CASES[case]
+        shardwright.convert(sources / source, out, recipe, **options)
+    assert hashes(out) == PINS["files"][case]
+
+
+def test_every_packaged_recipe_is_pinned(cli):
+    assert {line.split()[0] for line in cli("recipe").out.splitlines()} <= PINS["files"].keys()
+
+
+@pytest.fixture
+def old_output(tmp_path):
+    """An output of the first release with its working folder, and a copy of its source."""
+    shutil.copytree(STORED / "source", tmp_path / "source")
+    shutil.copytree(STORED / "working", tmp_path / "old")
+    for path in (tmp_path / "old/.shardwright").rglob("*.json"):
+        put(path, path.read_text().replace("/data/", f"{tmp_path}/"))
+    return tmp_path / "source/manifest.csv", tmp_path / "old"
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_an_output_of_the_first_release_can_be_run_again(old_output, out, finished):
+    source, old = old_output
+    assert shardwright.validate(old, against_sources=True).ok
+    if not finished:
+        (old / "dataset.json").unlink()
+    with pytest.raises(shardwright.UsageError, match=r"settings: seed was 0 and is now 1\. "):
+        shardwright.convert(source, old, STORED / "recipe.toml", max_rejected=1, seed=1)
+    for folder in (old, out):
+        shardwright.convert(source, folder, STORED / "recipe.toml", max_rejected=1)
+    assert files(old) == files(out)
+
+
+def test_overwriting_an_output_of_the_first_release_leaves_none_of_it(old_output, pets):
+    _, old = old_output
+    (old / "dataset.json").unlink()
+    shardwright.convert(pets, old, name="kaggle", overwrite=True)
+    assert set(files(old)) == {"dataset.json", "train-00000-of-00001-12.tfrec"}
