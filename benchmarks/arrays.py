@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from harness import PEERS, SHARDWRIGHT, measure, print_table
 
-from shardwright.records import example, framing
+from shardwright.containers.tfrecord import TFRecord, example
 
 _SAMPLES, _DISTINCT = 512, 16
 
@@ -30,7 +30,7 @@ def run(bench):
 
     def timed(*command):
         result = measure(*command, source, out := bench.fresh("arrays"))
-        records = (r for path in out.glob("*.tfrecord") for r in framing.read_file(str(path)))
+        records = (r for path in out.glob("*.tfrecord") for r in TFRecord().read_file(str(path)))
         assert sum(len(example.parse(r.payload)["record_id"].values) for r in records) == _SAMPLES
         return result
 

@@ -4,8 +4,8 @@ import numpy as np
 from harness import print_table
 from PIL import Image, ImageOps
 
+from shardwright.imaging.decoders import open_picture
 from shardwright.imaging.geometry import Geometry
-from shardwright.imaging.picture import Picture
 
 _SIDES = sorted({*np.geomspace(16, 1600, 36).astype(int).tolist(), 224, 384, 512})
 
@@ -32,7 +32,7 @@ def _row(name, paths, sides):
     values = []
     for path in paths:
         full = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
-        picture = Picture.open(path.read_bytes())
+        picture = open_picture(path.read_bytes())
         for side in (side for side in sides if side < min(full.size)):
             geometry = Geometry.plan(picture.size, picture.orientation, f"short:{side}", False)
             reference = full.resize(geometry.canvas, Image.Resampling.LANCZOS)

@@ -11,7 +11,7 @@ from harness import PEERS, SHARDWRIGHT, measure, print_table
 from PIL import Image, ImageOps
 from quality import psnr
 
-from shardwright.records import example, framing
+from shardwright.containers.tfrecord import TFRecord, example
 
 _TENSORFLOW = ["tensorflow==2.22.0", "imageio", "opencv-python-headless", "joblib"]
 _BEAM = ["apache-beam[gcp]==2.78.0", "pillow", "tfrecord", "google-crc32c"]
@@ -105,7 +105,7 @@ def _validators(bench, make, manifest):
 
 def _stored(folder):
     for path in folder.glob("*.tfrecord"):
-        for record in framing.read_file(str(path)):
+        for record in TFRecord().read_file(str(path)):
             fields = example.parse(record.payload)
             image = next(fields[key] for key in ("image", "jpg", "png") if key in fields)
             yield fields["id"].values[0].decode(), image.values[0]
@@ -150,7 +150,7 @@ def _samples(bench, manifest, *flags):
     subprocess.run([*record, *convert], capture_output=True, check=False)
     # Per-image work is in the pool's threads, and in the shard's stream of DoFns.
     per_image = re.compile(
-        r"encoding\.py|stream\.py|shard_file\.py|transforms/shards\.py|parallel\.py"
+        r"writing/samples\.py|stream\.py|shard_file\.py|transforms/write\.py|parallel\.py"
     )
     stacks = (line.rpartition(" ") for line in profile.read_text().splitlines())
     return sum(

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from shardwright.errors import UsageError
-from shardwright.option_table import GROUPS, flag
+from shardwright.recipe.option_table import GROUPS, flag
 
 _BEAM = "Options that Beam knows, such as --runner DataflowRunner, are passed on to it."
 _TARGET = "a dataset folder, or a file, folder or glob of anybody's TFRecords"

@@ -36,6 +36,11 @@ def main(argv: Sequence[str], *, owns_process: bool = False) -> int:
             startup.tune(lean_beam=command in _BEAM_COMMANDS and not given["beam_args"])
         from shardwright.pipeline import commands
 
+        if command in _BEAM_COMMANDS:
+            from shardwright.pipeline.runners import Runner
+
+            show, workers = not given.pop("quiet"), given.pop("workers", None)
+            given["runner"] = Runner(given.pop("beam_args"), workers, show_progress=show)
         status: int = getattr(commands, command)(**given)
         return status
     except ShardwrightError as error:
@@ -68,7 +73,7 @@ def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         )
     if command in _BEAM_COMMANDS:
         del given["verbose"]
-        given |= {"beam_args": rest, "progress": not given.pop("quiet")}
+        given["beam_args"] = rest
     return command, given
 
 

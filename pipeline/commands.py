@@ -6,41 +6,37 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from shardwright import metadata, recipe_files, storage
+from shardwright import storage
+from shardwright.dataset import metadata
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
-from shardwright.reading.layout import Layout
+from shardwright.pipeline.runners import Runner
+from shardwright.recipe import loading
 from shardwright.views import text
 
 
-def convert(source: str, output: str, dry_run: bool, **options: Any) -> int:
+def convert(
+    source: str,
+    output: str,
+    dry_run: bool,
+    overwrite: bool,
+    runner: Runner,
+    max_rejected: str = "1%",
+    recipe: str | None = None,
+    **options: Any,
+) -> int:
     from shardwright.pipeline import convert as job
+    from shardwright.planning.job import Output
+    from shardwright.views.dry_run import describe
 
+    started, target = time.monotonic(), Output(storage.absolute(output), overwrite, max_rejected)
     if dry_run:
-        return _dry_run(source, output, **options)
-    started = time.monotonic()
-    summary = job.convert(source, output, **options)
+        _print(describe(job.check_call(source, target, recipe, runner, **options)))
+        return 0
+    summary = job.convert(source, target, recipe, runner, **options)
     for warning in summary.warnings:
         print(f"warning: {text.printable(warning)}", file=sys.stderr)
     _print(text.conversion(summary, output, time.monotonic() - started))
-    return 0
-
-
-def _dry_run(
-    source: str,
-    output: str,
-    beam_args: list[str],
-    progress: bool,
-    overwrite: bool,
-    recipe: str | None = None,
-    workers: int | None = None,
-    **options: Any,
-) -> int:
-    from shardwright.pipeline.convert import prepare
-    from shardwright.pipeline.runner import Runner
-    from shardwright.views import dry_run
-
-    runner = Runner(beam_args, workers)
-    _print(dry_run.describe(prepare(source, storage.absolute(output), recipe, runner, **options)))
     return 0
 
 
@@ -63,7 +59,7 @@ def stats(source: str, json: bool, **options: Any) -> int:
 def inspect(target: str, json: bool) -> int:
     from shardwright.views import inspection
 
-    found = inspection.inspect(Layout.of(storage.absolute(target)))
+    found = inspection.inspect(StoredDataset.of(storage.absolute(target)))
     _show(found, inspection.describe(found), json)
     return 1 if found["problems"] else 0
 
@@ -80,16 +76,17 @@ def preview(
     image_root: str | None = None,
 ) -> int:
     from shardwright.checking import sources
+    from shardwright.sources.table import Source
     from shardwright.views import preview as view
 
     if not output.lower().endswith(".png"):
         raise UsageError(f"The preview is a PNG, so name it like {output}.png.")
-    layout = Layout.of(storage.absolute(target), label_key)
+    dataset = StoredDataset.of(storage.absolute(target), label_key)
     if against_sources or source:
-        job = sources.job_of(layout, source, image_root, allow_pickle=allow_pickle)
-        sheet = view.beside_sources(layout, job, split, grid)
+        job = sources.job_of(dataset, Source(source or "", image_root, allow_pickle))
+        sheet = view.beside_sources(dataset, job, split, grid)
     else:
-        sheet = view.grid(layout, split, grid)
+        sheet = view.grid(dataset, split, grid)
     sheet.save(buffer := io.BytesIO(), "PNG")
     storage.write(storage.absolute(output), buffer.getvalue())
     _print([f"Wrote {output}"])
@@ -102,7 +99,7 @@ def extract(
     from shardwright.views import extract as view
 
     count = view.extract(
-        Layout.of(storage.absolute(target), label_key), storage.absolute(folder), split
+        StoredDataset.of(storage.absolute(target), label_key), storage.absolute(folder), split
     )
     _print([f"Extracted {text.counted(count, 'sample')} to {folder}, listed in {view.MANIFEST}"])
     return 0
@@ -110,14 +107,12 @@ def extract(
 
 def recipe(name: str | None = None) -> int:
     def written(name: str) -> str:
-        return storage.read(recipe_files.locate(name)).decode("utf-8-sig").rstrip()
+        return storage.read(loading.locate(name)).decode("utf-8-sig").rstrip()
 
     if name:
         _print([written(name)])
     else:
-        summaries = (
-            (n, written(n).partition("\n")[0].lstrip("# ")) for n in recipe_files.packaged()
-        )
+        summaries = ((n, written(n).partition("\n")[0].lstrip("# ")) for n in loading.packaged())
         _print(text.table(summaries))
     return 0
 

@@ -34,7 +34,6 @@ def import_beam() -> None:
         for name in hidden:
             del sys.modules[name]
     if _lean:
-        from apache_beam.runners.worker.statesampler import StateSampler
+        from shardwright.transforms import beam_private
 
-        # Each stage ends by waiting for Beam's profiler to wake, which by default takes 200 ms.
-        StateSampler.__init__.__defaults__ = (_SAMPLING_PERIOD_MS,)
+        beam_private.shorten_sampling(_SAMPLING_PERIOD_MS)

@@ -1,41 +1,37 @@
 """Mean and variance of each band or channel, before a recipe normalises it."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from shardwright import preflight, storage
+from shardwright import storage
+from shardwright.checking.moments import Stats
 from shardwright.errors import UsageError
-from shardwright.moments import Stats, combine
-from shardwright.pipeline.runner import Graph, Runner, Task
+from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners.task import Task
+from shardwright.sources.table import Source
+from shardwright.writing.prepare import make_job
+
+if TYPE_CHECKING:
+    from apache_beam import Pipeline
 
 
 def stats(
     source: str,
+    runner: Runner,
     recipe: str | None = None,
-    *,
     only_split: str | None = None,
     image_root: str | None = None,
     allow_pickle: bool = False,
-    workers: int | None = None,
-    progress: bool = False,
-    beam_args: Sequence[str] = (),
-    **options: Any,
+    **options: object,
 ) -> Stats:
-    location, runner = storage.absolute(source), Runner(beam_args, workers)
-    runner.require_reachable(location)
-    prepared = preflight.prepare(
-        location, recipe, options,
-        image_root=image_root, allow_pickle=allow_pickle, workers=runner.threads, measuring=True,
-    )  # fmt: skip
-    job = prepared.runnable_job()
-    if job.source.holds_records:
+    given = Source(storage.absolute(source), image_root, allow_pickle)
+    runner.require_reachable(given.location)
+    job = make_job(given, recipe, options, workers=runner.threads, measuring=True).runnable_job()
+    if job.transcodes:
         raise UsageError("`stats` reads a manifest or a folder, not TFRecords.")
 
-    def build(pipeline: Any, _scratch: str) -> Any:
+    def build(pipeline: "Pipeline", _scratch: str) -> object:
         from shardwright.transforms.measure import MeasureBands
 
         return pipeline | MeasureBands(job, only_split)
 
-    return runner.run(
-        Graph(build, combine, Stats), Task("stats", job.token, "Measuring", "rows", progress)
-    )
+    return runner.run(Task("stats", job.token, "Measuring", "rows"), build, Stats)

@@ -1,25 +1,29 @@
 """The validation: a job of its own, which trusts nothing that the conversion said."""
 
 import dataclasses
-import functools
 import os
 import uuid
-from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from shardwright import metadata, storage
+from shardwright import storage
 from shardwright.checking import sources
-from shardwright.checking.reconcile import reconcile
 from shardwright.checking.report import Problem, Report
 from shardwright.checking.shards import Checker
+from shardwright.dataset import metadata
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError
-from shardwright.job import Job
-from shardwright.pipeline.runner import Graph, Runner, Task
-from shardwright.reading.layout import Layout
+from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners.task import Task
+from shardwright.planning.job import Job
+from shardwright.sources.table import Source
+
+if TYPE_CHECKING:
+    from apache_beam import Pipeline
 
 
 def validate(
     target: str | os.PathLike[str],
+    runner: Runner,
     *,
     label_key: str | None = None,
     strict: bool = False,
@@ -28,46 +32,36 @@ def validate(
     image_root: str | None = None,
     allow_pickle: bool = False,
     report: str | os.PathLike[str] | None = None,
-    workers: int | None = None,
-    progress: bool = False,
-    beam_args: Sequence[str] = (),
 ) -> Report:
     location = storage.absolute(target)
-    runner = Runner(beam_args, workers)
     runner.require_reachable(location)
-    layout = None
+    dataset = None
     try:
-        layout = Layout.of(location, label_key, tolerant=True)
+        dataset = StoredDataset.of(location, label_key, tolerant=True)
     except DataError as error:
         kind = "unfinished" if isinstance(error, metadata.Unfinished) else "bad_metadata"
         found = Report.of_failure(Problem(metadata.FILE_NAME, kind, str(error)))
     else:
         job = None
         if against_sources or source:
-            job = sources.job_of(layout, source, image_root, allow_pickle=allow_pickle)
+            job = sources.job_of(dataset, Source(source or "", image_root, allow_pickle))
             job = dataclasses.replace(job, workers=runner.threads)
             runner.require_reachable(job.source.location)
-        checker = Checker.of(layout, runner.threads, uuid.uuid4().hex)
-        task = Task("validate", checker.token, "Validating", "records", progress)
-        graph = Graph(
-            functools.partial(_build, checker, job),
-            functools.partial(_reconcile, checker, strict),
-            Report,
-            one_shard_at_a_time=bool(layout.batch),
-        )
-        found = runner.run(graph, task)
+        found = _check(dataset, job, runner, strict)
     if report:
         from shardwright.views import page
 
-        storage.write(storage.absolute(report), page.render(location, found, layout))
+        storage.write(storage.absolute(report), page.render(location, found, dataset))
     return found
 
 
-def _build(checker: Checker, job: Job | None, pipeline: Any, scratch: str) -> Any:
-    from shardwright.transforms.checks import CheckShards
+def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool) -> Report:
+    checker = Checker.of(dataset, runner.threads, uuid.uuid4().hex)
 
-    return pipeline | CheckShards(checker, job, scratch)
+    def build(pipeline: "Pipeline", scratch: str) -> object:
+        from shardwright.transforms.checks import CheckDataset
 
+        return pipeline | CheckDataset(checker, job, scratch, strict=strict)
 
-def _reconcile(checker: Checker, strict: bool, parts: Iterable[Any]) -> Report:
-    return reconcile(checker.layout, parts, strict=strict)
+    task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
+    return runner.run(task, build, Report)

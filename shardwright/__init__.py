@@ -4,33 +4,108 @@ The names in `__all__`, and those in `shardwright.transforms.__all__`, are publi
 Each function imports what it needs, so that importing this loads neither Beam nor TensorFlow.
 """
 
+import importlib
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Never
 
 from shardwright.errors import DataError, ShardwrightError, StorageError, UsageError
 
 if TYPE_CHECKING:
-    from shardwright.checking.report import Report
-    from shardwright.output.finish import Summary
-    from shardwright.reading.dataset import Dataset
+    from shardwright.checking.report import Problem, Report
+    from shardwright.readers.dataset import Dataset
+    from shardwright.writing.summary import Summary
 
 __all__ = [
-    "DataError", "ShardwrightError", "StorageError", "UsageError", "convert", "open", "validate",
+    "DataError", "Dataset", "Problem", "Report", "ShardwrightError", "StorageError", "Summary",
+    "UsageError", "convert", "open", "validate",
 ]  # fmt: skip
 
 _Path = str | os.PathLike[str]
+_LAZY = {
+    "Dataset": "readers.dataset", "Problem": "checking.report", "Report": "checking.report",
+    "Summary": "writing.summary",
+}  # fmt: skip
 
 
-def convert(source: Any, output: _Path, recipe: _Path | None = None, **options: Any) -> "Summary":
-    """Converts a manifest, a folder, TFRecords or a pandas DataFrame.
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardwright.{_LAZY[name]}"), name)
 
-    `options` are the command's flags with underscores, such as `resize="short:224"`, and
-    `beam_args`, a list of Beam's flags.
+
+def convert(
+    source: Any,
+    output: _Path,
+    recipe: _Path | None = None,
+    *,
+    max_rejected: str | int = "1%",
+    overwrite: bool = False,
+    dry_run: bool = False,
+    quiet: bool = True,
+    progress: bool = False,
+    workers: int | None = None,
+    beam_args: Sequence[str] = (),
+    image_root: _Path | None = None,
+    allow_pickle: bool = False,
+    image: str | None = None,
+    label: str | None = None,
+    id: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    text_encoding: str | None = None,
+    limit: int | None = None,
+    range: str | None = None,
+    max_file_mb: int | None = None,
+    labels: _Path | Sequence[str | int] | Mapping[str, int] | None = None,
+    label_encoding: str | None = None,
+    multi_label: str | None = None,
+    resize: str | None = None,
+    upscale: bool | None = None,
+    filter: str | None = None,
+    resizer: str | None = None,
+    encoding: str | None = None,
+    quality: int | None = None,
+    reencode: bool | None = None,
+    min_side: int | None = None,
+    max_aspect: float | None = None,
+    max_pixels: int | None = None,
+    stats: _Path | None = None,
+    mask: str | None = None,
+    colour_map: _Path | None = None,
+    split: str | Mapping[str, float] | None = None,
+    folds: int | None = None,
+    stratify: bool | None = None,
+    group: str | None = None,
+    split_column: str | None = None,
+    records_per_shard: int | None = None,
+    shards: int | Mapping[str, int] | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    no_shuffle: bool | None = None,
+    name: str | None = None,
+    compression: str | None = None,
+    index: bool | None = None,
+    **misspelt: Never,
+) -> "Summary":
+    """Converts a manifest, a folder, TFRecords, a pandas DataFrame or a list of dicts.
+
+    The keywords are the flags that `shardwright convert --help` explains, with underscores.
+    `quiet=False`, or `progress=True`, shows progress. `beam_args` is a list of Beam's flags.
+    With `dry_run`, nothing is written, and the summary is that of the plan.
     """
+    given = dict(locals())
+    from shardwright import storage
     from shardwright.pipeline import convert as job
+    from shardwright.pipeline.runners import Runner
+    from shardwright.planning.job import Output
+    from shardwright.recipe.option_table import RECIPE_OPTIONS
 
-    return job.convert(source, output, recipe, **options)
+    options = {key: given[key] for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle")}
+    runner = Runner(beam_args, workers, show_progress=progress or not quiet)
+    target = Output(storage.absolute(output), overwrite, str(max_rejected))
+    run = job.dry_run if dry_run else job.convert
+    return run(source, target, recipe, runner, **options, **misspelt)
 
 
 def validate(
@@ -39,23 +114,30 @@ def validate(
     label_key: str | None = None,
     strict: bool = False,
     against_sources: bool = False,
+    source: str | None = None,
+    image_root: str | None = None,
+    allow_pickle: bool = False,
+    report: _Path | None = None,
+    quiet: bool = True,
+    progress: bool = False,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
-    **options: Any,
 ) -> "Report":
     """Reads every record again. Damage is in the report, whose `ok` is then false."""
     from shardwright.pipeline import validate as job
+    from shardwright.pipeline.runners import Runner
 
     return job.validate(
-        target, label_key=label_key, strict=strict, against_sources=against_sources,
-        workers=workers, beam_args=beam_args, **options,
+        target, Runner(beam_args, workers, show_progress=progress or not quiet),
+        label_key=label_key, strict=strict, against_sources=against_sources, source=source,
+        image_root=image_root, allow_pickle=allow_pickle, report=report,
     )  # fmt: skip
 
 
 def open(target: _Path, *, label_key: str | None = None) -> "Dataset":
     """Opens a dataset folder, or a file, folder or glob of anybody's TFRecords."""
     from shardwright import storage
-    from shardwright.reading.dataset import Dataset
-    from shardwright.reading.layout import Layout
+    from shardwright.dataset.stored import StoredDataset
+    from shardwright.readers.dataset import Dataset
 
-    return Dataset(Layout.of(storage.absolute(target), label_key))
+    return Dataset(StoredDataset.of(storage.absolute(target), label_key))

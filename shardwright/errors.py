@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import ClassVar, Literal
 
-NoteKind = Literal["rejected", "filtered", "adjusted"]
+ListKind = Literal["rejected", "filtered", "adjusted"]
 
 
 class ShardwrightError(Exception):
@@ -30,7 +30,7 @@ class StorageError(ShardwrightError):
 class Reject(Exception):
     """One row cannot be written. The job lists it and goes on."""
 
-    kind: ClassVar[NoteKind] = "rejected"
+    kind: ClassVar[ListKind] = "rejected"
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)

@@ -9,10 +9,14 @@ from PIL import Image
 from test_recipes import works_everywhere
 
 import shardwright
-from shardwright.features import BoxesFeature, ImageFeature, MaskFeature
-from shardwright.features.base import Sample
-from shardwright.features.boxes import BOXES, Annotation, Box
-from shardwright.vocabulary import Vocabulary
+from shardwright.features.base import LoadedRow
+from shardwright.features.boxes import BoxesFeature
+from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
+from shardwright.features.mask import MaskFeature
+from shardwright.manifest.rows import Annotation, Box, Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.writing.samples import to_samples
 
 MASK = "image/segmentation/class/encoded"
 TURNS = {
@@ -53,21 +57,17 @@ def test_a_drawn_shape_is_found_where_its_box_and_mask_say(
     stored = upright.transpose(TURNS[orientation]) if orientation > 1 else upright
     drawn, frame = (stored, "stored") if in_stored_frame else (upright, "upright")
     top, left, bottom, right = extent(np.asarray(drawn)).tolist()
-    cells = {
-        "i": "i",
-        "m": "m",
-        BOXES: Annotation([Box((left, top, right, bottom), "a", "", {})], drawn.size),
-    }
+    annotation = Annotation([Box((left, top, right, bottom), "a", "", {})], drawn.size)
+    row = Row("1", {"i": "i", "m": "m"}, annotation=annotation)
     picture = encoded(stored.point(lambda v: 255 * v).convert("RGB"), "PNG", orientation)
-    sample = Sample(cells, {"i": picture, "m": encoded(drawn, "PNG")}, Vocabulary.of({"a": 1}))
+    loaded = LoadedRow(row, {"i": picture, "m": encoded(drawn, "PNG")}, Vocabulary.of({"a": 1}))
     features = {
         "i": ImageFeature(source="i", resize=resize, encoding="png"),
         "m": MaskFeature(source="m", frame=frame),
         "o": BoxesFeature(frame=frame),
     }
-    values = {}
-    for key, feature in features.items():
-        values |= feature.decode(key, feature.encode(key, sample))
+    (sample,) = to_samples(Features(features), loaded)
+    values = Features(features).decode(sample)
     bright, masked = values["i"][..., 0] > 127, values["m"][..., 0] == 1
     boxes = values["o/bbox"] * (bright.shape * 2)
     if not bright.any() or not masked.any():  # Cropped away, or down to a sliver.

@@ -153,7 +153,7 @@ def test_shard_names_and_sizes(pets, out, options, counts):
 
 def test_default_shards_hold_100_to_200_mb():
     from shardwright.planning.sizes import shard_sizes
-    from shardwright.recipe import Shards
+    from shardwright.recipe.model import Shards
 
     for record_bytes in (5_000, 33_000, 110_000, 4_000_000):
         sizes = shard_sizes(5_000_000, "train", Shards(), record_bytes)

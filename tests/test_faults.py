@@ -1,4 +1,5 @@
 import concurrent.futures
+import dataclasses
 import os
 import random
 import shutil
@@ -10,13 +11,13 @@ import pytest
 from helpers import COMMAND, encoded, files, make_pets, photo, put, run, shards, write_csv
 
 import shardwright
-from shardwright import preflight
-from shardwright.output import stream
-from shardwright.output.shard_file import ShardFile
-from shardwright.output.workspace import Workspace
-from shardwright.planning.outline import Shard
-from shardwright.planning.plan import Plan
-from shardwright.records import framing
+from shardwright.containers.tfrecord import TFRecord
+from shardwright.planning.job import Output
+from shardwright.planning.plan import Shard
+from shardwright.planning.planner import Planner
+from shardwright.sources.table import Source
+from shardwright.writing import stream
+from shardwright.writing.prepare import make_job
 
 OPTIONS = ["--resize", "short:400", "--shards", "12", "--name", "kaggle"]
 
@@ -90,20 +91,17 @@ def test_a_second_job_on_one_output_is_refused(slow, out, cli):
 
 
 def planned(source, out):
-    job, workspace = (
-        preflight.prepare(str(source), None, {"resize": "short:20"}).job,
-        Workspace(str(out)),
-    )
-    shard = Shard.join(piece for _, piece in Plan(job).pieces())
-    *parts, end = stream.decode_shard(job, workspace, shard)
-    return job, workspace, [stream.serialize_part(job, part) for part in parts], end
+    job = make_job(Source(str(source)), None, {"resize": "short:20"}, output=Output(str(out))).job
+    job = dataclasses.replace(job, source_bytes=1 << 20)  # A part for each row.
+    shard = Shard.join(piece for _, piece in Planner(job).pieces())
+    return job, list(map(stream.Serializer(job).serialize, stream.decode_shard(job, shard)))
 
 
-def write(job, workspace, parts, end):
-    file = ShardFile(job, workspace, lambda file, record: file.write(framing.frame(record)))
-    for part in parts:
-        file.add(part)
-    return file.commit(end)
+def write(job, parts):
+    writer = stream.ShardWriter(job, TFRecord())
+    *_, receipt = map(writer.write, parts)
+    writer.finish()
+    return receipt
 
 
 def test_a_bundle_that_runs_again_does_no_harm(pets, out):
@@ -116,10 +114,12 @@ def test_a_bundle_that_runs_again_does_no_harm(pets, out):
 
 
 def test_the_writer_refuses_a_gap(pets, out):
-    job, workspace, parts, end = planned(pets, out)
-    for broken in (parts[:3] + parts[4:], parts[:-1], parts[::-1]):
+    job, parts = planned(pets, out)
+    for broken in (parts[:3] + parts[4:], parts[:-2] + parts[-1:], parts[::-1]):
         with pytest.raises(RuntimeError, match="was due"):
-            write(job, workspace, broken, end)
+            write(job, broken)
+    with pytest.raises(RuntimeError, match="ended inside"):
+        write(job, parts[:-1])
     assert not shards(out)
 
 

@@ -10,10 +10,13 @@ from PIL import Image, ImageOps
 
 import shardwright
 from shardwright.errors import Reject
-from shardwright.features import ImageFeature
-from shardwright.features.base import Sample
+from shardwright.features.base import LoadedRow
+from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
 from shardwright.imaging import decode
 from shardwright.imaging.geometry import Geometry
+from shardwright.manifest.rows import Row
+from shardwright.writing.samples import to_samples
 
 MODES = ["short:60", "long:90", "70x50", "crop:64", "pad:80"]
 NOT_PICTURES = {
@@ -28,7 +31,9 @@ MISREAD_BY_OPENCV = {"rot1mir0.avif", "hopper_orientation_6.webp", "hopper.Lab.t
 
 def stored(data, **settings):
     feature = ImageFeature(source="p", keys={"height": "h", "width": "w"}, **settings)
-    return feature, feature.encode("image", Sample({"p": "p"}, {"p": data}))
+    return feature, to_samples(
+        Features(image=feature), LoadedRow(Row("1", {"p": "p"}), {"p": data})
+    )[0]
 
 
 def pixels(data, **settings):

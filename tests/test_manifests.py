@@ -23,7 +23,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright
-from shardwright import spreadsheet
+from shardwright.manifest import spreadsheet
 from shardwright.sources import delimited, grid
 
 JPEG = encoded(photo(0))
@@ -376,7 +376,7 @@ def test_any_table_survives_a_save_and_a_read(tmp_path_factory, cells, separator
     csv.writer(text := io.StringIO(), delimiter=separator, lineterminator=end).writerows(guarded)
     path = put(tmp_path_factory.getbasetemp() / "table.csv", text.getvalue())
     table = delimited.read(str(path), "utf-8", grid.Expected({"path", "label"}))
-    assert [table.columns, *(list(entry.cells.values()) for entry in table.entries)] == rows
+    assert [table.columns, *(list(row.cells.values()) for row in table.rows)] == rows
 
 
 @settings(max_examples=15)

@@ -47,21 +47,15 @@ assert shardwright.validate("b", report="b.html").ok
 def test_the_public_names():
     import shardwright.transforms
 
-    assert shardwright.__all__ == [
-        "DataError",
-        "ShardwrightError",
-        "StorageError",
-        "UsageError",
-        "convert",
-        "open",
-        "validate",
-    ]
-    assert shardwright.transforms.__all__ == [
-        "DecodeAndResize",
-        "ReadManifest",
-        "SerializeExamples",
-        "prepare",
-    ]
+    assert " ".join(shardwright.__all__) == (
+        "DataError Dataset Problem Report ShardwrightError StorageError Summary UsageError "
+        "convert open validate"
+    )
+    assert " ".join(shardwright.transforms.__all__) == (
+        "DecodeAndResize EncodeShards MapSamples PlanShards ReadManifest SerializeExamples "
+        "WriteDataset prepare"
+    )
+    assert all(getattr(shardwright, name).__name__ == name for name in shardwright.__all__)
 
 
 def test_format_version_1_still_opens(tmp_path):

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardwright.containers.fields import blobs, floats, ints
+from shardwright.containers.tfrecord import TFRecord, example, framing, tensor
 from shardwright.errors import BadRecord
-from shardwright.records import example, framing, tensor
 
 PACKERS = {"none": bytes, "gzip": gzip.compress, "zlib": zlib.compress}
 
@@ -75,9 +76,9 @@ def test_damage_never_gives_other_records(payloads, packing, data):
 
 
 FIELDS = st.one_of(
-    st.lists(st.binary(max_size=9)).map(lambda values: example.blobs(*values)),
-    st.lists(st.integers(-(2**63), 2**63 - 1)).map(example.ints),
-    st.lists(st.floats(width=32, allow_nan=False)).map(example.floats),
+    st.lists(st.binary(max_size=9)).map(lambda values: blobs(*values)),
+    st.lists(st.integers(-(2**63), 2**63 - 1)).map(ints),
+    st.lists(st.floats(width=32, allow_nan=False)).map(floats),
 )
 
 
@@ -88,7 +89,7 @@ def test_examples_are_tensorflows(tf, fields):
         getattr(theirs.features.feature[key], f"{kind}_list").value.extend(values)
     data = example.serialize(fields.items())
     assert data == theirs.SerializeToString(deterministic=True)
-    assert example.parse_strictly(data) == fields
+    assert TFRecord().parse_strictly(data) == fields
 
 
 @pytest.mark.parametrize("dtype", list(tensor.DTYPE_CODES))

@@ -13,7 +13,8 @@ from helpers import COMMAND, ROOT, files, make_pets, put, run, succeed
 from servers import Dataflow
 
 import shardwright
-from shardwright import preflight
+from shardwright.sources.table import Source
+from shardwright.writing.prepare import make_job
 
 SCRIPT = ROOT / "run_dataflow.sh"
 
@@ -125,9 +126,9 @@ def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
 
 def test_the_launcher_does_not_hold_the_manifest(pets):
     source = put(pets.with_name("big.csv"), "path,label\n" + "img/000.jpg,cat\n" * 1_000_000)
-    preflight.prepare(str(pets), None, {})
+    make_job(Source(str(pets)), None, {})
     tracemalloc.start()
-    preflight.prepare(str(source), None, {})
+    make_job(Source(str(source)), None, {})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < source.stat().st_size / 8
@@ -200,5 +201,5 @@ def test_a_dask_cluster_gives_the_same_bytes(tmp_path, out):
         ]
         succeed(*COMMAND, "convert", source, out, "--resize", "short:24", "--shards", "5", *flags)
         with Client(cluster) as client:
-            assert any(client.run(lambda: "shardwright.output.shard_file" in sys.modules).values())
+            assert any(client.run(lambda: "shardwright.writing.shard_file" in sys.modules).values())
     assert files(out) == files(tmp_path / "local")

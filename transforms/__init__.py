@@ -3,7 +3,11 @@
 The names in `__all__` are for your own pipelines. See examples/own_pipeline.py.
 """
 
-from shardwright.transforms.examples import DecodeAndResize, SerializeExamples, prepare
-from shardwright.transforms.manifest import ReadManifest
+from shardwright.transforms.encode import DecodeAndResize, EncodeShards, MapSamples
+from shardwright.transforms.plan import PlanShards, ReadManifest, prepare
+from shardwright.transforms.write import SerializeExamples, WriteDataset
 
-__all__ = ["DecodeAndResize", "ReadManifest", "SerializeExamples", "prepare"]
+__all__ = [
+    "DecodeAndResize", "EncodeShards", "MapSamples", "PlanShards", "ReadManifest",
+    "SerializeExamples", "WriteDataset", "prepare",
+]  # fmt: skip

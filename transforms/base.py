@@ -1,40 +1,41 @@
-"""What our transforms share. Each DoFn costs a job some start-up time, so these add none."""
+"""What our transforms share."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 import apache_beam as beam
+import msgspec
 from apache_beam.metrics.metric import Metrics
+from apache_beam.pvalue import PBegin, PCollection
 
-Transform = beam.PTransform[Any, Any]
+from shardwright import storage
+from shardwright.manifest.rows import ListedRow
+from shardwright.planning.job import Job
 
-# The key of elements that are all to meet on one worker.
-TOGETHER = -1
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class JobTransform(beam.PTransform[In, Out]):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
 
 
 def count(name: str, amount: int = 1) -> None:
     Metrics.counter("shardwright", name).inc(amount)
 
 
-def start(begin: Any) -> Any:
+def count_left_out(listed: list[ListedRow]) -> None:
+    for kind in ("rejected", "filtered"):
+        count(f"rows_{kind}", sum(line.kind == kind for line in listed))
+
+
+def start(begin: PBegin) -> PCollection[bytes]:
     """One element, from which a step fans out, so that the graph is the same for any input."""
     knows_impulse = type(begin.pipeline.runner).__name__ != "DaskRunner"
-    return begin | (beam.Impulse() if knows_impulse else beam.Create([b""]))
+    one: PCollection[bytes] = begin | (beam.Impulse() if knows_impulse else beam.Create([b""]))
+    return one
 
 
-def step(function: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
-    """A FlatMap of `function(*arguments, element)`, whatever its annotations say."""
-    return beam.ParDo(_Step(function, arguments))
-
-
-def keyed_step(function: Callable[..., Iterable[tuple[int, Any]]], *arguments: Any) -> Any:
-    """A step whose (integer, value) pairs are ready for `GroupByKey`."""
-    return step(function, *arguments).with_output_types(tuple[int, Any])
-
-
-class _Step(beam.DoFn):
-    def __init__(self, function: Callable[..., Iterable[Any]], arguments: tuple[Any, ...]) -> None:
-        self._function, self._arguments = function, arguments
-
-    def process(self, element: Any) -> Any:
-        return self._function(*self._arguments, element)
+def save_json(result: object, path: str) -> None:
+    storage.write(path, msgspec.json.encode(result))

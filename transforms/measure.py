@@ -1,43 +1,49 @@
 """From a source to the moments of its bands."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PBegin, PCollection
+from apache_beam.transforms.combiners import ToListCombineFn
 
-from shardwright import moments, parallel
-from shardwright.cells import SPLIT
-from shardwright.job import Job
-from shardwright.rows import Row
-from shardwright.split_names import split_name
-from shardwright.transforms.base import TOGETHER, Transform, keyed_step, start
+from shardwright.checking import moments
+from shardwright.checking.moments import Stats
+from shardwright.manifest.rows import Row
+from shardwright.manifest.split_names import split_name
+from shardwright.planning.job import Job
+from shardwright.runtime import parallel
+from shardwright.transforms.base import JobTransform, start
 
 _ROWS_PER_CHUNK = 256
 
 
-class MeasureBands(Transform):
-    """Gives partial moments under one key, for all rows or for one of the source's splits."""
+class MeasureBands(JobTransform[PBegin, PCollection[Stats]]):
+    """Measures all rows, or those of one of the source's splits."""
 
     def __init__(self, job: Job, split: str | None) -> None:
-        super().__init__()
-        self._job, self._split = job, split
+        super().__init__(job)
+        self._split = split
 
-    def expand(self, pipeline: Any) -> Any:
-        return (
-            start(pipeline)
-            | "ReadManifest" >> keyed_step(_chunks, self._job, self._split)
+    def expand(self, begin: PBegin) -> PCollection[Stats]:
+        stats: PCollection[Stats] = (
+            start(begin)
+            | "ReadManifest" >> beam.FlatMap(_chunks, self._job, self._split)
             | "Spread" >> beam.GroupByKey()
-            | "Measure" >> keyed_step(_measure, self._job)
+            | "Measure" >> beam.Map(_measure, self._job)
+            # Sums of floats depend on their order, so they are added in one place.
+            | "Gather" >> beam.CombineGlobally(ToListCombineFn()).without_defaults()
+            | "AddUp" >> beam.Map(moments.combine)
         )
+        return stats
 
 
-def _chunks(job: Job, split: str | None, _: bytes) -> Iterator[tuple[int, list[Row]]]:
-    rows = (row for row in job.rows() if isinstance(row, Row))
-    wanted = (r for r in rows if split is None or (r.cells[SPLIT] or "train") == split_name(split))
+def _chunks(_: bytes, job: Job, split: str | None) -> Iterator[tuple[int, list[Row]]]:
+    rows = job.open().rows
+    wanted = (row for row in rows if split is None or (row.split or "train") == split_name(split))
     yield -1, []  # So that the result is reached even if no row is wanted.
     yield from enumerate(parallel.chunked(wanted, _ROWS_PER_CHUNK))
 
 
-def _measure(job: Job, group: tuple[int, Iterable[list[Row]]]) -> list[tuple[int, moments.Partial]]:
+def _measure(group: tuple[int, Iterable[list[Row]]], job: Job) -> moments.Partial:
     (rows,) = group[1]
-    return [(TOGETHER, moments.measure_rows(job, rows) if rows else moments.Partial(-1))]
+    return moments.measure_rows(job, rows) if rows else moments.Partial(-1)

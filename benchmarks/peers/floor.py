@@ -6,18 +6,25 @@ from pathlib import Path
 
 from common import CORES, QUALITY, SIDE, arguments
 
-from shardwright.features import ImageFeature
-from shardwright.features.base import Sample
-from shardwright.records import example, framing
+from shardwright.containers.fields import blobs, ints
+from shardwright.containers.tfrecord import example, framing
+from shardwright.features.base import LoadedRow
+from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
+from shardwright.manifest.rows import Row
+from shardwright.writing.samples import to_samples
 
 rows, out, mode = arguments()
-feature = ImageFeature(source="path", resize=f"short:{SIDE}", quality=QUALITY, encoding=mode)
+image = ImageFeature(source="path", resize=f"short:{SIDE}", quality=QUALITY, encoding=mode)
+features = Features(image=image)
 
 
 def convert(row):
     path, label = row
-    fields = feature.encode("image", Sample({"path": path}, {path: Path(path).read_bytes()}))
-    fields |= {"id": example.blobs(os.path.basename(path)), "label": example.ints([label])}
+    (fields,) = to_samples(
+        features, LoadedRow(Row("", {"path": path}), {path: Path(path).read_bytes()})
+    )
+    fields |= {"id": blobs(os.path.basename(path)), "label": ints([label])}
     return framing.frame(example.serialize(fields.items()))
 
 

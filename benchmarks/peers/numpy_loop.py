@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from shardwright import recipe_files
-from shardwright.records import example, framing
+from shardwright.containers.fields import blobs, ints
+from shardwright.containers.tfrecord import example, framing
+from shardwright.recipe import loading
 
 source, out = map(Path, sys.argv[1:])
-bands = tomllib.loads(Path(recipe_files.locate("contrails")).read_text())["features"]["image_data"]
+bands = tomllib.loads(Path(loading.locate("contrails")).read_text())["features"]["image_data"]
 samples = sorted(source.glob("[0-9]*"), key=lambda folder: int(folder.name))
 
 
@@ -26,9 +27,9 @@ for start in range(0, len(samples), 256):
     batch = samples[start : start + 256]
     masks = [np.load(folder / "human_pixel_masks.npy").astype(bool) for folder in batch]
     fields = {
-        "image_data": example.blobs(np.stack([frame(folder) for folder in batch]).tobytes()),
-        "mask": example.blobs(np.stack(masks).tobytes()),
-        "record_id": example.ints(int(folder.name) for folder in batch),
+        "image_data": blobs(np.stack([frame(folder) for folder in batch]).tobytes()),
+        "mask": blobs(np.stack(masks).tobytes()),
+        "record_id": ints(int(folder.name) for folder in batch),
     }
     record = framing.frame(example.serialize(fields.items()))
     (out / f"batch_{start // 256}.tfrecord").write_bytes(record)

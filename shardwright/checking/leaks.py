@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardwright.checking.report import Problem
-from shardwright.checking.shards import Mark
+from shardwright.checking.shards import SampleKeys
+from shardwright.dataset.stored import StoredShard
 from shardwright.errors import some
-from shardwright.reading.layout import ShardRef
 
 EXAMPLES_KEPT = 20
 
@@ -40,7 +40,7 @@ class Findings:
                 yield Problem("", kind, f"and {more:,} more of this kind")
 
 
-class Sightings(NamedTuple):
+class ShardKeys(NamedTuple):
     """Some of one shard's samples, as (value to compare, id, record)."""
 
     file: str
@@ -49,13 +49,13 @@ class Sightings(NamedTuple):
 
 
 def into_buckets(
-    shard: ShardRef, marks: list[Mark], buckets: int
-) -> Iterator[tuple[int, Sightings]]:
+    shard: StoredShard, keys: list[SampleKeys], buckets: int
+) -> Iterator[tuple[int, ShardKeys]]:
     """Equal contents, and equal ids, meet in one bucket."""
-    found: dict[int, Sightings] = collections.defaultdict(
-        lambda: Sightings(shard.name, shard.split, [])
+    found: dict[int, ShardKeys] = collections.defaultdict(
+        lambda: ShardKeys(shard.name, shard.split, [])
     )
-    for content, name, record in marks:
+    for content, name, record in keys:
         if content:
             found[zlib.crc32(content) % buckets].seen.append((content, name, record))
         if name:
@@ -63,7 +63,7 @@ def into_buckets(
     return iter(found.items())
 
 
-def find_repeats(bucket: Iterable[Sightings]) -> Findings:
+def find_repeats(bucket: Iterable[ShardKeys]) -> Findings:
     places = collections.defaultdict(list)
     for file, split, seen in bucket:
         for value, name, record in seen:

@@ -2,41 +2,56 @@
 
 import collections
 import csv
+import dataclasses
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import msgspec
 
-from shardwright import metadata, storage
+from shardwright import storage
 from shardwright.checking.leaks import Findings
 from shardwright.checking.report import Problem, Report, ShardSummary, SplitReport
 from shardwright.checking.shards import ShardResult
+from shardwright.dataset import metadata
+from shardwright.dataset.metadata import Metadata
+from shardwright.dataset.stored import StoredDataset, stray_files
 from shardwright.errors import some
-from shardwright.metadata import Metadata
-from shardwright.reading.layout import Layout, stray_files
-from shardwright.vocabulary import is_integer
+from shardwright.manifest.vocabulary import is_integer
 
 _WARNINGS = ("duplicate", "leak", "repeated_id", "absent_label")
 _SIZES_KEPT = 2000
 
 
-def reconcile(layout: Layout, parts: Iterable[ShardResult | Findings], *, strict: bool) -> Report:
-    findings = Findings()
-    results: dict[str, ShardResult] = {}
-    tallies = {name: collections.Counter[tuple[str, str]]() for name in layout.splits}
-    for part in parts:
-        if isinstance(part, Findings):
-            findings.merge(part)
-        else:
-            tallies[part.shard.split].update(part.tallies)
-            part.tallies = collections.Counter()
-            results[part.shard.name] = part
-    shards = [results[shard.name] for shard in layout.shards]
-    splits = {name: _split(layout, name, shards, tally) for name, tally in tallies.items()}
-    problems = [_named_if_swapped(p, result, layout) for result in shards for p in result.problems]
-    if layout.metadata:
+@dataclass
+class Totals:
+    """What is known of some shards and some groups of samples. Any two merge, in any order."""
+
+    results: dict[str, ShardResult] = field(default_factory=dict)
+    tallies: dict[str, collections.Counter[tuple[str, str]]] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def of(cls, result: ShardResult) -> "Totals":
+        bare = dataclasses.replace(result, tallies=collections.Counter())
+        return cls({result.shard.name: bare}, {result.shard.split: result.tallies})
+
+    def merge(self, other: "Totals") -> "Totals":
+        self.results |= other.results
+        for split, tally in other.tallies.items():
+            self.tallies.setdefault(split, collections.Counter()).update(tally)
+        self.findings.merge(other.findings)
+        return self
+
+
+def reconcile(dataset: StoredDataset, totals: Totals, *, strict: bool) -> Report:
+    findings, tallies = totals.findings, {name: totals.tallies[name] for name in dataset.splits}
+    shards = [totals.results[shard.name] for shard in dataset.shards]
+    splits = {name: _split(dataset, name, shards, tally) for name, tally in tallies.items()}
+    problems = [_named_if_swapped(p, result, dataset) for result in shards for p in result.problems]
+    if dataset.metadata:
         damaged = {result.shard.split for result in shards if result.problems}
-        problems += _against_metadata(layout.target, layout.metadata, splits, damaged)
+        problems += _against_metadata(dataset.target, dataset.metadata, splits, damaged)
     listed = [*findings.listed(), *_absent_labels(splits)]
     problems += [problem for problem in listed if problem.kind not in _WARNINGS]
     warnings = [problem for problem in listed if problem.kind in _WARNINGS]
@@ -52,8 +67,8 @@ def reconcile(layout: Layout, parts: Iterable[ShardResult | Findings], *, strict
         warnings=warnings,
         shards=[ShardSummary(r.shard.name, r.shard.split, r.records, r.size) for r in shards],
         image_sizes=dict(sorted(sizes.items(), key=lambda item: (-item[1], item[0]))[:_SIZES_KEPT]),
-        rows=msgspec.structs.asdict(layout.metadata.rows) if layout.metadata else {},
-        reasons=layout.metadata.reasons if layout.metadata else {},
+        rows=msgspec.to_builtins(dataset.metadata.rows) if dataset.metadata else {},
+        reasons=dataset.metadata.reasons if dataset.metadata else {},
     )
 
 
@@ -62,14 +77,14 @@ def _table(tally: collections.Counter[tuple[str, str]], table: str) -> dict[str,
 
 
 def _split(
-    layout: Layout,
+    dataset: StoredDataset,
     name: str,
     shards: list[ShardResult],
     tally: collections.Counter[tuple[str, str]],
 ) -> SplitReport:
     def position(item: tuple[str, int]) -> tuple[int, str]:
         label = item[0]
-        return layout.vocabulary.numbers.get(label, int(label) if is_integer(label) else 0), label
+        return dataset.vocabulary.numbers.get(label, int(label) if is_integer(label) else 0), label
 
     own = [result for result in shards if result.shard.split == name]
     labels, boxes, pixels = (
@@ -81,9 +96,9 @@ def _split(
     )
 
 
-def _named_if_swapped(problem: Problem, result: ShardResult, layout: Layout) -> Problem:
+def _named_if_swapped(problem: Problem, result: ShardResult, dataset: StoredDataset) -> Problem:
     if problem.kind in ("checksum", "record_count"):
-        for other in layout.shards:
+        for other in dataset.shards:
             if (
                 other != result.shard
                 and other.entry
@@ -114,7 +129,8 @@ def _against_metadata(
             yield Problem(metadata.FILE_NAME, "label_count", message)
     rows = dataset.rows
     stored = sum(split.samples for split in dataset.splits.values())
-    if rows.written != stored or rows.written + rows.rejected + rows.filtered != rows.read:
+    promised_samples = rows.written if rows.samples is None else rows.samples
+    if promised_samples != stored or rows.written + rows.rejected + rows.filtered != rows.read:
         yield Problem(
             metadata.FILE_NAME,
             "row_count",

@@ -1,33 +1,38 @@
-"""Matches records with the rows they came from. Both sides shrink to small likenesses first."""
+"""Matches records with the rows they came from. Each side is cut down to fingerprints first."""
 
 import collections
+import dataclasses
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from shardwright import encoding, parallel, storage
-from shardwright.cells import ID
+from shardwright import storage
 from shardwright.checking.leaks import Findings
 from shardwright.checking.report import Problem
+from shardwright.containers import CONTAINERS
+from shardwright.containers.fields import Fields
+from shardwright.containers.tfrecord import example
+from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, UsageError
-from shardwright.features import ColumnFeature
-from shardwright.job import Job
-from shardwright.output.workspace import Workspace
-from shardwright.planning.outline import Shard, Slot
-from shardwright.reading import samples
-from shardwright.reading.layout import Layout, ShardRef
-from shardwright.records import example
-from shardwright.records.example import Fields
-from shardwright.rows import Note
-from shardwright.sources.dispatch import Source
+from shardwright.features.base import LoadedRow
+from shardwright.features.protocols import Lossy
+from shardwright.manifest.rows import ListedRow, Row
+from shardwright.planning.job import Job, Output
+from shardwright.planning.plan import Shard, ShardId
+from shardwright.runtime import parallel
+from shardwright.sources import recognise
+from shardwright.sources.table import Source
+from shardwright.writing.samples import encode_row, for_each_row
+from shardwright.writing.workspace import Workspace
 
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
 _THUMBNAIL_TOLERANCE = 6
 
 
-class Likeness(NamedTuple):
+class Fingerprint(NamedTuple):
     is_record: bool
     id: str
     file: str
@@ -39,81 +44,78 @@ class Likeness(NamedTuple):
     problem: str | None = None
 
 
-def job_of(
-    layout: Layout, source: str | None, image_root: str | None, *, allow_pickle: bool = False
-) -> Job:
-    """The conversion that made a dataset, pointed at where its sources lie now."""
-    if layout.metadata is None:
+def job_of(dataset: StoredDataset, given: Source) -> Job:
+    """The conversion that made a dataset. `given` has a location only if the source has moved."""
+    if dataset.metadata is None:
         raise UsageError("--against-sources needs a dataset folder, which knows its recipe.")
-    settings = Workspace(layout.target).settings()
-    location = storage.absolute(source) if source else settings and settings.source
-    if not location:
-        raise UsageError(f"{layout.target} does not say where its source is. Pass --source.")
-    origin = Source.at(location, allow_pickle=allow_pickle)
-    recipe = layout.metadata.recipe
-    root = settings.image_root if settings and not source else origin.open(recipe).root
-    root = storage.absolute(image_root) if image_root else root
-    vocabulary = layout.vocabulary if layout.vocabulary.numbers else None
-    return Job(
-        origin, root, recipe, vocabulary, source_bytes=200_000, remote_files=storage.is_remote(root)
+    settings = None if given.location else Workspace(Output(dataset.target)).settings()
+    if not (given.location or settings):
+        raise UsageError(f"{dataset.target} does not say where its source is. Pass --source.")
+    location = settings.source if settings else storage.absolute(given.location)
+    source, recipe = dataclasses.replace(given, location=location), dataset.metadata.recipe
+    vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
+    job = Job(source, recognise(source, recipe), "", recipe, vocabulary, source_bytes=200_000)
+    root = storage.absolute(
+        given.image_root or (settings.image_root if settings else job.open().root)
     )
+    return dataclasses.replace(job, root=root, slow_files=storage.at(root).slow)
 
 
-def with_ids(layout: Layout, shard: ShardRef) -> Iterator[tuple[str, Fields]]:
+def with_ids(dataset: StoredDataset, shard: StoredShard) -> Iterator[tuple[str, Fields]]:
     """Where the records hold no id, the shard's receipt lists them."""
     listed: Iterator[str] = iter(())
-    if not _has_ids(layout):
-        siblings = layout.select(shard.split)
-        receipt = Workspace(layout.target).receipt(
-            Slot(shard.split, siblings.index(shard), len(siblings)).key
+    if not _has_ids(dataset):
+        siblings = dataset.select(shard.split)
+        receipt = Workspace(Output(dataset.target)).receipt(
+            ShardId(shard.split, siblings.index(shard), len(siblings)).key
         )
         if receipt is None:
-            raise UsageError(f"The records hold no id, and {layout.target} has lost its receipts.")
+            raise UsageError(f"The records hold no id, and {dataset.target} has lost its receipts.")
         listed = iter(receipt.ids)
-    for fields in layout.samples(shard):
-        yield (layout.id_of(fields) or "") if _has_ids(layout) else next(listed, ""), fields
+    for fields in dataset.samples(shard):
+        yield (dataset.id_of(fields) or "") if _has_ids(dataset) else next(listed, ""), fields
 
 
-def of_records(layout: Layout, shard: ShardRef, workers: int | None) -> Iterator[Likeness]:
-    def likeness(item: tuple[int, tuple[str, Fields]]) -> Likeness:
+def of_records(
+    dataset: StoredDataset, shard: StoredShard, workers: int | None
+) -> Iterator[Fingerprint]:
+    def fingerprint(item: tuple[int, tuple[str, Fields]]) -> Fingerprint:
         number, (name, fields) = item
-        where = f"record {number // (layout.batch or 1)}"
-        return Likeness(True, name, shard.name, where, shard.split, *_summary(layout, fields))
+        dataset.features.check_schema(fields)
+        where = f"record {number // (dataset.batch or 1)}"
+        return Fingerprint(True, name, shard.name, where, shard.split, *_summary(dataset, fields))
 
     try:
-        yield from parallel.compute(likeness, enumerate(with_ids(layout, shard)), workers)
+        yield from parallel.compute(fingerprint, enumerate(with_ids(dataset, shard)), workers)
     except (BadRecord, storage.Missing):
         return  # The shard's own check reports it, and its rows will show as missing.
 
 
-def of_rows(layout: Layout, job: Job, shard: Shard) -> Iterator[Likeness]:
-    def likeness(job: Job, fetched: encoding.Fetched) -> Likeness:
-        encoded = encoding.encode(job, fetched)
-        if encoded.fields is None:
-            return of_note(job, encoded.notes[0])
-        fields = example.parse(example.serialize(encoded.fields.items()))  # Floats become 32-bit.
-        name = layout.id_of(fields) if _has_ids(layout) else encoded.row.cells[ID]
-        where = f"row {encoded.row.place}"
-        return Likeness(
-            False,
-            name or "",
-            job.source.location,
-            where,
-            shard.slot.split,
-            *_summary(layout, fields),
-        )
+def of_rows(dataset: StoredDataset, job: Job, shard: Shard) -> Iterator[Fingerprint]:
+    container, file = CONTAINERS[job.recipe.shards.format], job.source.location
 
-    return encoding.for_each(job, shard.rows.values(), shard.vocabulary, likeness)
+    def fingerprint(row: Row, sample: Fields) -> Fingerprint:
+        fields = container.parse(container.serialize(sample.items()))  # Floats become 32-bit.
+        name, where = dataset.id_of(fields) if _has_ids(dataset) else row.id, f"row {row.place}"
+        return Fingerprint(False, name or "", file, where, row.split, *_summary(dataset, fields))
+
+    def fingerprints(job: Job, loaded: LoadedRow) -> list[Fingerprint]:
+        encoded = encode_row(job, loaded)
+        found = [fingerprint(loaded.row, sample) for sample in encoded.samples]
+        return found or [of_listed(job, encoded.listed[0])]
+
+    by_row = for_each_row(job, shard.rows.values(), shard.vocabulary, fingerprints)
+    return itertools.chain.from_iterable(by_row)
 
 
-def of_note(job: Job, note: Note) -> Likeness:
-    return Likeness(
-        False, note.id, job.source.location, f"row {note.row}", "", [], {}, {}, note.detail
+def of_listed(job: Job, line: ListedRow) -> Fingerprint:
+    return Fingerprint(
+        False, line.id, job.source.location, f"row {line.row}", "", [], {}, {}, line.detail
     )
 
 
-def compare(bucket: Iterable[Likeness], *, splits_given: bool) -> Findings:
-    sides: dict[str, tuple[list[Likeness], list[Likeness]]] = collections.defaultdict(
+def compare(bucket: Iterable[Fingerprint], *, splits_given: bool) -> Findings:
+    sides: dict[str, tuple[list[Fingerprint], list[Fingerprint]]] = collections.defaultdict(
         lambda: ([], [])
     )
     for one in sorted(bucket, key=lambda one: (one.file, one.where)):
@@ -125,24 +127,28 @@ def compare(bucket: Iterable[Likeness], *, splits_given: bool) -> Findings:
     return findings
 
 
-def _has_ids(layout: Layout) -> bool:
-    return isinstance(layout.features.get(layout.id_key or ""), ColumnFeature)
+def _has_ids(dataset: StoredDataset) -> bool:
+    return any(rank == 0 for rank, _ in dataset.id_keys)
 
 
 def _summary(
-    layout: Layout, fields: Fields
+    dataset: StoredDataset, fields: Fields
 ) -> tuple[list[str], dict[str, bytes], dict[str, bytes]]:
-    samples.check_wires(layout.features, fields)
-    digests, thumbnails = {}, {}
-    for key, feature in samples.present(layout.features, fields):
-        own = [(name, fields[name]) for name in feature.wires(key) if name in fields]
+    assert dataset.metadata
+    # Keys that a user's own step added are not in the recipe, and no row gives them.
+    features = dataset.features
+    keys = [key for key, _ in features.present(fields) if key in dataset.metadata.recipe.features]
+    digests = {}
+    for key in keys:
+        own = [(name, fields[name]) for name in features.schemas[key] if name in fields]
         digests[key] = hashlib.sha256(example.serialize(own)).digest()[:8]
-        if (thumbnail := feature.thumbnail(key, fields)) is not None:
-            thumbnails[key] = thumbnail
-    return layout.label_names(fields), digests, thumbnails
+    thumbnails = {key: f.thumbnail(key, fields) for key, f in features.having(Lossy).items()}
+    return dataset.label_names(fields), digests, thumbnails
 
 
-def _match(rows: list[Likeness], records: list[Likeness], splits_given: bool) -> Iterator[Problem]:
+def _match(
+    rows: list[Fingerprint], records: list[Fingerprint], splits_given: bool
+) -> Iterator[Problem]:
     """Several rows may share an id, so exact pairs are taken out first."""
     sound = [row for row in rows if row.problem is None]
     unmatched = []
@@ -168,7 +174,9 @@ def _match(rows: list[Likeness], records: list[Likeness], splits_given: bool) ->
         yield Problem(row.file, "missing_row", f"{row.where} ({row.id}) has no record")
 
 
-def _difference(row: Likeness, record: Likeness, splits_given: bool) -> tuple[str, str] | None:
+def _difference(
+    row: Fingerprint, record: Fingerprint, splits_given: bool
+) -> tuple[str, str] | None:
     if row.labels != record.labels:
         return "wrong_label", f"has the label {record.labels}, but {row.where} says {row.labels}"
     for key, digest in row.digests.items():

@@ -6,20 +6,21 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
 from msgspec import Meta, field
 
 from shardwright import storage
-from shardwright.cells import IMAGE_COLUMNS, Columns, fill
+from shardwright.containers.fields import Fields, blobs
+from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.features.base import Feature, Review, Role, Sample, Values, Wire
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
 from shardwright.imaging import arrays
-from shardwright.records import tensor
-from shardwright.records.example import Fields, blobs
-from shardwright.records.tensor import Array, DType
+from shardwright.imaging.geometry import Geometry
+from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
+from shardwright.runtime.dtypes import Array, DType
 
 if TYPE_CHECKING:
     from shardwright.imaging.tile import Tile
@@ -35,7 +36,7 @@ class _StatsFile(msgspec.Struct):
 
 
 class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
-    role: ClassVar[Role] = "picture"
+    suffixes = (*arrays.SUFFIXES, ".tif", ".tiff")
 
     source: str | Annotated[list[str], Meta(min_length=1)] | None = field(default=None, name="from")
     member: str | None = None
@@ -61,6 +62,10 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         if self.fill is not None and self.dtype and _unfit(np.array([self.fill]), self.dtype).any():
             raise ValueError(f"`fill` must be a value that {self.dtype} can hold")
 
+    @property
+    def role(self) -> Role:
+        return "mask" if self.mask else "picture"
+
     def resolve(self, key: str, folder: str) -> Self:
         if self.stats is None:
             return self
@@ -74,15 +79,15 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         return self.replace(stats=None, mean=moments.mean, variance=variance)
 
     def bind(self, columns: Columns) -> Self | None:
-        if self.optional and not all(map(columns.has, self.path_templates())):
+        if self.optional and not all(map(columns.has, self.templates())):
             return None
         if isinstance(self.source, list):
             return self.replace(source=[columns.require(one, "`from`") for one in self.source])
         return self.replace(source=columns.choose(self.source, IMAGE_COLUMNS, "array", "--image"))
 
-    def settle(self, trials: Sequence[Sample]) -> Self | None:
-        templates = self.path_templates()
-        present = [t for t in trials if all(fill(path, t.cells) in t.files for path in templates)]
+    def infer(self, trials: Sequence[LoadedRow]) -> Self | None:
+        templates = self.templates()
+        present = [t for t in trials if all(fill(path, t.row) in t.files for path in templates)]
         if self.optional and not present:
             return None
         if self.dtype and (self.shape is not None or self.encoding == "tensor"):
@@ -105,20 +110,20 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             return self.replace(dtype=self.dtype or "float32")
         return self.replace(dtype=found, source_dtype=found)
 
-    def path_templates(self) -> list[str]:
+    def templates(self) -> list[str]:
         return [self.source] if isinstance(self.source, str) else self.source or []
 
-    def measure(self, key: str, sample: Sample) -> Array:
-        values = self._load(sample)
+    def measure(self, key: str, loaded: LoadedRow) -> Array:
+        values = self._load(loaded)
         bad = self._gaps(values)
         if bad.any() and self.fill is None:
             raise self._gap_reject(bad)
         values = np.where(bad, np.nan, values) if bad.any() else values
         return values if values.ndim > 2 else values[..., None]
 
-    def encode(self, key: str, sample: Sample) -> Fields:
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         assert self.dtype
-        values = self._load(sample)
+        values = self._load(loaded)
         bad = self._gaps(values)
         if self.fill is None and bad.any():
             raise self._gap_reject(bad)
@@ -139,8 +144,8 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         data = tensor.to_raw(values) if self.encoding == "raw" else tensor.serialize(values)
         return {key: blobs(data)}
 
-    def _load(self, sample: Sample) -> Array:
-        parts = [self._part(sample, template) for template in self.path_templates()]
+    def _load(self, loaded: LoadedRow) -> Array:
+        parts = [self._part(loaded, template) for template in self.templates()]
         values = parts[0]
         if isinstance(self.source, list):
             parts = [part if part.ndim > 2 else part[..., None] for part in parts]
@@ -152,9 +157,9 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             raise Reject("wrong_shape", f"The shape is {list(values.shape)}, not {self.shape}.")
         return values
 
-    def _part(self, sample: Sample, template: str) -> Array:
-        name = fill(template, sample.cells)
-        values = arrays.load(sample.files[name], name, self.member)
+    def _part(self, loaded: LoadedRow, template: str) -> Array:
+        name = fill(template, loaded.row)
+        values = arrays.load(loaded.files[name], name, self.member)
         shape = list(values.shape)
         if self.source_shape not in (None, shape):
             raise Reject("wrong_shape", f"{name} has shape {shape}, not {self.source_shape}.")
@@ -189,10 +194,12 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         centred = np.subtract(values, self.mean, dtype=np.float64)
         return np.divide(centred, np.sqrt(self.variance), out=centred)
 
-    def wires(self, key: str) -> dict[str, Wire]:
+    def schema(self, key: str) -> dict[str, FieldSpec]:
         if self.encoding == "tensor" or self.shape is None or self.dtype is None:
-            return {key: Wire("bytes")}
-        return {key: Wire("bytes", joined=math.prod(self.shape) * np.dtype(self.dtype).itemsize)}
+            return {key: FieldSpec("bytes", meaning="array", encoding=self.encoding)}
+        size = math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        meaning = f"array {self.dtype}{self.shape}"
+        return {key: FieldSpec("bytes", 1, size, meaning, "raw", self.dtype, self.shape)}
 
     def decode(self, key: str, fields: Fields) -> Values:
         data = fields[key].values[0]
@@ -221,17 +228,11 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         if ours_and_whole and not np.isfinite(values).all():
             raise BadRecord("it holds NaN or infinity", "not_finite")
 
-    def meanings(self, key: str) -> dict[str, str]:
-        return {key: f"array {self.dtype}{self.shape}" if self.encoding == "raw" else "array"}
-
-    def is_content(self) -> bool:
-        return not self.mask
-
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         if values[key].ndim >= 2 and values[key].size:
             (tile.add_mask if self.mask else tile.show_bands)(values[key])
 
-    def export(self, key: str, fields: Fields) -> tuple[str, bytes]:
+    def extract(self, key: str, fields: Fields) -> tuple[str, bytes]:
         buffer = io.BytesIO()
         np.save(buffer, self.decode(key, fields)[key])
         return ".npy", buffer.getvalue()

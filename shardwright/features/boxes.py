@@ -1,24 +1,30 @@
 """Labelled boxes, under the keys of TensorFlow's Object Detection API."""
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from shardwright.cells import Cells, Columns
+from shardwright.containers.fields import (
+    Field,
+    Fields,
+    Kind,
+    as_text,
+    blobs,
+    floats,
+    ints,
+    values_of,
+)
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.features.base import Feature, Review, Role, Sample, Values, Wire
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
 from shardwright.imaging.geometry import Corners, Geometry, turn_corners, turned
-from shardwright.records.example import Field, Fields, Kind, as_text, blobs, floats, ints, values_of
+from shardwright.manifest.columns import Columns
+from shardwright.manifest.rows import CORNERS, Box, BoxAttribute, Row
 
 if TYPE_CHECKING:
     from shardwright.imaging.tile import Tile
 
-Attribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
-
-BOXES = "@boxes"
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
-ATTRIBUTES: dict[Attribute, Kind] = {
+ATTRIBUTES: dict[BoxAttribute, Kind] = {
     "difficult": "int64",
     "truncated": "int64",
     "view": "bytes",
@@ -27,67 +33,55 @@ ATTRIBUTES: dict[Attribute, Kind] = {
 }
 
 
-class Box(NamedTuple):
-    corners: Corners
-    label: str
-    place: str
-    """Where the user finds it, such as "row 7"."""
-    attributes: dict[Attribute, Any]
-
-
-class Annotation(NamedTuple):
-    """The cell `BOXES` of one image."""
-
-    boxes: list[Box]
-    size: tuple[int, int] | None = None
-    fractions: bool = False
-
-
-def attribute_column(attribute: str) -> str:
-    return f"{BOXES}.{attribute}"
-
-
 class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
-    role: ClassVar[Role] = "overlay"
+    role: ClassVar[Role] = "boxes"
+    needs_geometry = True
 
     label: str | None = None
     """The label column of a table that has a row for each box."""
     units: Literal["auto", "pixels", "fractions"] = "auto"
     frame: Literal["upright", "stored"] = "upright"
-    attributes: list[Attribute] | None = None
+    attributes: list[BoxAttribute] | None = None
 
     def bind(self, columns: Columns) -> Self:
-        if BOXES not in columns.names:
+        if columns.box_attributes is None:
             raise UsageError(
                 f"{columns.source} holds no boxes. Give COCO JSON, a folder of Pascal VOC XML, "
                 "or a CSV with a row for each box."
             )
-        offered = [name for name in ATTRIBUTES if attribute_column(name) in columns.names]
+        offered = [name for name in ATTRIBUTES if name in columns.box_attributes]
         wanted = offered if self.attributes is None else self.attributes
         return self.replace(attributes=[name for name in wanted if name in offered])
 
-    def templates(self) -> list[str]:
-        return [BOXES]
+    def label_names(self, row: Row) -> list[str]:
+        boxes = row.annotation.boxes if row.annotation else []
+        return list(dict.fromkeys(box.label for box in boxes))
 
-    def label_names(self, cells: Cells) -> list[str]:
-        return list(dict.fromkeys(box.label for box in cells[BOXES].boxes))
+    def table_settings(self) -> tuple[str | None, str]:
+        return self.label, self.units
 
-    def encode(self, key: str, sample: Sample) -> Fields:
-        geometry, annotation = sample.geometry, sample.cells[BOXES]
-        assert geometry
+    def table_rows(self, key: str, fields: Fields) -> list[dict[str, object]]:
+        names = values_of(fields, f"{key}/class/text") or values_of(fields, f"{key}/class/label")
+        boxes = zip(map(as_text, names), _corners(key, fields), strict=False)
+        rows: list[Any] = [(name, *corners) for name, corners in boxes] or [("",) * 5]
+        return [dict(zip(("label", *CORNERS), row, strict=True)) for row in rows]
+
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
+        annotation = loaded.row.annotation
+        assert geometry and annotation
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
         width, height = (1, 1) if annotation.fractions else turned(geometry.upright, turn)
         kept: list[tuple[Box, Corners, float]] = []
         for box in annotation.boxes:
-            inside = _inside(box, width, height, sample)
+            inside = _inside(box, width, height, loaded)
             upright = inside and turn_corners(inside, turn)
             if upright and (moved := geometry.move(upright)):
                 kept.append((box, moved, _area_factor(upright, moved, geometry)))
             elif upright:
-                sample.adjustments.append(("box_cropped_away", _describe(box)))
+                loaded.adjustments.append(("box_cropped_away", _describe(box)))
         fields = _corner_fields(key, [moved for _, moved, _ in kept])
-        fields[f"{key}/class/label"] = ints(sample.number(box.label) for box, _, _ in kept)
-        fields[f"{key}/class/text"] = blobs(*(sample.name(box.label) for box, _, _ in kept))
+        fields[f"{key}/class/label"] = ints(loaded.number(box.label) for box, _, _ in kept)
+        fields[f"{key}/class/text"] = blobs(*(loaded.name(box.label) for box, _, _ in kept))
         for name in self.attributes or ():
             values = [
                 box.attributes[name] * factor if name == "area" else box.attributes[name]
@@ -97,18 +91,18 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
             fields[f"{key}/{name}"] = blobs(*values) if kind == "bytes" else Field(kind, values)
         return fields
 
-    def rework(self, key: str, sample: Sample) -> Fields:
-        geometry, boxes = sample.geometry, _corners(key, sample.stored)
-        if geometry is None or geometry.keeps_size or not boxes:
+    def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
+        boxes = _corners(key, loaded.stored)
+        if geometry.keeps_size or not boxes:
             return {}
-        lists = {k: f for k, f in sample.stored.items() if k.startswith(f"{key}/") and f.values}
+        lists = {k: f for k, f in loaded.stored.items() if k.startswith(f"{key}/") and f.values}
         if stuck := [k for k in lists if k.startswith((f"{key}/mask", f"{key}/keypoint"))]:
             raise UsageError(
                 f"The records hold {stuck[0]}, which cannot be resized with the image."
             )
         moved = {i: corners for i, box in enumerate(boxes) if (corners := geometry.move(box))}
         if gone := len(boxes) - len(moved):
-            sample.adjustments.append(("box_cropped_away", f"{gone} of {len(boxes)} boxes"))
+            loaded.adjustments.append(("box_cropped_away", f"{gone} of {len(boxes)} boxes"))
         fields = {
             name: Field(held.kind, [held.values[i] for i in moved])
             for name, held in lists.items()
@@ -119,11 +113,11 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
             fields[f"{key}/area"] = floats(a * f for a, f in zip(area.values, factors, strict=True))
         return fields | _corner_fields(key, list(moved.values()))
 
-    def wires(self, key: str) -> dict[str, Wire]:
+    def schema(self, key: str) -> dict[str, FieldSpec]:
         kinds: dict[str, Kind] = {f"bbox/{corner}": "float" for corner in CORNERS}
         kinds |= {"class/label": "int64", "class/text": "bytes"}
         kinds |= {name: ATTRIBUTES[name] for name in self.attributes or ()}
-        return {f"{key}/{name}": Wire(kind, None) for name, kind in kinds.items()}
+        return {f"{key}/{n}": FieldSpec(kind, None, 0, "for each box") for n, kind in kinds.items()}
 
     def decode(self, key: str, fields: Fields) -> Values:
         """Adds one N x 4 array in TensorFlow's order: ymin, xmin, ymax, xmax."""
@@ -140,7 +134,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
     def check(self, key: str, fields: Fields, review: Review) -> None:
         boxes = _corners(key, fields)
         ours = self.attributes is not None
-        for name in self.wires(key):
+        for name in self.schema(key):
             count = len(values_of(fields, name))
             if count != len(boxes) and (count or ours):
                 raise BadRecord(f"{name} has {count} values for {len(boxes)} boxes", "bad_boxes")
@@ -154,9 +148,6 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         texts = values_of(fields, f"{key}/class/text")
         for name in _names(numbers, texts, review.vocabulary.names):
             review.tallies["boxes", name] += 1
-
-    def meanings(self, key: str) -> dict[str, str]:
-        return dict.fromkeys(self.wires(key), "for each box")
 
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         numbers, texts = (values[f"{key}/class/{name}"].tolist() for name in ("label", "text"))
@@ -175,19 +166,19 @@ def _describe(box: Box) -> str:
     return "{} ({}): {:g}, {:g} to {:g}, {:g}".format(box.place, box.label, *box.corners)
 
 
-def _inside(box: Box, width: int, height: int, sample: Sample) -> Corners | None:
+def _inside(box: Box, width: int, height: int, loaded: LoadedRow) -> Corners | None:
     """The box in fractions, clipped to the image. None if it has no area."""
     x0, y0, x1, y1 = box.corners
     if not all(map(math.isfinite, box.corners)) or x0 > x1 or y0 > y1:
         raise Reject("bad_box", f"{_describe(box)} has a minimum past its maximum. Correct it.")
     if x0 == x1 or y0 == y1:
-        sample.adjustments.append(("box_without_area", _describe(box)))
+        loaded.adjustments.append(("box_without_area", _describe(box)))
         return None
     if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
         raise Reject("bad_box", f"{_describe(box)} lies wholly outside the image. Correct it.")
-    # COCO's x + width can pass the edge by a rounding error, which is not worth a note.
+    # COCO's x + width can pass the edge by a rounding error, which is not worth listing.
     if max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1) > 1e-9:
-        sample.adjustments.append(("box_clipped", _describe(box)))
+        loaded.adjustments.append(("box_clipped", _describe(box)))
     return max(0, x0) / width, max(0, y0) / height, min(1, x1 / width), min(1, y1 / height)
 
 

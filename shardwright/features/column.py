@@ -5,11 +5,12 @@ from typing import Literal, Self
 
 from msgspec import field
 
-from shardwright import limits
-from shardwright.cells import Columns, fill, without_zero_fraction
+from shardwright.containers.fields import Field, Fields, Kind
 from shardwright.errors import Reject
-from shardwright.features.base import Feature, Sample, Wire
-from shardwright.records.example import Field, Fields, Kind
+from shardwright.features.base import Feature, FieldSpec, LoadedRow
+from shardwright.imaging.geometry import Geometry
+from shardwright.manifest.columns import ID, Columns, fill, without_zero_fraction
+from shardwright.runtime import limits
 
 ColumnType = Literal["text", "int", "float", "bool"]
 
@@ -35,8 +36,8 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
     def templates(self) -> list[str]:
         return [self.source] if self.source else []
 
-    def encode(self, key: str, sample: Sample) -> Fields:
-        text = (fill(self.source, sample.cells) if self.source else self.value) or self.fill or ""
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
+        text = (fill(self.source, loaded.row) if self.source else self.value) or self.fill or ""
         try:
             return {key: Field(_KINDS[self.dtype], [self._parse(text)])}
         except (ValueError, KeyError):
@@ -56,5 +57,8 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
             raise ValueError(text)
         return whole
 
-    def wires(self, key: str) -> dict[str, Wire]:
-        return {key: Wire(_KINDS[self.dtype])}
+    def schema(self, key: str) -> dict[str, FieldSpec]:
+        return {key: FieldSpec(_KINDS[self.dtype])}
+
+    def id_rank(self, key: str) -> int | None:
+        return 0 if self.source == ID else None

@@ -2,22 +2,25 @@
 
 import base64
 import binascii
+import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta, Struct, field
 
-from shardwright import limits
-from shardwright.cells import IMAGE_COLUMNS, Columns
+from shardwright.containers.fields import Fields, as_text, blobs, ints, values_of
+from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Filtered, Reject
-from shardwright.features.base import Feature, Review, Role, Sample, Values, Wire
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
 from shardwright.imaging import decode, encode
+from shardwright.imaging.decoders import IMAGE_SUFFIXES, open_picture
 from shardwright.imaging.geometry import Geometry, Size, parse_resize
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.resample import Filter, resample
-from shardwright.records import tensor
-from shardwright.records.example import Fields, as_text, blobs, ints, values_of
-from shardwright.records.tensor import Array
+from shardwright.manifest.columns import IMAGE_COLUMNS, Columns
+from shardwright.runtime import limits
+from shardwright.runtime.dtypes import Array
 
 if TYPE_CHECKING:
     from shardwright.imaging.tile import Tile
@@ -38,6 +41,7 @@ class Found(Struct, frozen=True):
 
 class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     role: ClassVar[Role] = "picture"
+    suffixes = IMAGE_SUFFIXES
 
     source: str | None = field(default=None, name="from")
     resize: str | None = None
@@ -79,36 +83,39 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             found=Found(self.encoding, self.fixed_size),
         )  # fmt: skip
 
-    def path_templates(self) -> list[str]:
+    def templates(self) -> list[str]:
         return [self.source] if self.source else []
 
-    def encode(self, key: str, sample: Sample) -> Fields:
-        return self._store(key, self._open(sample), sample)
+    def size_name(self) -> str:
+        if self.fixed_size:
+            return "{}x{}".format(*self.fixed_size)
+        return (self.resize or "full").replace(":", "")
 
-    def rework(self, key: str, sample: Sample) -> Fields:
-        data = sample.stored[key].values[0]
-        assert self.found
-        changes = self.resize or self.reencode or self.encoding != self.found.encoding
+    def for_preview(self, side: int) -> Self:
+        return self.replace(resize=f"long:{side}", encoding="png")
+
+    def plan(self, key: str, loaded: LoadedRow) -> Sequence[Geometry | None]:
+        found = self.found if loaded.stored else None
+        changes = not found or self.resize or self.reencode or self.encoding != found.encoding
         if not (changes or self.min_side or self.max_aspect):
-            return {}
-        if self.found.encoding in FILE_ENCODINGS:
-            # Readers of records ignore EXIF, so the boxes and masks beside it do too.
-            picture = Picture.open(data, self.max_pixels).unturned()
-        else:
-            before = self.replace(encoding=self.found.encoding, resize=None)
-            picture = Picture.from_pixels(encode.rgb_of(before._pixels(data, sample.stored)))
-        if not changes:
-            self._plan(picture)
-            return {}
-        return self._store(key, picture, sample)
+            return [None]
+        picture = loaded.pictures[key] = self._open(key, loaded)
+        geometry = self._plan(picture)  # It applies the filters, so it is made either way.
+        return [geometry if changes else None]
 
-    def measure(self, key: str, sample: Sample) -> Array:
-        picture = self._open(sample)
+    def measure(self, key: str, loaded: LoadedRow) -> Array:
+        picture = self._open(key, loaded)
         return self._render(picture, self._plan(picture))[..., :3]
 
-    def _open(self, sample: Sample) -> Picture:
-        assert self.source
-        return Picture.open(sample.file(self.source), self.max_pixels)
+    def _open(self, key: str, loaded: LoadedRow) -> Picture:
+        if not (self.found and loaded.stored):
+            return open_picture(loaded.file(self.source or ""), self.max_pixels)
+        data = loaded.stored[key].values[0]
+        if self.found.encoding in FILE_ENCODINGS:
+            # Readers of records ignore EXIF, so the boxes and masks beside it do too.
+            return dataclasses.replace(open_picture(data, self.max_pixels), orientation=1)
+        before = self.replace(encoding=self.found.encoding, resize=None)
+        return Picture.from_pixels(encode.rgb_of(before._pixels(data, loaded.stored)))
 
     def _plan(self, picture: Picture) -> Geometry:
         geometry = Geometry.plan(picture.size, picture.orientation, self.resize, self.upscale)
@@ -131,19 +138,18 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def _render(self, picture: Picture, geometry: Geometry) -> Array:
         return picture.render(geometry, self.filter, fast=self.resizer == "fast")
 
-    def _store(self, key: str, picture: Picture, sample: Sample) -> Fields:
-        geometry = self._plan(picture)
-        sample.geometry = sample.geometry or geometry
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
+        assert geometry
+        picture = loaded.pictures[key]
         unchanged = self.encoding == "jpeg" and geometry.keeps_size and not self.reencode
-        if unchanged and picture.can_pass_through():
-            data = picture.data
-        else:
-            data = self._bytes(self._render(picture, geometry))
+        data = (unchanged and picture.as_jpeg()) or self._bytes(self._render(picture, geometry))
         fields = {key: blobs(data)}
         shape = dict(zip(_SHAPE, (*geometry.canvas[::-1], 3), strict=True))
         for fact, name in self.keys.items():
             fields[name] = ints([shape[fact]]) if fact in shape else blobs(self._text(fact, data))
         return fields
+
+    transcode = encode
 
     def _text(self, fact: Fact, data: bytes) -> str:
         if fact == "sha256":
@@ -158,9 +164,11 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         raw = encode.rgb(pixels).tobytes()
         return base64.urlsafe_b64encode(raw) if self.encoding == "base64" else raw
 
-    def wires(self, key: str) -> dict[str, Wire]:
-        facts = {name: Wire("int64" if f in _SHAPE else "bytes") for f, name in self.keys.items()}
-        return {key: Wire("bytes"), **facts}
+    def schema(self, key: str) -> dict[str, FieldSpec]:
+        return {key: FieldSpec("bytes", 1, 0, "image", self.encoding, "uint8", (-1, -1, 3))} | {
+            name: FieldSpec("int64" if fact in _SHAPE else "bytes", meaning=f"its {fact.lower()}")
+            for fact, name in self.keys.items()
+        }
 
     def decode(self, key: str, fields: Fields) -> Values:
         return {key: self._pixels(fields[key].values[0], fields)}
@@ -239,13 +247,10 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         whole = (0, 0, pixels.shape[1], pixels.shape[0])
         return resample(pixels, whole, (16, 16), "box", simd=False).tobytes()
 
-    def meanings(self, key: str) -> dict[str, str]:
-        return {key: "image", **{name: f"its {fact.lower()}" for fact, name in self.keys.items()}}
-
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         tile.show(encode.rgb_of(values[key]))
 
-    def export(self, key: str, fields: Fields) -> tuple[str, bytes]:
+    def extract(self, key: str, fields: Fields) -> tuple[str, bytes]:
         data = fields[key].values[0]
         if self.encoding in FILE_ENCODINGS:
             return "." + (decode.format_of(data) or "bin").replace("jpeg", "jpg"), data

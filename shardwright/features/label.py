@@ -6,13 +6,15 @@ import msgspec
 import numpy as np
 from msgspec import Meta, field
 
-from shardwright import limits
-from shardwright.cells import LABEL_COLUMNS, Cells, Columns, fill, label_name
+from shardwright.containers.fields import Fields, blobs, floats, ints
+from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.features.base import Feature, Review, Role, Sample, Values, Wire
-from shardwright.records import tensor
-from shardwright.records.example import Fields, blobs, floats, ints
-from shardwright.records.tensor import Array
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
+from shardwright.imaging.geometry import Geometry
+from shardwright.manifest.columns import LABEL_COLUMNS, Columns, fill, label_name
+from shardwright.manifest.rows import Row
+from shardwright.runtime import limits
+from shardwright.runtime.dtypes import Array
 
 
 class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
@@ -47,8 +49,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
     def templates(self) -> list[str]:
         return [self.source] if self.source else []
 
-    def label_names(self, cells: Cells) -> list[str]:
-        text = fill(self.source, cells) if self.source else ""
+    def label_names(self, row: Row) -> list[str]:
+        text = fill(self.source, row) if self.source else ""
         names = _listed(text)
         if names is None:
             names = text.split(self.separator) if self.separator else [text]
@@ -57,27 +59,31 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             raise Reject("bad_cell", f"{text} holds several labels. Pass --multi-label.")
         return list(dict.fromkeys(names))
 
-    def encode(self, key: str, sample: Sample) -> Fields:
-        names = self.label_names(sample.cells)
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
+        names = self.label_names(loaded.row)
         if not names:
             return {}
-        numbers = [sample.number(name) for name in names]
-        fields = {name_key: blobs(*map(sample.name, names)) for name_key in self.name_keys}
+        numbers = [loaded.number(name) for name in names]
+        fields = {name_key: blobs(*map(loaded.name, names)) for name_key in self.name_keys}
         value: Array = np.array(numbers if self.separator else numbers[0], np.int64)
         if self.one_hot:
             if min(numbers) < 0:
                 raise Reject("bad_cell", "A negative label has no place in a one-hot vector.")
-            value = np.zeros(sample.vocabulary.classes, np.float32)
+            value = np.zeros(loaded.vocabulary.classes, np.float32)
             value[numbers] = 1
         if self.tensor:
             return {key: blobs(tensor.serialize(value)), **fields}
         return {key: floats(value.tolist()) if self.one_hot else ints(numbers), **fields}
 
-    def wires(self, key: str) -> dict[str, Wire]:
-        count = None if self.separator else 1
-        main = Wire("float", self.classes) if self.one_hot else Wire("int64", count)
-        names = {name_key: Wire("bytes", count) for name_key in self.name_keys}
-        return {key: Wire("bytes") if self.tensor else main, **names}
+    def schema(self, key: str) -> dict[str, FieldSpec]:
+        count, meaning = None if self.separator else 1, "one-hot label" if self.one_hot else "label"
+        if self.tensor:
+            main = FieldSpec("bytes", meaning=meaning, encoding="tensor")
+        elif self.one_hot:
+            main = FieldSpec("float", self.classes, meaning=meaning)
+        else:
+            main = FieldSpec("int64", count, meaning=meaning)
+        return {key: main, **{name: FieldSpec("bytes", count) for name in self.name_keys}}
 
     def decode(self, key: str, fields: Fields) -> Values:
         if self.tensor:
@@ -98,9 +104,6 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             return fields[key].values
         value = self.decode(key, fields)[key]
         return list((np.flatnonzero(value) if self.one_hot else np.ravel(value)).tolist())
-
-    def meanings(self, key: str) -> dict[str, str]:
-        return {key: "one-hot label" if self.one_hot else "label"}
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
         if self.one_hot:

@@ -9,15 +9,17 @@ import numpy as np
 from msgspec import Meta, field
 from PIL import Image
 
-from shardwright import limits, storage
-from shardwright.cells import MASK_COLUMNS, Columns
+from shardwright import storage
+from shardwright.containers.fields import Fields, blobs
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.features.base import Feature, Review, Role, Sample, Values, Wire
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
 from shardwright.imaging import decode, encode
+from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.imaging.geometry import Geometry, turn_pixels
 from shardwright.imaging.resample import resample
-from shardwright.records.example import Fields, blobs
-from shardwright.records.tensor import Array
+from shardwright.manifest.columns import MASK_COLUMNS, Columns
+from shardwright.runtime import limits
+from shardwright.runtime.dtypes import Array
 
 if TYPE_CHECKING:
     from shardwright.imaging.tile import Tile
@@ -26,7 +28,9 @@ ClassId = Annotated[int, Meta(ge=0, le=255)]
 
 
 class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
-    role: ClassVar[Role] = "overlay"
+    role: ClassVar[Role] = "mask"
+    suffixes = IMAGE_SUFFIXES
+    needs_geometry = True
 
     source: str | None = field(default=None, name="from")
     colours: dict[str, ClassId] | str | None = None
@@ -54,7 +58,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     def bind(self, columns: Columns) -> Self:
         return self.replace(source=columns.choose(self.source, MASK_COLUMNS, "mask", "--mask"))
 
-    def settle(self, trials: Sequence[Sample]) -> Self:
+    def infer(self, trials: Sequence[LoadedRow]) -> Self:
         assert self.source
         refusals = []
         for trial in trials:
@@ -69,17 +73,17 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
             raise UsageError(refusals[0])
         return self
 
-    def path_templates(self) -> list[str]:
+    def templates(self) -> list[str]:
         return [self.source] if self.source else []
 
-    def encode(self, key: str, sample: Sample) -> Fields:
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         assert self.source
-        return self._store(key, self._classes(sample.file(self.source)), sample.geometry)
+        return self._store(key, self._classes(loaded.file(self.source)), geometry)
 
-    def rework(self, key: str, sample: Sample) -> Fields:
-        if sample.geometry is None or sample.geometry.keeps_size:
+    def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
+        if geometry.keeps_size:
             return {}
-        return self._store(key, self._classes(sample.stored[key].values[0]), sample.geometry)
+        return self._store(key, self._classes(loaded.stored[key].values[0]), geometry)
 
     def _store(self, key: str, classes: Array, geometry: Geometry | None) -> Fields:
         assert geometry
@@ -123,8 +127,9 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         table = np.array([known[colour] for colour in found.tolist()], np.uint8)
         return table[np.searchsorted(found, packed)]
 
-    def wires(self, key: str) -> dict[str, Wire]:
-        return {name: Wire("bytes") for name in (key, self.format_key) if name}
+    def schema(self, key: str) -> dict[str, FieldSpec]:
+        main = FieldSpec("bytes", 1, 0, "class mask", "png", "uint8", (-1, -1, 1))
+        return {key: main, **({self.format_key: FieldSpec("bytes")} if self.format_key else {})}
 
     def decode(self, key: str, fields: Fields) -> Values:
         try:
@@ -150,13 +155,10 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
                     review.require_label(number)
                 review.tallies["pixels", known.name(number)] += pixels
 
-    def meanings(self, key: str) -> dict[str, str]:
-        return {key: "class mask"}
-
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         tile.add_mask(values[key], self.ignore)
 
-    def export(self, key: str, fields: Fields) -> tuple[str, bytes]:
+    def extract(self, key: str, fields: Fields) -> tuple[str, bytes]:
         return ".png", fields[key].values[0]
 
 

@@ -6,10 +6,11 @@ import zipfile
 
 import numpy as np
 
-from shardwright import limits
+from shardwright.containers.tfrecord.tensor import DTYPE_CODES
 from shardwright.errors import Reject, some
 from shardwright.imaging import decode
-from shardwright.records.tensor import DTYPE_CODES, Array
+from shardwright.runtime import limits
+from shardwright.runtime.dtypes import Array
 
 SUFFIXES = (".npy", ".npz")
 

@@ -7,11 +7,11 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from shardwright import limits
 from shardwright.errors import BadRecord, Reject
 from shardwright.imaging import decode, jpeg
 from shardwright.imaging.geometry import LONGEST_SIDE
-from shardwright.records.tensor import Array
+from shardwright.runtime import limits
+from shardwright.runtime.dtypes import Array
 
 LONGEST_SIDES = {"jpeg": LONGEST_SIDE, "webp": 16_383}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.errors import Reject
-from shardwright.records.tensor import Array
+from shardwright.runtime.dtypes import Array
 
 Size = tuple[int, int]
 Corners = tuple[float, float, float, float]

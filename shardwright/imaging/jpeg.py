@@ -8,7 +8,7 @@ import simplejpeg
 
 from shardwright.errors import Reject
 from shardwright.imaging.geometry import Size
-from shardwright.records.tensor import Array
+from shardwright.runtime.dtypes import Array
 
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive: what TensorFlow decodes.
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}

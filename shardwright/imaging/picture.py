@@ -1,16 +1,13 @@
 """One source image, from its header to upright pixels in a given geometry."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
-from shardwright import limits
-from shardwright.errors import Reject
-from shardwright.imaging import decode, jpeg
 from shardwright.imaging.geometry import Geometry, Size, turn_pixels, turned
 from shardwright.imaging.resample import Filter, is_smooth, resample
-from shardwright.records.tensor import Array
+from shardwright.runtime.dtypes import Array
 
 # Scaling in the DCT averages blocks, which blurs and aliases. A draft this many times the
 # result's size leaves that error below what the resize removes. See docs/performance.md.
@@ -23,40 +20,16 @@ _SMALLEST_DRAFT = 200
 
 @dataclass(frozen=True)
 class Picture:
-    data: bytes
     size: Size
     orientation: int
-    plain: jpeg.Header | None = None
-    opened: Image.Image | None = None
-    """Absent for a plain JPEG that says nothing of its orientation: it has no need of Pillow."""
-
-    @classmethod
-    def open(cls, data: bytes, max_pixels: int = limits.PIXELS) -> "Picture":
-        plain = jpeg.header_of(data)
-        if plain and not plain.has_metadata:
-            decode.require_pixels(plain.size, max_pixels)
-            return cls(data, plain.size, 1, plain)
-        opened = decode.open_image(data, max_pixels)
-        return cls(data, opened.size, decode.orientation_of(opened), plain, opened)
+    decode: Callable[[int], Array]
+    """RGB or RGBX pixels. It may divide the size by its argument, where that saves time."""
+    as_jpeg: Callable[[], bytes | None] = lambda: None
+    """The file itself, if it is an upright RGB JPEG that decodes to the end without complaint."""
 
     @classmethod
     def from_pixels(cls, pixels: Array) -> "Picture":
-        image = Image.fromarray(pixels)
-        return cls(b"", image.size, 1, opened=image)
-
-    def unturned(self) -> "Picture":
-        """As a reader that ignores EXIF sees it."""
-        return replace(self, orientation=1)
-
-    def can_pass_through(self) -> bool:
-        """Whether the bytes are an upright RGB JPEG that decodes to the end without complaint."""
-        several = self.opened is not None and self.opened.format == "MPO"
-        if not self.plain or self.plain.channels != 3 or self.orientation != 1 or several:
-            return False
-        try:
-            return jpeg.decode(self.data, self.size, shrink=8, colours="GRAY") is not None
-        except Reject:
-            return False  # `render` mends it, or says why it cannot.
+        return cls((pixels.shape[1], pixels.shape[0]), 1, lambda _: pixels)
 
     def render(self, geometry: Geometry, kernel: Filter = "lanczos", *, fast: bool = True) -> Array:
         """Upright pixels, RGB or RGBX. They are turned last, when they are fewest."""
@@ -66,22 +39,12 @@ class Picture:
             left, top, right, bottom = top, left, bottom, right
         window = (right - left, bottom - top)
         shrink = _draft(window, size) if fast and is_smooth(kernel) else 1
-        pixels = self._decode(shrink)
+        pixels = self.decode(shrink)
         if pixels.shape[1::-1] == self.size:
             shrink = 1
         crop = (left / shrink, top / shrink, right / shrink, bottom / shrink)
         pixels = resample(pixels, crop, size, kernel, simd=fast)
         return geometry.pad(_upright(pixels, self.orientation), 0)
-
-    def _decode(self, shrink: int) -> Array:
-        data = self.data
-        if self.plain:
-            data = jpeg.with_end_marker(data, self.plain)
-            if self.plain.channels == 4:  # Pillow knows its profile, but would accept damage.
-                jpeg.decode(data, self.size, shrink=8, colours="CMYK")
-            elif (pixels := jpeg.decode(data, self.size, shrink)) is not None:
-                return pixels
-        return decode.to_rgb(self.opened or decode.open_image(data, self.size[0] * self.size[1]))
 
 
 def _draft(window: tuple[float, float], size: Size) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from shardwright.imaging.geometry import Corners, Size
-from shardwright.records.tensor import Array
+from shardwright.runtime.dtypes import Array
 
 try:
     import cykooz_resizer

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from shardwright.imaging.geometry import Corners
-from shardwright.records.tensor import Array
-from shardwright.vocabulary import Vocabulary
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.runtime.dtypes import Array
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright import limits
-from shardwright.cells import GROUP, ID, SPLIT
 from shardwright.errors import UsageError
-from shardwright.recipe import Recipe
-from shardwright.records.tensor import Array
-from shardwright.rows import Row
+from shardwright.manifest.rows import Row
+from shardwright.recipe.model import Recipe
+from shardwright.runtime import limits
+from shardwright.runtime.dtypes import Array
 
 
 @dataclass
@@ -39,17 +38,15 @@ def take_census(rows: Iterable[Row], recipe: Recipe) -> Census:
     seed = f"{recipe.seed}:"
     for row in rows:
         names, lacking, usable = row.labels, row.lacks_label, row.problem is None
-        split = splits.setdefault(row.cells[SPLIT], len(splits)) if usable else 0
+        split = splits.setdefault(row.split, len(splits)) if usable else 0
         if len(splits) > limits.SPLITS:
             raise UsageError(
                 f"The column {recipe.splits.column!r} names over {limits.SPLITS:,} splits. "
                 "Choose another with --split-column, or set it aside with --split."
             )
         numbers.extend((split, label_sets.setdefault(names, len(label_sets)), lacking, usable))
-        digest = _hash(seed + row.cells[ID])
-        hashes += (
-            digest[:8] + (_hash(seed + row.cells[GROUP]) if GROUP in row.cells else digest)[8:]
-        )
+        digest = _hash(seed + row.id)
+        hashes += digest[:8] + (_hash(seed + row.group) if row.group else digest)[8:]
     split_of, labels, lacks, sound = np.frombuffer(numbers, np.int32).reshape(-1, 4).T
     order, group = np.frombuffer(hashes, "<u8").reshape(-1, 2).T
     split_names = list(splits) or [""]

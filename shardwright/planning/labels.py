@@ -4,18 +4,16 @@ import itertools
 from collections.abc import Iterator
 
 from shardwright.errors import UsageError, some
-from shardwright.features import LabelFeature
-from shardwright.job import Job
-from shardwright.vocabulary import Vocabulary, differing_in_case, is_integer
+from shardwright.manifest.vocabulary import Vocabulary, differing_in_case, is_integer
+from shardwright.planning.job import Job
 
 
 def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     """The dataset's vocabulary, and one of the labels as the source writes them."""
     whole = job.vocabulary or Vocabulary.from_names(seen, job.recipe.labels.first)
-    for feature in job.recipe.features.values():
-        feature.with_classes(whole.classes)
+    job.recipe.features.with_classes(whole.classes)  # It refuses too many.
     written = whole.lookup(seen)
-    if written.meant and "0" in seen and min(whole.names) == 1:
+    if written.aliases and "0" in seen and min(whole.names) == 1:
         raise UsageError(
             "The source's labels are numbers from 0, but the names in --labels count from 1. "
             "Leave --labels out, or write the names into the source."
@@ -23,10 +21,10 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     return whole, written
 
 
-def remarks(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterator[str]:
+def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterator[str]:
     for spellings in itertools.islice(differing_in_case(seen), 5):
         yield f"The labels {' and '.join(map(repr, spellings))} differ only in letter case."
-    if len(seen) == 1 and rows > 1 and job.recipe.first(LabelFeature):
+    if len(seen) == 1 and rows > 1 and job.recipe.features.in_role("label"):
         yield f"Every row has the same label, {min(seen)!r}."
     if job.vocabulary:
         return

@@ -1,181 +1,62 @@
-"""From a census to a plan: the vocabulary, and each row's split, shard and position."""
+"""What planning gives: shards with their rows, and a plan of the whole dataset."""
 
-import collections
-import enum
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-import numpy as np
+import msgspec
 
-from shardwright import tfds
-from shardwright.cells import ID, SPLIT
-from shardwright.errors import Filtered, Reject, UsageError, some
-from shardwright.features import LabelFeature
-from shardwright.job import Job
-from shardwright.planning import labels, splits
-from shardwright.planning.census import take_census
-from shardwright.planning.outline import Outline, Shard, Slot
-from shardwright.planning.sizes import shard_sizes
-from shardwright.planning.spool import Spool
-from shardwright.records.tensor import Array
-from shardwright.rows import Note, Row
-from shardwright.split_names import usual_order
-from shardwright.vocabulary import Vocabulary
+from shardwright.containers import CONTAINERS
+from shardwright.features.protocols import Geometric
+from shardwright.manifest.rows import ListedRow, Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.job import Job
+from shardwright.recipe import naming
 
 
-class _Fate(enum.IntEnum):
-    KEPT = 0
-    OWN_PROBLEM = 1
-    UNKNOWN_LABEL = 2
-    MISSING_LABEL = 3
-    MISSING_SPLIT = 4
-    PAST_LIMIT = 5
+class ShardId(msgspec.Struct, frozen=True):
+    """A shard's place in the dataset."""
 
+    split: str
+    index: int
+    total: int
 
-class Plan:
-    """Reads the source once, and decides about every row."""
+    @property
+    def key(self) -> str:
+        return f"{naming.safe(self.split)}-{self.index}-of-{self.total}"
 
-    def __init__(self, job: Job, scratch: str | None = None) -> None:
-        self._job, self._spool = job, Spool(job.rows(scratch))
-        self._census = census = take_census(self._spool.first_pass(), job.recipe)
-        seen = {name for names in census.label_sets for name in names}
-        whole, self.labels = labels.number_labels(job, seen)
-        self._fate = self._fates()
-        self._shard, self._position = (np.zeros(len(self._fate), np.int64) for _ in range(2))
-        self._outline = Outline(len(self._fate), whole.numbers, remarks=self._spool.remarks)
-        shuffled = np.argsort(census.order, kind="stable")
-        self._repeats = self._repeated_ids(shuffled)
-        order = self._kept(shuffled if job.recipe.shards.shuffle else np.arange(len(shuffled)))
-        self._fill_shards(order, *self._assign_splits(order))
-        self._check_names(whole)
-        self._outline.remarks += labels.remarks(job, seen, self.labels, len(self._fate))
-        self._dealt = False
-
-    def pieces(self) -> Iterator[tuple[int, Shard]]:
-        """Pieces of shards by their number. They can be taken once."""
-        for rows in self._spool.second_pass():
-            yield from self._deal(rows).items()
-        self._dealt = True
-
-    def outline(self) -> Outline:
-        """Call it after taking the pieces, or in place of that."""
-        if not self._dealt:
-            collections.deque(self.pieces(), maxlen=0)
-        return self._outline
-
-    def _fates(self) -> Array:
-        census = self._census
-        known = np.array([set(names) <= self.labels.numbers.keys() for names in census.label_sets])
-        labelled_splits = np.unique(census.split[census.usable & ~census.lacks_label])
-        unnamed = np.array(
-            [not name and len(census.split_names) > 1 for name in census.split_names]
+    def file_name(self, job: Job, count: int) -> str:
+        shards, images = job.recipe.shards, job.recipe.features.having(Geometric).values()
+        size = next((image.size_name() for image in images), "full")
+        name, suffix = shards.name, CONTAINERS[shards.format].suffix
+        name = name.replace(".tfrecord", suffix) if name == naming.DEFAULT else name
+        return naming.shard_name(
+            name, self.split, self.index + shards.first, self.total, count, size
         )
-        faults = {
-            _Fate.OWN_PROBLEM: ~census.usable,
-            _Fate.UNKNOWN_LABEL: ~known[census.labels],
-            _Fate.MISSING_LABEL: census.lacks_label & np.isin(census.split, labelled_splits),
-            _Fate.MISSING_SPLIT: unnamed[census.split],
-        }
-        return np.select(list(faults.values()), list(faults), _Fate.KEPT).astype(np.int8)
 
-    def _repeated_ids(self, shuffled: Array) -> Array:
-        kept = shuffled[self._fate[shuffled] == _Fate.KEPT]
-        return np.sort(kept[1:][np.diff(self._census.order[kept]) == 0])
 
-    def _kept(self, order: Array) -> Array:
-        """A trial run ends with its last good row, so faults beyond that are not its concern."""
-        good = np.flatnonzero(self._fate[order] == _Fate.KEPT)
-        limit = self._job.recipe.source.limit
-        if limit and limit < len(good):
-            self._fate[order[good[limit - 1] + 1 :]] = _Fate.PAST_LIMIT
-        return np.asarray(order[good[:limit]])
+@dataclass
+class Shard:
+    """Rows by their position, with just the part of the vocabulary that they need."""
 
-    def _assign_splits(self, rows: Array) -> tuple[Array, list[str]]:
-        """The split of each row, as an index into the names."""
-        settings, census = self._job.recipe.splits, self._census
-        names, shares = list(settings.shares), list(settings.shares.values())
-        if not shares or not len(rows):
-            assigned, names = census.split[rows], [name or "train" for name in census.split_names]
-        elif settings.stratify:
-            assigned = splits.stratified(census.group[rows], self._strata()[rows], shares)
-        else:
-            assigned = splits.by_hash(census.group[rows], shares)
-        return assigned, [settings.rename.get(name, name) for name in names]
+    id: ShardId
+    rows: dict[int, Row]
+    vocabulary: Vocabulary
 
-    def _strata(self) -> Array:
-        """A row with several labels counts for its rarest."""
-        census = self._census
-        sets = [[self.labels.numbers.get(name, 0) for name in held] for held in census.label_sets]
-        uses: collections.Counter[int] = collections.Counter()
-        for numbers, count in zip(sets, np.bincount(census.labels).tolist(), strict=False):
-            uses.update(dict.fromkeys(numbers, count))
-        rarest = [min(numbers, key=lambda n: (uses[n], n), default=-1 << 62) for numbers in sets]
-        return np.asarray(np.array(rarest)[census.labels])
+    @classmethod
+    def join(cls, pieces: Iterable["Shard"]) -> "Shard":
+        parts = list(pieces)
+        rows = sorted((item for part in parts for item in part.rows.items()), key=lambda i: i[0])
+        numbers = sorted(item for part in parts for item in part.vocabulary.numbers.items())
+        aliases = sorted(item for part in parts for item in part.vocabulary.aliases.items())
+        classes = parts[0].vocabulary.classes
+        return cls(parts[0].id, dict(rows), Vocabulary(dict(numbers), classes, dict(aliases)))
 
-    def _fill_shards(self, order: Array, assigned: Array, names: list[str]) -> None:
-        recipe, outline = self._job.recipe, self._outline
-        for name in sorted(set(names), key=usual_order):
-            rows = order[np.isin(assigned, [at for at, n in enumerate(names) if n == name])]
-            if not len(rows):
-                if recipe.splits.shares:
-                    outline.remarks.append(f"The split {name!r} got no rows.")
-                continue
-            sizes = shard_sizes(len(rows), name, recipe.shards, self._job.sample_bytes)
-            self._shard[rows] = len(outline.slots) + np.repeat(np.arange(len(sizes)), sizes)
-            self._position[rows] = np.arange(len(rows))
-            outline.slots += [Slot(name, index, len(sizes)) for index in range(len(sizes))]
-            outline.sizes += sizes
-            has_labels = recipe.first(LabelFeature) and not self._census.lacks_label[rows].any()
-            outline.labelled[name] = bool(has_labels)
-        bare = [name for name, labelled in outline.labelled.items() if not labelled]
-        if recipe.first(LabelFeature) and set(bare) - {"test"}:
-            outline.remarks.append(f"No row of {some(bare)} has a label.")
 
-    def _check_names(self, vocabulary: Vocabulary) -> None:
-        job, outline = self._job, self._outline
-        names = collections.Counter(slot.file_name(job, 0).lower() for slot in outline.slots)
-        if clash := next((name for name, uses in names.items() if uses > 1), None):
-            raise UsageError(
-                f"Two shards would be named {clash}. Put {{split}} and {{shard}} into --name, "
-                "and give splits names that differ in more than letter case."
-            )
-        if job.recipe.shards.name == "tfds":
-            tfds.check_plan(outline.labelled, vocabulary)
-
-    def _deal(self, rows: list[Row]) -> dict[int, Shard]:
-        """Sorts some rows into pieces of shards. Those that get none go into the outline."""
-        outline, at = self._outline, [row.index for row in rows]
-        dealt: dict[int, dict[int, Row]] = collections.defaultdict(dict)
-        first_repeat = int(self._repeats[0]) if len(self._repeats) else None
-        columns = (column[at].tolist() for column in (self._fate, self._shard, self._position))
-        for row, fate, shard, position in zip(rows, *columns, strict=True):
-            if row.index == first_repeat:
-                outline.remarks.append(
-                    f"{len(self._repeats):,} row(s) repeat an earlier id, such as "
-                    f"{row.cells[ID]!r} in row {row.place}. All were kept."
-                )
-            if fate:
-                outline.notes.append(Note.of(row, self._why_not(row, fate)))
-            else:
-                row.cells[SPLIT] = outline.slots[shard].split
-                dealt[shard][position] = row
-        return {
-            shard: Shard(
-                outline.slots[shard],
-                held,
-                self.labels.part({name for row in held.values() for name in row.labels}),
-            )
-            for shard, held in dealt.items()
-        }
-
-    def _why_not(self, row: Row, fate: int) -> Reject:
-        if fate == _Fate.UNKNOWN_LABEL:
-            unknown = next(name for name in row.labels if name not in self.labels.numbers)
-            return Reject("unknown_label", f"{unknown!r} is not in --labels. Add it there.")
-        if fate == _Fate.MISSING_LABEL:
-            return Reject("missing_label", "The label is empty in a labelled split. Fill it in.")
-        if fate == _Fate.MISSING_SPLIT:
-            return Reject("missing_split", "The split is empty, unlike other rows'. Fill it in.")
-        if fate == _Fate.PAST_LIMIT and not isinstance(row.problem, Filtered):
-            return Filtered("limit", f"Past the limit of {self._job.recipe.source.limit} rows.")
-        assert row.problem
-        return row.problem
+class Plan(msgspec.Struct):
+    rows: int
+    vocabulary: dict[str, int]
+    shards: list[ShardId] = []
+    sizes: list[int] = []
+    labelled: dict[str, bool] = {}
+    listed: list[ListedRow] = []
+    warnings: list[str] = []

@@ -2,7 +2,7 @@
 
 import math
 
-from shardwright.recipe import Shards
+from shardwright.recipe.model import Shards
 
 _LARGEST_SHARD_BYTES = 200e6
 # Up to this many shards, small splits get one for each thousand records, to keep workers busy.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardwright.records.tensor import Array
+from shardwright.runtime.dtypes import Array
 
 _PASSES = 6
 _PLACEMENTS = 400_000

@@ -5,25 +5,22 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 
-from shardwright import parallel
-from shardwright.rows import Row
+from shardwright.manifest.rows import Row
+from shardwright.runtime import parallel
 from shardwright.storage.base import disk_errors
 
 _ROWS_PER_CHUNK = 20_000
 
 
 class Spool:
-    def __init__(self, items: Iterable[Row | str]) -> None:
-        self._items = items
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self._rows = rows
         self._chunks = 0
-        self.remarks: list[str] = []
         self._file = tempfile.SpooledTemporaryFile(max_size=8 << 20)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def first_pass(self) -> Iterator[Row]:
-        for chunk in parallel.chunked(self._items, _ROWS_PER_CHUNK):
-            self.remarks += [item for item in chunk if isinstance(item, str)]
-            rows = [item for item in chunk if isinstance(item, Row)]
+        for rows in parallel.chunked(self._rows, _ROWS_PER_CHUNK):
             with disk_errors(tempfile.gettempdir()):
                 pickle.dump(rows, self._file)
             self._chunks += 1

@@ -1,9 +1,11 @@
-"""Turns a table with a row for each box into one with an entry for each image."""
+"""Turns a table with a row for each box into one with a row for each image."""
 
 import dataclasses
 from collections.abc import Iterator
 
-from shardwright.cells import (
+from shardwright.errors import Reject, UsageError
+from shardwright.features.protocols import HasBoxes
+from shardwright.manifest.columns import (
     ID_COLUMNS,
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
@@ -11,11 +13,10 @@ from shardwright.cells import (
     Columns,
     fill,
     label_name,
-)  # fmt: skip
-from shardwright.errors import Reject, UsageError
-from shardwright.features.boxes import BOXES, CORNERS, Annotation, Box, BoxesFeature
-from shardwright.sources.table import Entry, Table
-from shardwright.split_names import split_name
+)
+from shardwright.manifest.rows import CORNERS, Annotation, Box, Row
+from shardwright.manifest.split_names import split_name
+from shardwright.sources.table import Table
 
 _BY_CORNERS = (
     CORNERS,
@@ -32,7 +33,7 @@ _LARGEST_FRACTION = 1.5
 
 
 def group(
-    source: str, table: Table, image: str | None, split: str | None, boxes: BoxesFeature
+    source: str, table: Table, image: str | None, split: str | None, boxes: HasBoxes
 ) -> Table:
     columns = Columns(source, table.columns)
     image = columns.choose(image, IMAGE_COLUMNS, "image", "--image")
@@ -44,28 +45,28 @@ def group(
         )
     taken = {*COLUMNS, *IMAGE_COLUMNS, *ID_COLUMNS, *SPLIT_COLUMNS, image, ""}
     spare = [name for name in table.columns if name not in taken]
-    label = boxes.label
+    label, units = boxes.table_settings()
     if not label and len(spare) == 1 and spare[0] not in (*LABEL_COLUMNS, *_MEASURES):
         label = spare[0]
-        table.remarks.append(f"The one column left, {label!r}, was taken for the boxes' label.")
+        table.warnings.append(f"The one column left, {label!r}, was taken for the boxes' label.")
     label = columns.choose(label, LABEL_COLUMNS, "label", "--label")
     split = split or next(filter(columns.has, SPLIT_COLUMNS), "split")
     sizes = next((pair for pair in _SIZES if all(map(columns.has, pair))), None)
-    entries = _grouped(table.entries, image, _Layout(corners, label, split, sizes), boxes.units)
-    return dataclasses.replace(table, columns=[*table.columns, BOXES], entries=entries)
+    rows = _grouped(table.rows, image, _BoxColumns(corners, label, split, sizes), units)
+    return dataclasses.replace(table, box_attributes=(), rows=rows)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Layout:
+class _BoxColumns:
     corners: tuple[str, ...]
     label: str
     split: str
     sizes: tuple[str, str] | None
 
-    def add(self, entry: Entry, annotation: Annotation) -> Annotation:
-        place, cells = f"row {entry.place}", entry.cells
-        if entry.problem:
-            raise Reject(entry.problem.reason, f"{place}: {entry.problem.detail}")
+    def add(self, row: Row, annotation: Annotation) -> Annotation:
+        place, cells = f"row {row.place}", row.cells
+        if row.problem:
+            raise Reject(row.problem.reason, f"{place}: {row.problem.detail}")
         label = label_name(fill(self.label, cells))
         texts = [cells.get(name, "") for name in self.corners]
         if not any(texts):  # An image without objects.
@@ -90,25 +91,23 @@ def _number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def _grouped(entries: Iterator[Entry], image: str, layout: _Layout, units: str) -> Iterator[Entry]:
-    images: dict[str, Entry] = {}
-    for entry in entries:
-        path = entry.place
+def _grouped(rows: Iterator[Row], image: str, columns: _BoxColumns, units: str) -> Iterator[Row]:
+    images: dict[str, Row] = {}
+    for row in rows:
+        path = row.place
         try:
-            path = fill(image, entry.cells) or path
-            first = images.setdefault(
-                path, Entry(entry.place, {**entry.cells, BOXES: Annotation([])})
-            )
-            if len({split_name(fill(layout.split, e.cells)) for e in (first, entry)}) > 1:
-                raise Reject("bad_cell", f"Row {entry.place} puts the image in another split.")
-            first.cells[BOXES] = layout.add(entry, first.cells[BOXES])
+            path = fill(image, row.cells) or path
+            first = images.setdefault(path, Row(row.place, row.cells))
+            if len({split_name(fill(columns.split, e.cells)) for e in (first, row)}) > 1:
+                raise Reject("bad_cell", f"Row {row.place} puts the image in another split.")
+            first.annotation = columns.add(row, first.annotation or Annotation([]))
         except Reject as reject:
-            first = images.get(path, entry)
-            images[path] = first._replace(problem=first.problem or reject)
-    sound = [entry.cells[BOXES] for entry in images.values() if not entry.problem]
+            first = images.setdefault(path, row)
+            first.problem = first.problem or reject
+    sound = [row.annotation for row in images.values() if row.annotation and not row.problem]
     largest = max((max(box.corners) for found in sound for box in found.boxes), default=0)
     fractions = units == "fractions" or (units == "auto" and largest <= _LARGEST_FRACTION)
-    for entry in images.values():
-        if not entry.problem:
-            entry.cells[BOXES] = entry.cells[BOXES]._replace(fractions=fractions)
-        yield entry
+    for row in images.values():
+        if row.annotation:
+            row.annotation = row.annotation._replace(fractions=fractions)
+        yield row

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import msgspec
 
 from shardwright import storage
-from shardwright.cells import label_name
 from shardwright.errors import DataError, Reject
-from shardwright.features.boxes import BOXES, Annotation, Attribute, Box, attribute_column
-from shardwright.sources.table import Entry, Table, folder_of
-from shardwright.vocabulary import Vocabulary
+from shardwright.manifest.columns import label_name
+from shardwright.manifest.rows import Annotation, Box, BoxAttribute, Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.sources.table import Table, folder_of
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -52,14 +52,15 @@ def read(path: str, data: bytes) -> Table:
     uses = collections.Counter(given.values())
     names = {id_: name if uses[name] == 1 else f"{name} ({id_})" for id_, name in given.items()}
     return Table(
-        ["id", "image", BOXES, attribute_column("is_crowd"), attribute_column("area")],
-        _entries(coco, names),
+        ["id", "image"],
+        _rows(coco, names),
         _image_folder(path, coco.images),
         Vocabulary.of({name: number for number, name in names.items()}) if names else None,
+        box_attributes=("is_crowd", "area"),
     )
 
 
-def _entries(coco: _File, names: dict[int, str]) -> Iterator[Entry]:
+def _rows(coco: _File, names: dict[int, str]) -> Iterator[Row]:
     by_image = collections.defaultdict(list)
     for found in coco.annotations:
         by_image[str(found.image_id)].append(found)
@@ -69,14 +70,14 @@ def _entries(coco: _File, names: dict[int, str]) -> Iterator[Entry]:
         try:
             boxes = [_box(found, names) for found in by_image.get(str(image.id), ())]
         except Reject as reject:
-            yield Entry(str(number), cells, reject)
+            yield Row(str(number), cells, reject)
         else:
-            yield Entry(str(number), {**cells, BOXES: Annotation(boxes, size)})
+            yield Row(str(number), cells, annotation=Annotation(boxes, size))
     for image_id in sorted(by_image.keys() - {str(image.id) for image in coco.images}):
         problem = Reject(
             "unknown_image", f"Annotations name image {image_id}, which is not listed."
         )
-        yield Entry(f"annotation {by_image[image_id][0].id}", {"id": image_id}, problem)
+        yield Row(f"annotation {by_image[image_id][0].id}", {"id": image_id}, problem)
 
 
 def _box(found: _Object, names: dict[int, str]) -> Box:
@@ -87,7 +88,7 @@ def _box(found: _Object, names: dict[int, str]) -> Box:
         raise Reject("bad_box", f"{place} has no bbox of four numbers.")
     x, y, width, height = found.bbox
     area = width * height if found.area is None else found.area
-    attributes: dict[Attribute, object] = {"is_crowd": int(bool(found.iscrowd)), "area": area}
+    attributes: dict[BoxAttribute, object] = {"is_crowd": int(bool(found.iscrowd)), "area": area}
     return Box((x, y, x + width, y + height), names[found.category_id], place, attributes)
 
 

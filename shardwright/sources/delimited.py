@@ -6,8 +6,9 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 
-from shardwright import limits, spreadsheet
 from shardwright.errors import DataError, UsageError
+from shardwright.manifest import spreadsheet
+from shardwright.runtime import limits
 from shardwright.sources import grid
 from shardwright.sources.table import Table, unpacked
 

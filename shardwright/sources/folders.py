@@ -5,8 +5,12 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject
-from shardwright.sources.table import Entry, Table
-from shardwright.split_names import is_usual_split
+from shardwright.features.protocols import Geometric
+from shardwright.imaging.decoders import IMAGE_SUFFIXES
+from shardwright.manifest.rows import Row
+from shardwright.manifest.split_names import is_usual_split
+from shardwright.recipe.model import Recipe
+from shardwright.sources.table import Layout, Source, Table
 
 
 def is_junk(name: str) -> bool:
@@ -21,8 +25,11 @@ def files_in(folder: str, suffixes: tuple[str, ...]) -> list[str]:
     return [name for name in storage.children(folder) if _is_wanted(name, suffixes)]
 
 
-def classes(folder: str, suffixes: tuple[str, ...]) -> Table:
+def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     """`[split/][class/]file`. Folders below a class belong to that class."""
+    folder, features = source.location, recipe.features
+    readers = (features[key] for key in (*features.having(Geometric), *features))
+    suffixes = next((f.suffixes for f in readers if f.suffixes), IMAGE_SUFFIXES)
 
     def holds_any(top: str) -> bool:
         return any(_is_wanted(name, suffixes) for name in storage.walk(f"{folder}/{top}"))
@@ -34,9 +41,9 @@ def classes(folder: str, suffixes: tuple[str, ...]) -> Table:
     # Beside `bus` and `car`, one folder `train` of images is a class.
     if named and (len(named) > 1 or not has_others or subfolders(f"{folder}/{named[0]}")):
         columns.insert(1, "split")
-    remarks: list[str] = []
+    warnings: list[str] = []
 
-    def entries() -> Iterator[Entry]:
+    def rows() -> Iterator[Row]:
         skipped, numbers = 0, itertools.count(1)
         for name in storage.walk(folder):
             if not _is_wanted(name, suffixes):
@@ -45,18 +52,19 @@ def classes(folder: str, suffixes: tuple[str, ...]) -> Table:
             text = _printable(name)
             cells = dict(zip(columns, [text, *text.split("/")[:-1]], strict=False))
             problem = Reject("bad_name", "The file's name is not UTF-8. Rename it.")
-            yield Entry(str(next(numbers)), cells, None if text == name else problem)
+            yield Row(str(next(numbers)), cells, None if text == name else problem)
         if skipped:
-            remarks.append(f"Skipped {skipped:,} file(s) that are hidden or not images.")
+            warnings.append(f"Skipped {skipped:,} file(s) that are hidden or not images.")
 
-    return Table(columns, entries(), folder, remarks=remarks)
+    return Table(columns, rows(), folder, warnings=warnings)
 
 
-def samples(folder: str) -> Table:
+def _samples(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
     """Each subfolder is a row whose `id` is its name. Numbers are in numeric order."""
+    folder = source.location
     names = sorted(subfolders(folder), key=lambda n: (0, int(n), n) if n.isdecimal() else (1, 0, n))
-    entries = (Entry(str(number), {"id": _printable(name)}) for number, name in enumerate(names, 1))
-    return Table(["id"], entries, folder)
+    rows = (Row(str(number), {"id": _printable(name)}) for number, name in enumerate(names, 1))
+    return Table(["id"], rows, folder)
 
 
 def _is_wanted(name: str, suffixes: tuple[str, ...]) -> bool:
@@ -65,3 +73,7 @@ def _is_wanted(name: str, suffixes: tuple[str, ...]) -> bool:
 
 def _printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+SAMPLES = Layout(lambda source, r: source.is_folder and r.source.layout == "samples", _samples)
+CLASSES = Layout(lambda source, _: source.is_folder, _classes)

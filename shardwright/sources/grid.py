@@ -5,16 +5,18 @@ import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from shardwright.cells import column_name
 from shardwright.errors import DataError, Filtered, Reject, UsageError
-from shardwright.imaging import arrays, decode
-from shardwright.sources.table import Entry, Table, folder_of
+from shardwright.imaging import arrays
+from shardwright.imaging.decoders import IMAGE_SUFFIXES
+from shardwright.manifest.columns import column_name
+from shardwright.manifest.rows import Row
+from shardwright.sources.table import Table, folder_of
 
 Line = tuple[int, list[str]]
 
 LINES_EXAMINED = 60
 AUTOML_BOXES = ["split", "image", "label", "xmin", "ymin", "", "", "xmax", "ymax", "", ""]
-_FILE_SUFFIXES = decode.SUFFIXES + arrays.SUFFIXES
+_FILE_SUFFIXES = IMAGE_SUFFIXES + arrays.SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ def to_table(path: str, lines: Iterator[Line], expected: Expected) -> Table:
     columns, start = _header(path, head, expected)
     above = _above_the_data(head) if expected.given else 0
     skipped = (
-        entry._replace(problem=Filtered("header", "It lies above the data, and names no file."))
-        for entry in _entries(columns, head[:above])
+        Row(row.place, row.cells, Filtered("header", "It lies above the data, and names no file."))
+        for row in _rows(columns, head[:above])
     )
-    rest = _entries(columns, itertools.chain(head[start + above :], lines))
-    entries = itertools.chain(skipped, rest)
-    return Table(columns, entries, folder_of(path))
+    rest = _rows(columns, itertools.chain(head[start + above :], lines))
+    rows = itertools.chain(skipped, rest)
+    return Table(columns, rows, folder_of(path))
 
 
 def _above_the_data(head: list[Line]) -> int:
@@ -97,7 +99,7 @@ def _without_header(path: str, first: Line, expected: Expected) -> list[str]:
     )
 
 
-def _entries(columns: list[str], lines: Iterable[Line]) -> Iterator[Entry]:
+def _rows(columns: list[str], lines: Iterable[Line]) -> Iterator[Row]:
     width = len(columns)
     for number, cells in lines:
         if cells[0][:1].casefold() == columns[0][:1] and _is_header(cells, columns):
@@ -108,7 +110,7 @@ def _entries(columns: list[str], lines: Iterable[Line]) -> Iterator[Entry]:
         if len(cells) > width and any(cells[width:]):
             detail = f"The row has {len(cells)} cells for {width} columns. Quote the separator."
             problem = Reject("malformed_row", detail)
-        yield Entry(str(number), dict(zip(columns, cells, strict=False)), problem)
+        yield Row(str(number), dict(zip(columns, cells, strict=False)), problem)
 
 
 def _is_header(cells: list[str], columns: list[str]) -> bool:

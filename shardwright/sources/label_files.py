@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 from google.protobuf import text_format
 
-from shardwright import metadata, storage
-from shardwright.cells import column_name, label_name, without_zero_fraction
+from shardwright import storage
+from shardwright.containers.tfrecord import protos
+from shardwright.dataset import metadata
 from shardwright.errors import UsageError
-from shardwright.records import protos
+from shardwright.manifest.columns import column_name, label_name, without_zero_fraction
+from shardwright.manifest.vocabulary import Vocabulary, is_integer
 from shardwright.sources import delimited, grid, typed_tables
-from shardwright.sources.table import cell_text, suffix_of
-from shardwright.vocabulary import Vocabulary, is_integer
+from shardwright.sources.table import Source, cell_text, suffix_of
 
 _SURELY_NAMES = ("name", "names", "class_name", "label_name")
 _SURELY_NUMBERS = ("number", "index", "idx")
@@ -21,12 +22,12 @@ _NUMBER_HEADERS = (*_SURELY_NUMBERS, "class_id", "label_id", "id")
 _HEADERS = grid.Expected(_NAME_HEADERS + _NUMBER_HEADERS)
 
 
-def read(path: str, first: int, encoding: str, *, allow_pickle: bool) -> Vocabulary:
+def read(path: str, first: int, encoding: str, source: Source) -> Vocabulary:
     if storage.is_folder(path) or path.endswith("/" + metadata.FILE_NAME):
         return metadata.load(path.removesuffix("/" + metadata.FILE_NAME)).labels
     suffix = suffix_of(path)
     if suffix in typed_tables.PICKLE_SUFFIXES:
-        pairs = _from_object(path, typed_tables.unpickle(path, allowed=allow_pickle), first)
+        pairs = _from_object(path, typed_tables.unpickle(path, source), first)
     elif suffix == ".json":
         with typed_tables.reading(path, "JSON"):
             pairs = _from_object(path, msgspec.json.decode(typed_tables.read_whole(path)), first)

@@ -1,94 +1,99 @@
-"""TFRecords as a source. An entry points at its record, so that no pixels enter a shuffle."""
+"""Stored records as a source. A row points at its record, so that no pixels enter a shuffle."""
 
-import io
 from collections.abc import Iterator
-from typing import NamedTuple
+
+import google_crc32c
 
 from shardwright import storage
-from shardwright.cells import ID, Cells, column_name
+from shardwright.containers import CONTAINERS, format_by_name
+from shardwright.containers.base import Pointer
+from shardwright.containers.fields import Fields, as_text
+from shardwright.dataset import metadata
+from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.reading import samples
-from shardwright.reading.layout import Layout
-from shardwright.records import example, framing
-from shardwright.records.example import Fields, as_text
-from shardwright.sources.table import Entry, Table
-from shardwright.split_names import UNNAMED
+from shardwright.features.collection import Features
+from shardwright.features.protocols import Resettable
+from shardwright.manifest.columns import column_name
+from shardwright.manifest.rows import Row
+from shardwright.manifest.split_names import UNNAMED
+from shardwright.recipe.model import Recipe
+from shardwright.sources import folders, typed_tables
+from shardwright.sources.table import Layout, Source, Table, suffix_of
 
-RECORD, LABELS = "@record", "@labels"
+_MANIFESTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx")
 _LONGEST_CELL = 1024
-_READS = 4
 
 
-class Pointer(NamedTuple):
-    path: str
-    offset: int
-    length: int
-    crc: str
-    """Ties the row, and so its shard's fingerprint, to the record's content."""
-    compressed: bool = False
-
-    def load(self) -> Fields:
-        if self.compressed:  # Only the trial of the first rows comes this way.
-            records = framing.read_file(self.path)
-            return example.parse(next(r for r in records if r.offset == self.offset).payload)
-        for _ in range(_READS):  # A ranged read has no checksum but the record's own.
-            data = storage.at(self.path).read_range(self.path, self.offset, self.length)
-            try:
-                return example.parse(next(framing.read_stream(io.BytesIO(data))).payload)
-            except (BadRecord, StopIteration):
-                continue
-        raise BadRecord(f"{self.path} changed at offset {self.offset} while it was being read.")
+def _recognises(source: Source, _recipe: Recipe) -> bool:
+    if source.is_folder:
+        named = any(map(format_by_name, storage.children(source.location)))
+        loose = named and not folders.subfolders(source.location)
+        return loose or metadata.is_dataset(source.location)
+    path = source.files()[0]
+    if suffix_of(path) in _MANIFESTS + typed_tables.PICKLE_SUFFIXES:
+        return False
+    return any(container.recognises(path) for container in CONTAINERS.values())
 
 
-def read(layout: Layout, scratch: str | None) -> Table:
+def _features(source: Source) -> Features:
+    features = StoredDataset.of(source.location).features
+    return features.changed(Resettable, lambda _, feature: feature.as_source())
+
+
+def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
     """Compressed files have no random access, so plain copies of them go into `scratch`."""
-    if layout.batch:
-        raise UsageError(f"{layout.target} holds batches. Convert its sources again instead.")
-    plain = [key for key, wire in layout.wires.items() if wire.count == 1]
-    columns = [*dict.fromkeys([*map(column_name, plain), "split"]), RECORD, LABELS]
+    dataset = StoredDataset.of(source.location)
+    dataset.features = recipe.features  # Inferring them again would fetch files again.
+    if dataset.batch:
+        raise UsageError(f"{dataset.target} holds batches. Convert its sources again instead.")
+    plain = [key for key, spec in recipe.features.schema.items() if spec.count == 1]
 
-    def entries() -> Iterator[Entry]:
-        for number, shard in enumerate(layout.shards):
-            path = shard.path
-            compressed = framing.compression_of(path) != "none"
+    def rows() -> Iterator[Row]:
+        for number, shard in enumerate(dataset.shards):
+            path, container = shard.path, shard.container
+            compressed = container.compression(path) != "none"
             if compressed and scratch:
-                path, compressed = _inflate(path, f"{scratch}/{number}"), False
-            split = "train" if shard.split == UNNAMED and not layout.metadata else shard.split
-            for record in shard.read(path):
-                place = f"{shard.name}:{record.number}"
-                length = len(record.payload) + framing.OVERHEAD_BYTES
-                crc = framing.masked_crc(record.payload).hex()
-                cells: Cells = {RECORD: Pointer(path, record.offset, length, crc, compressed)}
+                path, compressed = _inflate(shard, f"{scratch}/{number}"), False
+            split = "train" if shard.split == UNNAMED and not dataset.metadata else shard.split
+            for at, offset, payload in shard.read(path):
+                place, crc = f"{shard.name}:{at}", google_crc32c.value(payload)
                 try:
-                    cells |= _cells(layout, plain, example.parse_strictly(record.payload), place)
+                    row = _row(dataset, plain, container.parse_strictly(payload), place)
                 except BadRecord as error:
-                    yield Entry(
-                        place, {ID: place}, Reject(error.kind, f"The record is unsound: {error}.")
-                    )
-                else:
-                    yield Entry(place, cells | {"split": split})
+                    problem = Reject(error.kind, f"The record is unsound: {error}.")
+                    yield Row(place, {}, problem, id=place)
+                    continue
+                row.record = Pointer(shard.format, path, at, offset, len(payload), crc, compressed)
+                row.cells["split"] = split
+                yield row
 
+    columns = list(dict.fromkeys([*map(column_name, plain), "split"]))
+    vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
     return Table(
-        columns, entries(), layout.target, layout.vocabulary if layout.vocabulary.numbers else None
+        columns, rows(), dataset.target, vocabulary, files=[s.path for s in dataset.shards]
     )
 
 
-def _cells(layout: Layout, plain: list[str], fields: Fields, place: str) -> Cells:
-    samples.check_wires(layout.features, fields)
+def _row(dataset: StoredDataset, plain: list[str], fields: Fields, place: str) -> Row:
+    dataset.features.check_schema(fields)
     single = ((key, fields[key].values[0]) for key in plain if key in fields)
-    cells: Cells = {
+    cells = {
         column_name(key): as_text(value)
         for key, value in single
         if not isinstance(value, bytes) or len(value) <= _LONGEST_CELL
     }
-    cells[ID] = layout.id_of(fields) or place
-    cells[LABELS] = layout.label_names(fields)
-    return cells
+    labels = tuple(dataset.label_names(fields))
+    return Row(place, cells, id=dataset.id_of(fields) or place, labels=labels)
 
 
-def _inflate(path: str, copy: str) -> str:
-    with storage.at(copy).draft(copy) as draft:
-        for record in framing.read_file(path):
-            draft.file.write(framing.frame(record.payload))
+def _inflate(shard: StoredShard, copy: str) -> str:
+    with storage.writable(copy).draft(copy) as draft:
+        writer = shard.container.writer(draft.file.write, "none")
+        for record in shard.container.read_file(shard.path):
+            writer.add(record.payload)
+        writer.close()
         draft.publish(copy)
     return copy
+
+
+LAYOUT = Layout(_recognises, _read, _features)

@@ -1,41 +1,71 @@
-"""What every source gives: named columns, and entries that say where they came from."""
+"""What every source gives: named columns, and rows that say where they came from."""
 
 import bz2
 import contextlib
+import functools
 import gzip
 import lzma
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple, cast
 
 import msgspec
 
 from shardwright import storage
-from shardwright.cells import Cells
-from shardwright.errors import DataError, Reject
-from shardwright.vocabulary import Vocabulary
+from shardwright.errors import DataError, UsageError
+from shardwright.features.collection import Features
+from shardwright.manifest.rows import Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.recipe.model import Recipe
 
 PACKED = (".gz", ".xz", ".bz2")
 
 
-class Entry(NamedTuple):
-    place: str
-    """The row number that the user sees, or another way to find the entry."""
-    cells: Cells
-    problem: Reject | None = None
+@dataclass(frozen=True)
+class Source:
+    """A source as the user gave it."""
+
+    location: str
+    image_root: str | None = None
+    allow_pickle: bool = False
+
+    @functools.cached_property
+    def is_folder(self) -> bool:
+        return storage.is_folder(self.location)
+
+    def files(self) -> list[str]:
+        if paths := storage.matching(self.location):
+            return paths
+        raise UsageError(
+            f"{self.location}: there is no such file or folder, and no file matches it."
+        )
 
 
 @dataclass
 class Table:
     columns: list[str]
-    entries: Iterator[Entry]
+    rows: Iterator[Row]
     root: str
     """Where relative paths start."""
     vocabulary: Vocabulary | None = None
-    remarks: list[str] = field(default_factory=list)
-    """For the user. The list is complete once the entries have been read."""
+    warnings: list[str] = field(default_factory=list)
+    """For the user. The list is complete once the rows have been read."""
+    box_attributes: Sequence[str] | None = None
+    """None where the rows have no boxes."""
+    files: Sequence[str] = ()
+    """Source files that a conversion could mistake for its own shards."""
+
+
+class Layout(NamedTuple):
+    """One way in which people arrange their data."""
+
+    recognises: Callable[[Source, Recipe], bool]
+    read: Callable[[Source, Recipe, str | None], Table]
+    """Its last argument is a scratch folder, or None where only the first rows are tried."""
+    features: Callable[[Source], Features] | None = None
+    """For records, which bring their own features and are transcoded."""
 
 
 def suffix_of(path: str) -> str:

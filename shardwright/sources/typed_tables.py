@@ -10,11 +10,12 @@ from typing import Any
 
 import msgspec
 
-from shardwright import limits
-from shardwright.cells import LABEL_COLUMNS, SPLIT_COLUMNS, column_name
 from shardwright.errors import DataError, Reject, ShardwrightError, UsageError
+from shardwright.manifest.columns import LABEL_COLUMNS, SPLIT_COLUMNS, column_name
+from shardwright.manifest.rows import Row
+from shardwright.runtime import limits
 from shardwright.sources import delimited, grid
-from shardwright.sources.table import Entry, Table, cell_text, folder_of, unpacked
+from shardwright.sources.table import Source, Table, cell_text, folder_of, unpacked
 
 PICKLE_SUFFIXES = (".pkl", ".pickle")
 _OBJECTS_EXAMINED = 1000
@@ -42,39 +43,39 @@ def read_whole(path: str) -> bytes:
 
 
 def json_lines(path: str, encoding: str) -> Table:
-    def entries() -> Iterator[Entry]:
+    def rows() -> Iterator[Row]:
         for number, line in enumerate(delimited.text_lines(path, encoding), 1):
             if line.strip():
-                yield _json_entry(number, line)
+                yield _json_row(number, line)
 
-    return _from_entries(path, entries())
+    return _from_rows(path, rows())
 
 
-def _json_entry(number: int, line: str) -> Entry:
+def _json_row(number: int, line: str) -> Row:
     import json  # Unlike msgspec, it takes the NaN that Python programs write.
 
     try:
-        return _entry(number, json.loads(line))
+        return _row(number, json.loads(line))
     except (ValueError, RecursionError) as error:
-        return Entry(str(number), {}, Reject("malformed_row", f"The line is not JSON: {error}."))
+        return Row(str(number), {}, Reject("malformed_row", f"The line is not JSON: {error}."))
 
 
 def json_array(path: str, data: bytes) -> Table:
     with reading(path, "JSON"):
         objects = msgspec.json.decode(data, type=list[Any])
-    return _from_entries(path, itertools.starmap(_entry, enumerate(objects, 1)))
+    return _from_rows(path, itertools.starmap(_row, enumerate(objects, 1)))
 
 
 def parquet(path: str) -> Table:
     import pyarrow.parquet
 
-    def entries() -> Iterator[Entry]:
+    def rows() -> Iterator[Row]:
         with unpacked(path) as file, reading(path, "Parquet"):
             batches = pyarrow.parquet.ParquetFile(file).iter_batches(1024)
-            rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
-            yield from itertools.starmap(_entry, enumerate(rows, 1))
+            objects = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+            yield from itertools.starmap(_row, enumerate(objects, 1))
 
-    return _from_entries(path, entries())
+    return _from_rows(path, rows())
 
 
 def workbook(path: str, expected: grid.Expected) -> Table:
@@ -98,14 +99,14 @@ def workbook(path: str, expected: grid.Expected) -> Table:
     sheet = next((sheet for sheet, head in heads if grid.best_header(head, expected)), sheets[0])
     table = grid.to_table(path, lines(sheet), expected)
     if len(sheets) > 1:
-        table.remarks.append(
+        table.warnings.append(
             f"Of the {len(sheets)} sheets in {path}, only {sheet.title!r} was read."
         )
     return table
 
 
-def unpickle(path: str, *, allowed: bool) -> Any:
-    if not allowed:
+def unpickle(path: str, source: Source) -> Any:
+    if not source.allow_pickle:
         raise UsageError(
             f"{path} is a pickle, and loading one runs whatever code its author put in it. "
             "If you trust the file, pass --allow-pickle."
@@ -121,21 +122,29 @@ def unpickle(path: str, *, allowed: bool) -> Any:
         return pd.read_pickle(file)  # It also knows the frames of older pandas.
 
 
-def pickled(path: str, *, allowed: bool) -> Table:
-    held = unpickle(path, allowed=allowed)
+def pickled(path: str, source: Source) -> Table:
+    held = unpickle(path, source)
     if not is_frame(held) and not isinstance(held, list):
         raise UsageError(
             f"{path} holds a {type(held).__name__}, not a DataFrame or a list of dicts."
         )
-    rows = frame_rows(held) if is_frame(held) else held
-    return _from_entries(path, itertools.starmap(_entry, enumerate(rows, 1)))
+    rows = _frame_rows(held) if is_frame(held) else held
+    return _from_rows(path, itertools.starmap(_row, enumerate(rows, 1)))
+
+
+def rows_in_memory(source: Any) -> Iterator[dict[str, str]]:
+    """A DataFrame or a list of dicts, as the cells that a file would hold."""
+    for number, row in enumerate(_frame_rows(source) if is_frame(source) else source, 1):
+        if not isinstance(row, Mapping):
+            raise UsageError(f"Row {number} is a {type(row).__name__}. Give a dict for each row.")
+        yield {str(name): cell_text(value) for name, value in row.items()}
 
 
 def is_frame(value: object) -> bool:
     return hasattr(value, "itertuples")
 
 
-def frame_rows(frame: Any) -> Iterator[dict[str, str]]:
+def _frame_rows(frame: Any) -> Iterator[dict[str, str]]:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     names = [str(name) for name in frame.columns]
@@ -145,32 +154,32 @@ def frame_rows(frame: Any) -> Iterator[dict[str, str]]:
         yield dict(zip(names, map(cell_text, cells), strict=True))
 
 
-def _entry(number: int, row: object) -> Entry:
+def _row(number: int, row: object) -> Row:
     if not isinstance(row, Mapping):
-        return Entry(str(number), {}, Reject("malformed_row", "The row is not an object."))
+        return Row(str(number), {}, Reject("malformed_row", "The row is not an object."))
     cells: dict[str, str] = {}
     for key, value in row.items():
         name, text = column_name(str(key)), cell_text(value)
         if cells.setdefault(name, text) != text:
             raise UsageError(f"Row {number} has two columns named {name!r}. Rename one.")
-    return Entry(str(number), cells)
+    return Row(str(number), cells)
 
 
-def _from_entries(path: str, entries: Iterable[Entry]) -> Table:
-    rest = (entry for entry in entries if entry.problem or any(entry.cells.values()))
+def _from_rows(path: str, rows: Iterable[Row]) -> Table:
+    rest = (row for row in rows if row.problem or any(row.cells.values()))
     head = list(itertools.islice(rest, _OBJECTS_EXAMINED))
-    columns = list(dict.fromkeys(name for entry in head for name in entry.cells))
+    columns = list(dict.fromkeys(name for row in head for name in row.cells))
     if not columns:
         why = next((f" Row {e.place}: {e.problem.detail}" for e in head if e.problem), "")
         raise DataError(f"{path} has no rows.{why}")
     absent = {*LABEL_COLUMNS, *SPLIT_COLUMNS} - set(columns)
 
-    def checked(entry: Entry) -> Entry:
-        if late := absent.intersection(entry.cells):
+    def checked(row: Row) -> Row:
+        if late := absent.intersection(row.cells):
             raise DataError(
-                f"{path}, row {entry.place}: {min(late)!r} is in none of the first "
+                f"{path}, row {row.place}: {min(late)!r} is in none of the first "
                 f"{_OBJECTS_EXAMINED:,} rows. Add it to the first row, even if empty."
             )
-        return entry
+        return row
 
     return Table(columns, itertools.chain(head, map(checked, rest)), folder_of(path))

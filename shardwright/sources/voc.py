@@ -4,21 +4,25 @@ import posixpath
 from collections.abc import Callable, Iterator
 from xml.etree import ElementTree
 
-from shardwright import parallel, storage
-from shardwright.cells import Cells, label_name
+from shardwright import storage
 from shardwright.errors import Reject, UsageError
-from shardwright.features.boxes import BOXES, CORNERS, Annotation, Attribute, Box, attribute_column
-from shardwright.imaging import decode
+from shardwright.features.protocols import HasBoxes
+from shardwright.imaging.decoders import IMAGE_SUFFIXES
+from shardwright.manifest.columns import Cells, label_name
+from shardwright.manifest.rows import CORNERS, Annotation, Box, BoxAttribute, Row
+from shardwright.recipe.model import Recipe
+from shardwright.runtime import parallel
 from shardwright.sources import delimited, folders
-from shardwright.sources.table import Entry, Table, folder_of
+from shardwright.sources.table import Layout, Source, Table, folder_of
 
 _UNLISTED = "unassigned"
 
 
-def boxes(folder: str) -> Table:
+def _boxes(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
+    folder = source.location
     held = _subfolder(folder, "annotations") or folder
     root = folder
-    if held == folder and not folders.files_in(folder, decode.SUFFIXES):
+    if held == folder and not folders.files_in(folder, IMAGE_SUFFIXES):
         root = folder_of(folder)  # The source is the Annotations folder itself.
     names = folders.files_in(held, (".xml",))
     if not names:
@@ -30,27 +34,28 @@ def boxes(folder: str) -> Table:
     known = set(images.values())
     splits, add_split = _splits(root, "Main")
 
-    def entry(name: str) -> Entry:
+    def row(name: str) -> Row:
         stem = _stem(name)
         cells: Cells = add_split({"id": stem, "image": images.get(stem, f"{stem}.jpg")})
         try:
-            stated, cells[BOXES] = _parse(storage.read(f"{held}/{name}"))
+            stated, annotation = _parse(storage.read(f"{held}/{name}"))
         except Reject as reject:
-            return Entry(name, cells, reject)
+            return Row(name, cells, reject)
         # Files get renamed while the XML keeps the old name, so the XML's own name comes first.
         if stem not in images and stated:
             cells["image"] = stated if stated in known else images.get(_stem(stated), stated)
-        return Entry(name, cells)
+        return Row(name, cells, annotation=annotation)
 
-    entries = (parallel.fetch if storage.is_remote(folder) else map)(entry, names)
-    attributes = map(attribute_column, ("difficult", "truncated", "view"))
-    table = Table(["id", "image", BOXES, *attributes, *splits], entries, images_in)
+    rows = (parallel.fetch if storage.at(folder).slow else map)(row, names)
+    attributes = ("difficult", "truncated", "view")
+    table = Table(["id", "image", *splits], rows, images_in, box_attributes=attributes)
     if (bare := len(images) - len(names)) > 0:
-        table.remarks.append(f"Skipped {bare:,} image(s) that have no XML file.")
+        table.warnings.append(f"Skipped {bare:,} image(s) that have no XML file.")
     return table
 
 
-def masks(folder: str) -> Table:
+def _masks(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
+    folder = source.location
     held = _subfolder(folder, "segmentationclass", "masks")
     if not held:
         raise UsageError(
@@ -59,18 +64,18 @@ def masks(folder: str) -> Table:
         )
     images_in, images = _images(folder)
     splits, add_split = _splits(folder, "Segmentation")
-    names = folders.files_in(held, decode.SUFFIXES)
+    names = folders.files_in(held, IMAGE_SUFFIXES)
 
-    def entries() -> Iterator[Entry]:
+    def rows() -> Iterator[Row]:
         for number, name in enumerate(names, 1):
             stem = _stem(name)
             image = f"{images_in}/{images.get(stem, stem + '.jpg')}"
             paths = {"image": image[len(folder) + 1 :], "mask": f"{held}/{name}"[len(folder) + 1 :]}
-            yield Entry(str(number), add_split({"id": stem, **paths}))
+            yield Row(str(number), add_split({"id": stem, **paths}))
 
-    table = Table(["id", "image", "mask", *splits], entries(), folder)
+    table = Table(["id", "image", "mask", *splits], rows(), folder)
     if bare := len(images.keys() - set(map(_stem, names))):
-        table.remarks.append(f"Skipped {bare:,} image(s) that have no mask.")
+        table.warnings.append(f"Skipped {bare:,} image(s) that have no mask.")
     return table
 
 
@@ -85,7 +90,7 @@ def _subfolder(folder: str, *names: str) -> str | None:
 
 def _images(root: str) -> tuple[str, dict[str, str]]:
     folder = _subfolder(root, "jpegimages", "images") or root
-    return folder, {_stem(name): name for name in folders.files_in(folder, decode.SUFFIXES)}
+    return folder, {_stem(name): name for name in folders.files_in(folder, IMAGE_SUFFIXES)}
 
 
 def _splits(root: str, task: str) -> tuple[list[str], Callable[[Cells], Cells]]:
@@ -118,7 +123,7 @@ def _box(number: int, node: ElementTree.Element) -> Box:
     x0, y0, x1, y1 = (float(_text(node, f"bndbox/{corner}")) for corner in CORNERS)
     if not (name := label_name(_text(node, "name"))):
         raise Reject("missing_label", f"Object {number} has no name. Give it one.")
-    attributes: dict[Attribute, object] = {
+    attributes: dict[BoxAttribute, object] = {
         "difficult": int(_text(node, "difficult").lower() in ("1", "true")),
         "truncated": int(_text(node, "truncated").lower() in ("1", "true")),
         "view": _text(node, "pose") or "Unspecified",
@@ -128,3 +133,12 @@ def _box(number: int, node: ElementTree.Element) -> Box:
 
 def _text(node: ElementTree.Element, path: str) -> str:
     return (node.findtext(path) or "").strip()
+
+
+def _wants_masks(source: Source, recipe: Recipe) -> bool:
+    drawn_on = (f for f in recipe.features.values() if f.role == "mask" and f.needs_geometry)
+    return source.is_folder and any(drawn_on)
+
+
+BOXES = Layout(lambda source, r: source.is_folder and bool(r.features.having(HasBoxes)), _boxes)
+MASKS = Layout(_wants_masks, _masks)

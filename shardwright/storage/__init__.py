@@ -1,31 +1,41 @@
 """Files on a local disk or in Cloud Storage, behind one small interface."""
 
 import fnmatch
+import importlib
 import os
 import posixpath
 import re
 from collections.abc import Iterator
 
-from shardwright.storage.base import Missing, Store, TooLarge
+from shardwright.errors import UsageError
+from shardwright.storage.base import Missing, Store, TooLarge, WritableStore
 from shardwright.storage.local import LocalStore
 
 __all__ = ["Missing", "Store", "TooLarge"]
+
+# By scheme, the module whose `store()` serves it. It is imported when first needed.
+STORES = {
+    "gs": "shardwright.storage.gcs",
+}
 
 _LOCAL = LocalStore()
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def is_remote(path: str) -> bool:
-    return path.startswith("gs://")
-
-
 def at(path: str) -> Store:
     """The store that holds `path`."""
-    if not is_remote(path):
+    scheme, found, _ = path.partition("://")
+    if not found or scheme not in STORES:
         return _LOCAL
-    from shardwright.storage import gcs
+    store: Store = importlib.import_module(STORES[scheme]).store()
+    return store
 
-    return gcs.store(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))
+
+def writable(path: str) -> WritableStore:
+    store = at(path)
+    if not isinstance(store, WritableStore) or (store is _LOCAL and "://" in path):
+        raise UsageError(f"{path}: the output is a local folder or starts with gs://.")
+    return store
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -35,7 +45,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 def real(path: str) -> str:
     """With links followed, so that two names of one place are equal."""
-    return path if is_remote(path) else os.path.realpath(path)
+    return path if "://" in path else os.path.realpath(path)
 
 
 def join(folder: str, name: str) -> str:
@@ -43,8 +53,9 @@ def join(folder: str, name: str) -> str:
     if "://" in name:
         return name
     name = name.replace("\\", "/")
-    if is_remote(folder) and not name.startswith("/"):
-        return "gs://" + posixpath.normpath(f"{folder[5:]}/{name}")
+    scheme, found, rest = folder.partition("://")
+    if found and not name.startswith("/"):
+        return f"{scheme}://" + posixpath.normpath(f"{rest}/{name}")
     return posixpath.join(folder, name)
 
 
@@ -59,7 +70,7 @@ def read(path: str) -> bytes:
 
 def write(path: str, data: bytes) -> None:
     """Writes the whole file or nothing."""
-    with at(path).draft(path) as draft:
+    with writable(path).draft(path) as draft:
         draft.file.write(data)
         draft.publish(path)
 

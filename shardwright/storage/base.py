@@ -1,9 +1,11 @@
 """What every store offers."""
 
+import abc
 import contextlib
 import errno
+import io
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple, Protocol
+from typing import IO, ClassVar, NamedTuple
 
 import google_crc32c
 
@@ -25,36 +27,74 @@ class Draft(NamedTuple):
     publish: Callable[[str], None]
 
 
-class Store(Protocol):
+class Store(abc.ABC):
+    """A place that files are read from. A new one needs only the three abstract methods."""
+
+    slow: ClassVar[bool] = False
+    """Each request waits on a network, so many are made at once."""
+    shared: ClassVar[bool] = False
+    """Other machines, such as Dataflow's workers, reach the same files."""
+
+    @abc.abstractmethod
     def read(self, path: str, limit: int | None = None) -> tuple[bytes, str]:
-        """The content and its stamp."""
+        """The content and its stamp. Raises `Missing` or `TooLarge`."""
 
-    def read_range(self, path: str, start: int, length: int) -> bytes:
-        """Part of a file. No checksum covers it, so the caller needs its own."""
-
-    def open(self, path: str) -> IO[bytes]:
-        """A seekable file."""
-
+    @abc.abstractmethod
     def stamp(self, path: str) -> str | None:
         """Text that changes when the file does, or None where there is no file."""
 
+    @abc.abstractmethod
+    def children(self, folder: str) -> list[str]:
+        """Sorted names, those of folders with a final slash. Empty if it cannot be listed."""
+
+    def open(self, path: str) -> IO[bytes]:
+        """A seekable file."""
+        return io.BytesIO(self.read(path)[0])
+
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        """Part of a file. No checksum covers it, so the caller needs its own."""
+        with disk_errors(path), self.open(path) as file:
+            file.seek(start)
+            return file.read(length)
+
     def checksum(self, path: str) -> tuple[int, int] | None:
         """Size and CRC32C, or None where there is no file."""
+        if self.stamp(path) is None:
+            return None
+        with disk_errors(path), self.open(path) as file:
+            return size_and_crc(file)
 
-    def is_folder(self, path: str) -> bool: ...
+    def is_folder(self, path: str) -> bool:
+        return bool(self.children(path))
 
-    def children(self, folder: str) -> list[str]: ...
+    def walk(self, folder: str) -> Iterator[str]:
+        for child in self.children(folder):
+            below = self.walk(f"{folder}/{child[:-1]}") if child.endswith("/") else [""]
+            yield from (child + name for name in below)
 
-    def walk(self, folder: str) -> Iterator[str]: ...
 
+class WritableStore(Store):
+    locks: ClassVar[bool] = False
+    """Whether `lock` really keeps other jobs out."""
+
+    @abc.abstractmethod
     def draft(self, near: str) -> contextlib.AbstractContextManager[Draft]:
         """Starts a file. On a disk it lies, hidden, in the same folder as `near`."""
 
+    @abc.abstractmethod
     def create(self, path: str, data: bytes) -> None:
         """Writes a file unless one is there already."""
 
+    @abc.abstractmethod
     def delete(self, path: str) -> None:
         """Removes a file if it is there."""
+
+    def prune(self, folder: str) -> None:
+        """Removes a folder if it is empty."""
+
+    def lock(self, path: str) -> contextlib.AbstractContextManager[bool]:
+        """Gives False if another job holds it."""
+        return contextlib.nullcontext(True)
 
 
 def size_and_crc(file: IO[bytes]) -> tuple[int, int]:

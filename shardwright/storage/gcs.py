@@ -18,9 +18,9 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardwright import parallel
 from shardwright.errors import StorageError, UsageError
-from shardwright.storage.base import Draft, Missing, TooLarge, disk_errors
+from shardwright.runtime import parallel
+from shardwright.storage.base import Draft, Missing, TooLarge, WritableStore, disk_errors
 
 T = TypeVar("T")
 
@@ -28,8 +28,12 @@ _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATIO
 _LONGEST_NAME = 1024
 
 
+def store() -> "GcsStore":
+    return _connect(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))
+
+
 @functools.cache
-def store(_pid: int, emulator: str | None) -> "GcsStore":
+def _connect(_pid: int, emulator: str | None) -> "GcsStore":
     """One store a process, because connections do not survive a fork."""
     try:
         client = Client(project=None, credentials=AnonymousCredentials() if emulator else None)
@@ -42,7 +46,9 @@ def store(_pid: int, emulator: str | None) -> "GcsStore":
     return GcsStore(client)
 
 
-class GcsStore:
+class GcsStore(WritableStore):
+    slow = shared = True
+
     def __init__(self, client: Client) -> None:
         self._client = client
 

@@ -6,30 +6,28 @@ import os
 import stat
 import uuid
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
-from shardwright.storage.base import Draft, Missing, TooLarge, disk_errors, size_and_crc
+from shardwright.storage.base import Draft, Missing, TooLarge, WritableStore, disk_errors
 
 _DRAFT_PREFIX = ".shardwright-draft-"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+_locks: dict[str, Any] = {}
 
 
 def is_draft(path: str) -> bool:
     return os.path.basename(path).startswith(_DRAFT_PREFIX)
 
 
-class LocalStore:
+class LocalStore(WritableStore):
+    locks = True
+
     def read(self, path: str, limit: int | None = None) -> tuple[bytes, str]:
         status = _file_status(path)
         if limit is not None and status.st_size > limit:
             raise TooLarge(f"{path} is larger than {limit:,} bytes")
         with disk_errors(path), open(path, "rb", buffering=0) as file:
             return file.readall(), _stamp(status)
-
-    def read_range(self, path: str, start: int, length: int) -> bytes:
-        with disk_errors(path), self.open(path) as file:
-            file.seek(start)
-            return file.read(length)
 
     def open(self, path: str) -> IO[bytes]:
         _file_status(path)
@@ -41,12 +39,6 @@ class LocalStore:
             return _stamp(_file_status(path))
         except Missing:
             return None
-
-    def checksum(self, path: str) -> tuple[int, int] | None:
-        if self.stamp(path) is None:
-            return None
-        with disk_errors(path), self.open(path) as file:
-            return size_and_crc(file)
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
@@ -98,6 +90,26 @@ class LocalStore:
     def delete(self, path: str) -> None:
         with disk_errors(path), contextlib.suppress(FileNotFoundError):
             os.remove(path)
+
+    def prune(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+    @contextlib.contextmanager
+    def lock(self, path: str) -> Iterator[bool]:
+        """The system frees the lock of a job that is killed."""
+        import fasteners
+
+        lock = fasteners.InterProcessLock(path := os.path.realpath(path))
+        with contextlib.ExitStack() as undo:
+            # That lock belongs to the process, so its threads need a check of their own.
+            if _locks.setdefault(path, lock) is lock:
+                undo.callback(_locks.pop, path)
+                with disk_errors(os.path.dirname(path)):
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    if lock.acquire(blocking=False):
+                        undo.callback(lock.release)
+            yield lock.acquired
 
 
 def _file_status(path: str) -> os.stat_result:

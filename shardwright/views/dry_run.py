@@ -1,61 +1,51 @@
 """What a conversion would do. It reads the whole manifest, a few images, and writes nothing."""
 
-import collections
 import contextlib
 from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, some
-from shardwright.output.finish import count_reasons
-from shardwright.planning.plan import Plan
-from shardwright.preflight import Prepared
+from shardwright.planning.planner import Planner
 from shardwright.views import text
+from shardwright.writing.prepare import Prepared
+from shardwright.writing.summary import planned_summary
 
 
 def describe(prepared: Prepared) -> Iterator[str]:
     job = prepared.job
-    outline = Plan(job).outline()
-    splits: collections.Counter[str] = collections.Counter()
-    for slot, rows in zip(outline.slots, outline.sizes, strict=True):
-        splits[slot.split] += rows
-    used = (
-        f"{key} from {some(f.templates(), 2)}"
-        for key, f in job.recipe.features.items()
-        if f.templates()
-    )
+    plan = Planner(job).plan()
+    summary = planned_summary(job, plan)
+    reads = {
+        k: f.templates() or ["its boxes"] * (f.role == "boxes")
+        for k, f in job.recipe.features.items()
+    }
+    used = (f"{key} from {some(templates, 2)}" for key, templates in reads.items() if templates)
     names = (
         s.file_name(job, -(-n // (job.recipe.shards.batch or 1)))
-        for s, n in zip(outline.slots, outline.sizes, strict=True)
+        for s, n in zip(plan.shards, plan.sizes, strict=True)
     )
-    labels = (f"{name} ({number})" for name, number in outline.vocabulary.items())
-    estimate = (
-        f"about {text.size(job.sample_bytes * splits.total())}" if job.sample_bytes else "unknown"
-    )
+    labels = (f"{name} ({number})" for name, number in plan.vocabulary.items())
+    estimate = f"about {text.size(summary.size)}" if job.sample_bytes else "unknown"
     yield from text.table(
         [
             ["source", job.source.location],
             ["columns", some(prepared.columns, 20)],
             ["features", "; ".join(used).replace("@id", job.recipe.source.id or "the path")],
-            ["rows", f"{outline.rows:,}"],
-            *(
-                [kind, text.reasons(counts)]
-                for kind, counts in count_reasons(outline.notes).items()
-            ),
+            ["rows", f"{plan.rows:,}"],
+            *([kind, text.reasons(counts)] for kind, counts in summary.reasons.items()),
             [
                 "labels",
-                f"{len(outline.vocabulary):,}: {some(labels, 10)}"
-                if outline.vocabulary
-                else "none",
+                f"{len(plan.vocabulary):,}: {some(labels, 10)}" if plan.vocabulary else "none",
             ],
-            ["splits", some((f"{name} {rows:,}" for name, rows in splits.items()), 12)],
-            ["shards", f"{len(outline.slots):,}: {some(names, 2)}"],
+            ["splits", some((f"{name} {rows:,}" for name, rows in summary.splits.items()), 12)],
+            ["shards", f"{len(plan.shards):,}: {some(names, 2)}"],
             ["size", estimate],
             *_paths(prepared),
         ]
     )
     refusal = [f"A real run would stop here. {prepared.not_found}"] if prepared.not_found else []
     yield from (
-        f"warning: {text.printable(r)}" for r in (*prepared.remarks, *outline.remarks, *refusal)
+        f"warning: {text.printable(r)}" for r in (*prepared.warnings, *plan.warnings, *refusal)
     )
     yield "Nothing was written."
 

@@ -4,66 +4,70 @@ import itertools
 import json
 import posixpath
 import unicodedata
-from collections.abc import Iterator
 
-from shardwright import metadata, naming, spreadsheet, storage
+from shardwright import storage
+from shardwright.containers.fields import Fields
+from shardwright.dataset import metadata
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
-from shardwright.features import BoxesFeature, LabelFeature
-from shardwright.features.boxes import CORNERS
-from shardwright.imaging import arrays, decode
-from shardwright.reading import samples
-from shardwright.reading.layout import Layout
-from shardwright.recipe import first_of
-from shardwright.records.example import Fields, as_text, values_of
+from shardwright.features.protocols import Extracted, HasBoxes
+from shardwright.imaging import arrays
+from shardwright.imaging.decoders import IMAGE_SUFFIXES
+from shardwright.manifest import spreadsheet
+from shardwright.recipe import naming
 
 MANIFEST = "manifest.csv"
 LABELS = "labels.json"
 
 
-def extract(layout: Layout, folder: str, split: str | None = None) -> int:
+def extract(dataset: StoredDataset, folder: str, split: str | None = None) -> int:
     """Returns the number of samples. The folder must be new or empty, so nothing is overwritten."""
     if storage.exists(folder) or storage.children(folder):
         raise UsageError(f"{folder} is not empty. Extract into a new folder.")
-    if not any(feature.role == "picture" for feature in layout.features.values()):
-        raise DataError(f"{layout.target} holds no image or array. See `shardwright inspect`.")
+    if not any(feature.role in ("picture", "mask") for feature in dataset.features.values()):
+        raise DataError(f"{dataset.target} holds no image or array. See `shardwright inspect`.")
     taken: dict[str, int] = {MANIFEST: 1, LABELS: 1}
     rows: list[dict[str, object]] = []
-    stored = ((s.split, fields) for s in layout.select(split) for fields in layout.samples(s))
+    stored = ((s.split, fields) for s in dataset.select(split) for fields in dataset.samples(s))
     count = 0
     for count, (name, fields) in enumerate(stored, 1):
-        samples.check_wires(layout.features, fields)
+        dataset.features.check_schema(fields)
         row = _write_sample(
-            layout, folder, name, fields, layout.id_of(fields) or f"{count:06d}", taken
+            dataset, folder, name, fields, dataset.id_of(fields) or f"{count:06d}", taken
         )
-        rows += _with_boxes(layout, row, fields)
+        boxes = [box for key, f in _boxes(dataset) for box in f.table_rows(key, fields)]
+        rows += [row | box for box in boxes] or [row]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = ([row.get(column, "") for column in columns] for row in rows)
     storage.write(f"{folder}/{MANIFEST}", spreadsheet.to_csv(itertools.chain([columns], lines)))
-    if layout.vocabulary.numbers:
-        storage.write(f"{folder}/{LABELS}", metadata.to_json(layout.vocabulary.numbers))
+    if dataset.vocabulary.numbers:
+        storage.write(f"{folder}/{LABELS}", metadata.to_json(dataset.vocabulary.numbers))
     return count
 
 
 def _write_sample(
-    layout: Layout, folder: str, split: str, fields: Fields, name: str, taken: dict[str, int]
+    dataset: StoredDataset,
+    folder: str,
+    split: str,
+    fields: Fields,
+    name: str,
+    taken: dict[str, int],
 ) -> dict[str, object]:
-    has_boxes = first_of(layout.features, BoxesFeature) and not first_of(
-        layout.features, LabelFeature
-    )
-    labels = [] if has_boxes else layout.label_names(fields)
+    labels = [] if _boxes(dataset) else dataset.label_names(fields)
     stem = posixpath.basename(name.replace("\\", "/"))
-    if stem.lower().endswith(decode.SUFFIXES + arrays.SUFFIXES):
+    if stem.lower().endswith(IMAGE_SUFFIXES + arrays.SUFFIXES):
         stem = stem.rpartition(".")[0]
     row: dict[str, object] = {}
-    for key, feature in samples.pictures_first(layout.features.items()):
-        if not (exported := feature.export(key, fields)):
+    for key, feature in dataset.features.pictures_first:
+        if not (extracted := dataset.features.having(Extracted).get(key)):
             continue
+        suffix, content = extracted.extract(key, fields)
         column, parts = "image", [split, *labels[:1], stem]
         if row:
-            column = key if feature.is_content() or "mask" in row else "mask"
+            column = key if feature.role != "mask" or "mask" in row else "mask"
             parts.insert(0, column)
-        row[column] = path = _unused("/".join(map(naming.safe, parts)), exported[0], taken)
-        storage.write(f"{folder}/{path}", exported[1])
+        row[column] = path = _unused("/".join(map(naming.safe, parts)), suffix, taken)
+        storage.write(f"{folder}/{path}", content)
     if labels:
         row["label"] = labels[0] if len(labels) == 1 else json.dumps(labels)
     return row | {"split": split, "id": name}
@@ -78,16 +82,7 @@ def _unused(stem: str, suffix: str, taken: dict[str, int]) -> str:
     return path if taken[key] == 1 else f"{stem}~{taken[key]}{suffix}"
 
 
-def _with_boxes(
-    layout: Layout, row: dict[str, object], fields: Fields
-) -> Iterator[dict[str, object]]:
-    """A row for each box, as `--recipe detection` reads them."""
-    found = first_of(layout.features, BoxesFeature)
-    if not found or first_of(layout.features, LabelFeature):
-        yield row
-        return
-    key = found[0]
-    names = values_of(fields, f"{key}/class/text") or values_of(fields, f"{key}/class/label")
-    boxes = list(zip(names, *(values_of(fields, f"{key}/bbox/{c}") for c in CORNERS), strict=False))
-    for name, *corners in boxes or [("",) * 5]:
-        yield row | {"label": as_text(name)} | dict(zip(CORNERS, corners, strict=True))
+def _boxes(dataset: StoredDataset) -> list[tuple[str, HasBoxes]]:
+    """The manifest has a row for each box, unless the image's own label takes that column."""
+    features = dataset.features
+    return [] if features.in_role("label") else list(features.having(HasBoxes).items())[:1]

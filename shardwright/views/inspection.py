@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright import storage
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import BadRecord
-from shardwright.features.base import Wire
-from shardwright.reading import samples
-from shardwright.reading.infer import infer
-from shardwright.reading.layout import Layout
-from shardwright.reading.survey import KeySurvey, Survey
-from shardwright.records import framing
+from shardwright.features.base import FieldSpec
+from shardwright.features.infer import infer
+from shardwright.features.survey import KeySurvey, Survey
 from shardwright.views import text
 
 _TF_TYPES = {"bytes": "tf.string", "int64": "tf.int64", "float": "tf.float32"}
@@ -21,19 +19,19 @@ _PLAINLY = {
 }
 
 
-def inspect(layout: Layout) -> dict[str, Any]:
+def inspect(dataset: StoredDataset) -> dict[str, Any]:
     """Reads every record."""
     survey, compressions, problems = Survey(), set(), []
-    for shard in layout.shards:
+    for shard in dataset.shards:
         try:
-            compressions.add(framing.compression_of(shard.path).upper())
+            compressions.add(shard.container.compression(shard.path).upper())
             for record in shard.read():
-                survey.add(record.payload)
+                survey.add(shard.container, record.payload)
         except (BadRecord, storage.Missing) as error:
             problems.append(str(error))
     payload = "unreadable" if problems and not survey.records else survey.payload
     found: dict[str, Any] = {
-        "files": len(layout.shards),
+        "files": len(dataset.shards),
         "compression": ", ".join(sorted(compressions)),
         "records": survey.records,
         "payload": payload,
@@ -41,19 +39,15 @@ def inspect(layout: Layout) -> dict[str, Any]:
         "problems": problems,
     }
     if payload in ("Example", "SequenceExample"):
-        features = layout.metadata.features if layout.metadata else infer(survey)
-        meanings = {k: m for key, f in features.items() for k, m in f.meanings(key).items()}
+        features = dataset.metadata.features if dataset.metadata else infer(survey)
+        meanings = {key: spec.meaning for key, spec in features.schema.items()}
         found["features"] = _keys(survey.features, meanings)
         if payload == "SequenceExample":
             found["feature_lists"] = _keys(survey.feature_lists, {})
-        wires = _wires(survey.features, survey.records)
-        if layout.metadata and not layout.batch:  # The features know which lists may vary.
-            wires |= {
-                k: w
-                for k, w in samples.wires_of(features).items()
-                if k in wires and w.count is None
-            }
-        found["snippet"] = "\n".join(_snippet(layout, survey, wires, found["compression"]))
+        schema = _schema(survey.features, survey.records)
+        if dataset.metadata and not dataset.batch:  # The features know which lists may vary.
+            schema |= {k: s for k, s in features.schema.items() if k in schema and s.count is None}
+        found["snippet"] = "\n".join(_snippet(dataset, survey, schema, found["compression"]))
     return found
 
 
@@ -100,41 +94,41 @@ def _keys(surveys: dict[str, KeySurvey], meanings: dict[str, str]) -> dict[str, 
     return described
 
 
-def _wires(surveys: dict[str, KeySurvey], records: int) -> dict[str, Wire]:
-    def wire(found: KeySurvey) -> Wire:
+def _schema(surveys: dict[str, KeySurvey], records: int) -> dict[str, FieldSpec]:
+    def spec(found: KeySurvey) -> FieldSpec:
         fixed = found.records == records and found.min_values == found.max_values
-        return Wire(min(found.kinds), found.max_values or None if fixed else None)
+        return FieldSpec(min(found.kinds), found.max_values or None if fixed else None)
 
-    return {key: wire(found) for key, found in sorted(surveys.items()) if len(found.kinds) == 1}
+    return {key: spec(found) for key, found in sorted(surveys.items()) if len(found.kinds) == 1}
 
 
-def _specs(name: str, wires: dict[str, Wire], fixed: str) -> Iterator[str]:
+def _specs(name: str, schema: dict[str, FieldSpec], fixed: str) -> Iterator[str]:
     yield f"{name} = {{"
-    for key, wire in wires.items():
-        shape = [] if wire.count == 1 else [wire.count]
-        spec = "VarLenFeature(" if wire.count is None else f"{fixed}({shape}, "
-        yield f"    {key!r}: tf.io.{spec}{_TF_TYPES[wire.kind]}),"
+    for key, spec in schema.items():
+        shape = [] if spec.count == 1 else [spec.count]
+        start = "VarLenFeature(" if spec.count is None else f"{fixed}({shape}, "
+        yield f"    {key!r}: tf.io.{start}{_TF_TYPES[spec.kind]}),"
     yield "}"
 
 
 def _snippet(
-    layout: Layout, survey: Survey, wires: dict[str, Wire], compression: str
+    dataset: StoredDataset, survey: Survey, schema: dict[str, FieldSpec], compression: str
 ) -> Iterator[str]:
-    paths = [shard.path for shard in layout.shards]
-    files = repr(paths) if len(paths) <= 3 else f"tf.io.gfile.glob({_pattern(layout)!r})"
+    paths = [shard.path for shard in dataset.shards]
+    files = repr(paths) if len(paths) <= 3 else f"tf.io.gfile.glob({_pattern(dataset)!r})"
     packed = f", compression_type={compression!r}" if compression in ("GZIP", "ZLIB") else ""
     yield from ("import tensorflow as tf", "")
-    yield from _specs("features", wires, "FixedLenFeature")
+    yield from _specs("features", schema, "FixedLenFeature")
     if survey.feature_lists:
         yield from _specs(
-            "lists", _wires(survey.feature_lists, survey.records), "FixedLenSequenceFeature"
+            "lists", _schema(survey.feature_lists, survey.records), "FixedLenSequenceFeature"
         )
     yield from ("", "def parse(record):")
     if survey.feature_lists:
         yield "    return tf.io.parse_single_sequence_example(record, features, lists)"
     else:
         yield "    example = tf.io.parse_single_example(record, features)"
-        for key in (key for key, wire in wires.items() if wire.count == 1):
+        for key in (key for key, spec in schema.items() if spec.count == 1):
             if step := _decoding(f"example[{key!r}]", survey.features[key]):
                 yield f"    example[{key!r}] = {step}"
         yield "    return example"
@@ -151,8 +145,8 @@ def _decoding(value: str, found: KeySurvey) -> str | None:
     return f"tf.io.decode_raw({value}, tf.uint8)" if found.contents == {"raw"} else None
 
 
-def _pattern(layout: Layout) -> list[str] | str:
-    if not storage.is_folder(layout.target):
-        return layout.target
+def _pattern(dataset: StoredDataset) -> list[str] | str:
+    if not storage.is_folder(dataset.target):
+        return dataset.target
     digits = str.maketrans("0123456789", "?" * 10)
-    return sorted({f"{layout.target}/{shard.name.translate(digits)}" for shard in layout.shards})
+    return sorted({f"{dataset.target}/{shard.name.translate(digits)}" for shard in dataset.shards})

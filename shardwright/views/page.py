@@ -10,9 +10,8 @@ from pathlib import Path
 import jinja2
 
 from shardwright.checking.report import Report
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import ShardwrightError
-from shardwright.reading import samples
-from shardwright.reading.layout import Layout
 from shardwright.views import preview, text
 
 _BARS = 30
@@ -23,7 +22,7 @@ _THUMBNAIL = 128
 Bars = list[tuple[str, int]]
 
 
-def render(target: str, report: Report, layout: Layout | None) -> bytes:
+def render(target: str, report: Report, dataset: StoredDataset | None) -> bytes:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"size": text.size, "number": "{:,}".format}
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
@@ -46,8 +45,8 @@ def render(target: str, report: Report, layout: Layout | None) -> bytes:
         label_sizes=_by_magnitude(list(totals.values())) if len(totals) > _BARS else [],
         image_sizes=_largest(report.image_sizes, 10),
         shard_sizes=[(s.name, s.size) for s in sorted(report.shards, key=lambda s: -s.size)],
-        gallery=_gallery(layout, [label for label, _ in totals.most_common(_GALLERY_LABELS)])
-        if layout
+        gallery=_gallery(dataset, [label for label, _ in totals.most_common(_GALLERY_LABELS)])
+        if dataset
         else {},
     )
     return page.encode(errors="backslashreplace")
@@ -68,25 +67,25 @@ def _by_magnitude(counts: list[int]) -> Bars:
     ]
 
 
-def _gallery(layout: Layout, labels: list[str]) -> dict[str, list[tuple[str, str]]]:
+def _gallery(dataset: StoredDataset, labels: list[str]) -> dict[str, list[tuple[str, str]]]:
     """Pictures as data, by label, from the first samples of each split."""
     found: dict[str, list[tuple[str, str]]] = {label: [] for label in labels or [""]}
     wanted = _PICTURES_PER_LABEL if labels else _UNLABELLED_PICTURES
-    for split in layout.splits[:3]:
-        stored = itertools.chain.from_iterable(map(layout.samples, layout.select(split)))
+    for split in dataset.splits[:3]:
+        stored = itertools.chain.from_iterable(map(dataset.samples, dataset.select(split)))
         with contextlib.suppress(ShardwrightError):  # The report itself lists the damage.
             for fields in itertools.islice(stored, _SAMPLES_SEARCHED):
-                samples.check_wires(layout.features, fields)
-                names = layout.label_names(fields) or [""]
+                dataset.features.check_schema(fields)
+                names = dataset.label_names(fields) or [""]
                 # The rarest first, or a label that never comes alone would get no picture.
                 lacking = (n for n in reversed(found) if n in names and len(found[n]) < wanted)
                 label = min(lacking, key=lambda name: len(found[name]), default=None)
                 if label is not None and (
-                    image := preview.picture(layout, fields, _THUMBNAIL * (1 if labels else 2))
+                    image := preview.picture(dataset, fields, _THUMBNAIL * (1 if labels else 2))
                 ):
                     image.save(buffer := io.BytesIO(), "JPEG", quality=75)
                     found[label].append(
-                        (base64.b64encode(buffer.getvalue()).decode(), layout.id_of(fields) or "")
+                        (base64.b64encode(buffer.getvalue()).decode(), dataset.id_of(fields) or "")
                     )
                 if all(len(pictures) >= wanted for pictures in found.values()):
                     break

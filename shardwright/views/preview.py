@@ -7,19 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from PIL import Image, ImageDraw
 
-from shardwright import encoding
-from shardwright.cells import ID
 from shardwright.checking import sources
+from shardwright.containers.fields import Fields
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
-from shardwright.features import ImageFeature
+from shardwright.features.collection import Features
+from shardwright.features.protocols import Drawn, Geometric
 from shardwright.imaging.tile import Tile, font
-from shardwright.job import Job
-from shardwright.reading import samples
-from shardwright.reading.layout import Layout
-from shardwright.records.example import Fields
-from shardwright.rows import Row
+from shardwright.manifest.rows import Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.job import Job
 from shardwright.views.text import printable
-from shardwright.vocabulary import Vocabulary
+from shardwright.writing.samples import encode_row, load_row
 
 Cell = tuple[Image.Image | None, str, str]
 
@@ -27,62 +26,60 @@ _LONGEST_GRID_SIDE = 30
 _GAP, _CAPTION = 8, 32
 
 
-def picture(layout: Layout, fields: Fields, side: int) -> Image.Image | None:
-    tile, values = Tile(layout.vocabulary), samples.decode(layout.features, fields)
-    for key, feature in samples.present(layout.features, fields):
+def picture(dataset: StoredDataset, fields: Fields, side: int) -> Image.Image | None:
+    return _drawn(dataset.features, fields, dataset.vocabulary).render(side)
+
+
+def _drawn(features: Features, fields: Fields, vocabulary: Vocabulary) -> Tile:
+    tile, values = Tile(vocabulary), features.decode(fields)
+    for key, feature in features.having(Drawn).items():
         feature.draw(key, values, tile)
-    return tile.render(side)
+    return tile
 
 
-def grid(layout: Layout, split: str | None, shape: str) -> Image.Image:
-    columns, rows, side = _parse(shape, layout)
+def grid(dataset: StoredDataset, split: str | None, shape: str) -> Image.Image:
+    columns, rows, side = _parse(shape, dataset)
     streams = [
-        itertools.chain.from_iterable(map(layout.samples, layout.select(name)))
-        for name in ([split] if split else layout.splits)
+        itertools.chain.from_iterable(map(dataset.samples, dataset.select(name)))
+        for name in ([split] if split else dataset.splits)
     ]
     chosen = itertools.islice(_in_turn(streams), columns * rows)
-    cells = [(picture(layout, f, side), _labels(layout, f), layout.id_of(f) or "") for f in chosen]
-    return _compose(layout, cells, columns, side)
+    cells = [
+        (picture(dataset, f, side), _labels(dataset, f), dataset.id_of(f) or "") for f in chosen
+    ]
+    return _compose(dataset, cells, columns, side)
 
 
-def beside_sources(layout: Layout, job: Job, split: str | None, shape: str) -> Image.Image:
+def beside_sources(dataset: StoredDataset, job: Job, split: str | None, shape: str) -> Image.Image:
     """Each record on the right of its source file, each with the label that its side gives."""
-    columns, rows, side = _parse(shape, layout)
+    columns, rows, side = _parse(shape, dataset)
     columns += columns % 2
-    stored = (item for shard in layout.select(split) for item in sources.with_ids(layout, shard))
+    stored = (item for shard in dataset.select(split) for item in sources.with_ids(dataset, shard))
     chosen = list(itertools.islice(stored, columns * rows // 2))
     wanted = {name for name, _ in chosen}
-    found = {r.cells[ID]: r for r in job.rows() if isinstance(r, Row) and r.cells[ID] in wanted}
+    found = {row.id: row for row in job.open().rows if row.id in wanted}
     cells: list[Cell] = []
     for name, fields in chosen:
-        cells.append(_source_cell(layout, job, found.get(name), side))
-        title = _titled("record", layout.label_names(fields))
-        cells.append((picture(layout, fields, side), title, name))
-    return _compose(layout, cells, columns, side)
+        cells.append(_source_cell(dataset, job, found.get(name), side))
+        title = _titled("record", dataset.label_names(fields))
+        cells.append((picture(dataset, fields, side), title, name))
+    return _compose(dataset, cells, columns, side)
 
 
-def _source_cell(layout: Layout, job: Job, row: Row | None, side: int) -> Cell:
+def _source_cell(dataset: StoredDataset, job: Job, row: Row | None, side: int) -> Cell:
     if row is None:
         return None, "source: no such row", ""
     names = row.labels
-    whole = {
-        key: f.replace(resize=f"long:{2 * side}", encoding="png")
-        if isinstance(f, ImageFeature)
-        else f
-        for key, f in job.recipe.features.items()
-    }
+    whole = job.recipe.features.changed(Geometric, lambda _, image: image.for_preview(2 * side))
     shown = dataclasses.replace(job, recipe=job.recipe.replace(features=whole))
     vocabulary = Vocabulary(
-        dict.fromkeys(names, 0) | layout.vocabulary.numbers, layout.vocabulary.classes or 1
+        dict.fromkeys(names, 0) | dataset.vocabulary.numbers, dataset.vocabulary.classes or 1
     )
-    encoded = encoding.encode(shown, encoding.fetch(shown, row, vocabulary))
-    if encoded.fields is None:
-        return None, f"source: {encoded.notes[0].reason}", f"row {row.place}"
-    tile = Tile(layout.vocabulary)
-    for key, feature in whole.items():
-        if feature.role in ("picture", "overlay"):
-            values = samples.decode({key: feature}, encoded.fields)
-            feature.draw(key, values, tile)
+    encoded = encode_row(shown, load_row(shown, row, vocabulary))
+    if not encoded.samples:
+        return None, f"source: {encoded.listed[0].reason}", f"row {row.place}"
+    drawn = Features({key: whole[key] for key in whole.having(Drawn)})
+    tile = _drawn(drawn, encoded.samples[0], dataset.vocabulary)
     return tile.render(side), _titled("source", names), f"row {row.place}"
 
 
@@ -90,12 +87,12 @@ def _titled(side: str, labels: Sequence[str]) -> str:
     return f"{side}: {', '.join(labels)}" if labels else side
 
 
-def _parse(shape: str, layout: Layout) -> tuple[int, int, int]:
+def _parse(shape: str, dataset: StoredDataset) -> tuple[int, int, int]:
     found = re.fullmatch(r"(\d+)x(\d+)", shape.lower())
     if not found or not all(0 < int(side) <= _LONGEST_GRID_SIDE for side in found.groups()):
         raise UsageError(f"--grid is COLUMNSxROWS, such as 10x10, up to {_LONGEST_GRID_SIDE} each.")
-    if not any(feature.role == "picture" for feature in layout.features.values()):
-        raise DataError(f"{layout.target} holds no image or array. See `shardwright inspect`.")
+    if not dataset.features.in_role("picture"):
+        raise DataError(f"{dataset.target} holds no image or array. See `shardwright inspect`.")
     columns, rows = int(found[1]), int(found[2])
     return columns, rows, max(128, min(384, 1400 // columns))
 
@@ -104,13 +101,13 @@ def _in_turn(streams: Iterable[Iterator[Fields]]) -> Iterable[Fields]:
     return (f for turn in itertools.zip_longest(*streams) for f in turn if f is not None)
 
 
-def _labels(layout: Layout, fields: Fields) -> str:
-    return ", ".join(layout.label_names(fields))
+def _labels(dataset: StoredDataset, fields: Fields) -> str:
+    return ", ".join(dataset.label_names(fields))
 
 
-def _compose(layout: Layout, cells: list[Cell], columns: int, side: int) -> Image.Image:
+def _compose(dataset: StoredDataset, cells: list[Cell], columns: int, side: int) -> Image.Image:
     if not cells:
-        raise DataError(f"{layout.target} holds no records.")
+        raise DataError(f"{dataset.target} holds no records.")
     columns = min(columns, len(cells))
     tallest = max((image.height for image, _, _ in cells if image), default=side)
     wide, high = side + _GAP, tallest + _CAPTION + _GAP

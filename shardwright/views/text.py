@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from shardwright.errors import some
 
 if TYPE_CHECKING:
+    from shardwright.checking.moments import Stats
     from shardwright.checking.report import Problem, Report
-    from shardwright.moments import Stats
-    from shardwright.output.finish import Summary
+    from shardwright.writing.summary import Summary
 
 _LABELS_SHOWN = 40
 _PROBLEMS_SHOWN = 50

@@ -1,0 +1,108 @@
+"""Runs a graph, here or on another runner, and brings its one result back."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from shardwright import storage
+from shardwright.errors import ShardwrightError, UsageError
+from shardwright.pipeline import startup
+from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, parse_beam_args
+from shardwright.pipeline.runners.task import Task, plain_errors
+from shardwright.runtime import parallel, progress
+
+T = TypeVar("T")
+
+_LOCAL_RUNNERS = ("", "direct", "directrunner", "fnapirunner")
+
+if TYPE_CHECKING:
+    from apache_beam import Pipeline
+
+
+class Runner:
+    def __init__(
+        self, beam_args: Sequence[str], workers: int | None, *, show_progress: bool
+    ) -> None:
+        if workers is not None and workers < 1:
+            raise UsageError("--workers must be 1 or more.")
+        self._args, self._show = list(beam_args), show_progress
+        self._given = parse_beam_args(self._args) if beam_args else {}
+        name = str(self._given.get("runner", "")).lower()
+        self._is_local = name in _LOCAL_RUNNERS
+        self._is_dataflow = name in ("dataflow", "dataflowrunner")
+        self._is_dask = name in ("dask", "daskrunner")
+        # Dataflow starts a process for each core. Elsewhere, None stands for all the cores.
+        self.threads = workers or (2 if self._is_dataflow else None)
+        option = min(ONLY_REMOTE.keys() & self._given.keys(), default=None)
+        if option and self._is_local:
+            raise UsageError(f"--{option} is for Dataflow. Did you mean {ONLY_REMOTE[option]}?")
+        missing = [n for n in ("project", "region", "temp_location") if n not in self._given]
+        if self._is_dataflow and missing:
+            raise UsageError(f"DataflowRunner needs {', '.join('--' + name for name in missing)}.")
+
+    def require_reachable(self, *paths: str) -> None:
+        for path in paths if self._is_dataflow else ():
+            if not storage.at(path).shared:
+                raise UsageError(f"Dataflow's workers cannot reach {path}. Use a gs:// path.")
+
+    def run(self, task: Task, build: Callable[["Pipeline", str], Any], result: type[T]) -> T:
+        """`build` also gets a scratch folder that workers reach. It gives a collection of one."""
+        startup.import_beam()
+        import apache_beam as beam
+
+        from shardwright.transforms.base import save_json
+
+        with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch, plain_errors():
+            folder = scratch if self._is_local else self._given.get("temp_location", scratch)
+            shared = f"{storage.absolute(folder)}/shardwright-{task.token}"
+            path = f"{shared}/result.json"
+            runner, options = self._configure(task, scratch)
+            try:
+                pipeline = beam.Pipeline(runner, options)
+            except ValueError as error:
+                raise UsageError(f"Beam refused its options: {error}") from error
+            build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, path)
+            with progress.watching(
+                task.token, task.verb, task.unit, show=self._show and self._is_local
+            ):
+                if self._is_dataflow:
+                    from shardwright.pipeline.runners import dataflow
+
+                    dataflow.run(pipeline, self._given)
+                else:
+                    pipeline.run().wait_until_finish()
+            if not storage.exists(path):
+                raise ShardwrightError("The job ended without a result. See the runner's logs.")
+            data = storage.read(path)
+            for name in list(storage.walk(shared)):
+                storage.writable(shared).delete(f"{shared}/{name}")
+            return msgspec.json.decode(data, type=result)
+
+    def _configure(self, task: Task, scratch: str) -> tuple[Any, Any]:
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        defaults: dict[str, Any] = {"save_main_session": False, "pipeline_type_check": False}
+        runner: Any = None
+        if self._is_local:
+            from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+            # The name DirectRunner would first try to download Prism.
+            runner = FnApiRunner()
+            workers = self.threads or parallel.usable_cores()
+            # Streams share one pool of `workers` threads, so a few are enough to feed it.
+            streams = min(workers, max(2, workers // 4))
+            defaults["direct_num_workers"] = 1 if task.one_shard_at_a_time else streams
+        elif self._is_dataflow:
+            from shardwright.pipeline.runners import dataflow
+
+            defaults |= dataflow.defaults(task, scratch, self._given)
+        elif self._is_dask:
+            from apache_beam.runners.dask.dask_runner import DaskRunner
+
+            runner = DaskRunner()  # Beam does not know it by name.
+        chosen = {
+            k: v for k, v in defaults.items() if k not in self._given or k == "extra_packages"
+        }
+        return runner, PipelineOptions(self._args, **chosen)

@@ -1,0 +1,57 @@
+"""What a runner is told about a job, and how the job's errors come back."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardwright.errors import ShardwrightError
+
+
+class Task(NamedTuple):
+    name: str
+    token: str
+    verb: str
+    unit: str
+    one_shard_at_a_time: bool = False
+    """For batches: they are large, and one of them keeps the cores busy."""
+
+
+class NotRun(ShardwrightError):
+    """Beam was asked to check or stage the job, and not to run it."""
+
+    exit_status = 0
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Takes our own errors out of the wrapping that runners give them."""
+    for name in _BEAM_LOGGERS:
+        logging.getLogger(name).addFilter(_is_worth_logging)
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        ours = None
+        while cause:
+            ours = cause if isinstance(cause, ShardwrightError) else ours
+            cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+            if ours and not isinstance(cause, type(ours)):
+                break
+        if ours is None:
+            raise
+        ours.args = (re.sub(r" \[while running '.*", "", str(ours), flags=re.DOTALL),)
+        raise ours from None
+
+
+_BEAM_LOGGERS = (
+    "apache_beam.runners.common",
+    "apache_beam.runners.portability.fn_api_runner.fn_runner",
+)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Our errors need no traceback. And the gRPC modes that Beam advises listen everywhere."""
+    ours = record.exc_info and isinstance(record.exc_info[1], ShardwrightError)
+    return not ours and "direct_running_mode" not in record.getMessage()

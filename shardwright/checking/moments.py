@@ -1,0 +1,114 @@
+"""Mean and variance for each band, in float64, combined without subtracting large sums."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from shardwright.errors import DataError, Filtered, Reject
+from shardwright.features.base import LoadedRow
+from shardwright.features.protocols import Measured
+from shardwright.manifest.rows import ListedRow, Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.job import Job
+from shardwright.runtime import progress
+from shardwright.runtime.dtypes import Array
+from shardwright.writing.samples import for_each_row
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: Array
+    mean: Array
+    squares: Array
+    """The sum of squared distances from the mean."""
+
+    @classmethod
+    def of(cls, values: Array) -> "Moments":
+        """Bands are the last axis. NaN marks a value to leave out."""
+        bands = np.ascontiguousarray(values.reshape(-1, values.shape[-1]).T, np.float64).copy()
+        gaps = np.isnan(bands)
+        bands[gaps] = 0
+        count = bands.shape[1] - gaps.sum(axis=1)
+        mean = bands.sum(axis=1) / np.maximum(count, 1)
+        bands -= mean[:, None]
+        bands[gaps] = 0
+        return cls(count, mean, np.square(bands, out=bands).sum(axis=1))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if self.mean.shape != other.mean.shape:
+            raise DataError(
+                f"Some rows have {len(self.mean)} bands and others {len(other.mean)}. "
+                "Give the feature a `shape`, so that the odd ones are rejected."
+            )
+        count = self.count + other.count
+        step, share = other.mean - self.mean, other.count / np.maximum(count, 1)
+        squares = self.squares + other.squares + step**2 * self.count * share
+        return Moments(count, self.mean + step * share, squares)
+
+
+@dataclass
+class Partial:
+    first: int
+    rows: int = 0
+    features: dict[str, Moments] = field(default_factory=dict)
+    rejected: list[ListedRow] = field(default_factory=list)
+
+    def add(self, other: "Partial") -> "Partial":
+        self.rows += other.rows
+        self.rejected += other.rejected
+        for key, moments in other.features.items():
+            self.features[key] = self.features[key] + moments if key in self.features else moments
+        return self
+
+
+class BandStats(msgspec.Struct):
+    count: list[int]
+    mean: list[float]
+    variance: list[float]
+    std: list[float]
+
+
+class Stats(msgspec.Struct):
+    rows: int
+    features: dict[str, BandStats]
+    rejected: list[ListedRow]
+
+
+def measure_rows(job: Job, rows: list[Row]) -> Partial:
+    total, watcher = Partial(rows[0].index), progress.of(job.token)
+    for partial in for_each_row(job, rows, Vocabulary(), _measure_row):
+        watcher.advance()
+        total.add(partial)
+    return total
+
+
+def combine(partials: Iterable[Partial]) -> Stats:
+    """In the source's order, so that the last digits are the same on every run."""
+    total = functools.reduce(Partial.add, sorted(partials, key=lambda p: p.first), Partial(0))
+    if not total.features:
+        why = "".join(f" Row {line.row}: {line.detail}" for line in total.rejected[:1])
+        raise DataError(f"No row could be measured.{why}")
+    features = {}
+    for key, moments in total.features.items():
+        variance = moments.squares / np.maximum(moments.count, 1)
+        columns = (moments.count, moments.mean, variance, np.sqrt(variance))
+        features[key] = BandStats(*(column.tolist() for column in columns))
+    return Stats(total.rows, features, total.rejected)
+
+
+def _measure_row(job: Job, loaded: LoadedRow) -> Partial:
+    row = loaded.row
+    try:
+        if loaded.problem:
+            raise loaded.problem
+        values = {
+            key: f.measure(key, loaded) for key, f in job.recipe.features.having(Measured).items()
+        }
+    except Filtered:
+        return Partial(row.index)
+    except Reject as reject:
+        return Partial(row.index, rejected=[ListedRow.of(row, reject)])
+    return Partial(row.index, 1, {key: Moments.of(v) for key, v in values.items()})

@@ -1,0 +1,91 @@
+"""What a file format of shards offers."""
+
+import abc
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, ClassVar, Literal, NamedTuple, Protocol
+
+from shardwright import storage
+from shardwright.containers.fields import Field, Fields
+from shardwright.errors import BadRecord
+
+Compression = Literal["none", "gzip", "zlib"]
+FeatureLists = dict[str, list[Field]]
+Write = Callable[[bytes], object]
+
+
+class Record(NamedTuple):
+    number: int
+    offset: int
+    payload: bytes
+
+    def where(self) -> str:
+        return f"record {self.number} at offset {self.offset}"
+
+
+class Pointer(NamedTuple):
+    """Where a record lies, so that a row can stand for it without holding its pixels."""
+
+    format: str
+    path: str
+    number: int
+    offset: int
+    length: int
+    crc: int
+    """Ties the row, and so its shard's receipt, to the record's content."""
+    compressed: bool
+
+
+class RecordWriter(Protocol):
+    def add(self, payload: bytes) -> int:
+        """Returns how many bytes the record takes before compression."""
+
+    def close(self) -> None: ...
+
+
+class Container(abc.ABC):
+    suffix: ClassVar[str]
+    file_name: ClassVar[re.Pattern[str]]
+    """Finds its files in a folder."""
+
+    @abc.abstractmethod
+    def recognises(self, path: str) -> bool:
+        """Judges by the file's first bytes."""
+
+    @abc.abstractmethod
+    def serialize(self, fields: Iterable[tuple[str, Field]]) -> bytes:
+        """A record's payload. Equal fields give equal bytes."""
+
+    @abc.abstractmethod
+    def parse(self, payload: bytes) -> Fields:
+        """Raises `BadRecord`."""
+
+    @abc.abstractmethod
+    def writer(self, write: Write, compression: Compression) -> RecordWriter: ...
+
+    @abc.abstractmethod
+    def read(self, file: IO[bytes], skip: int = 0) -> Iterator[Record]:
+        """The records after the first `skip`. Damage raises `BadRecord`."""
+
+    def compression(self, path: str) -> Compression:
+        return "none"
+
+    def examine(self, payload: bytes) -> tuple[Fields, FeatureLists | None]:
+        """Like `parse`, for a payload that may be anything. It also gives a sequence's lists."""
+        return self.parse(payload), None
+
+    def find(self, pointer: Pointer) -> Fields:
+        return self.parse(next(self.read_file(pointer.path, pointer.number)).payload)
+
+    def parse_strictly(self, payload: bytes) -> Fields:
+        fields, lists = self.examine(payload)
+        if lists is not None:
+            raise BadRecord("it is a SequenceExample, not an Example", "sequence_example")
+        return fields
+
+    def read_file(self, path: str, skip: int = 0) -> Iterator[Record]:
+        with storage.at(path).open(path) as file:
+            try:
+                yield from self.read(file, skip)
+            except BadRecord as error:
+                raise BadRecord(f"{path}: {error}", error.kind) from error

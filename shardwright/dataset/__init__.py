@@ -1,0 +1,1 @@
+"""A dataset as it is stored: `dataset.json`, shard names, and files for other readers."""

@@ -1,0 +1,190 @@
+"""What lies at a target: its shards, splits and features, whoever wrote it."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+
+from shardwright import storage
+from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
+from shardwright.containers.base import Container, Record
+from shardwright.containers.fields import Fields, as_text, values_of
+from shardwright.dataset import metadata
+from shardwright.dataset.metadata import Metadata, ShardEntry
+from shardwright.errors import BadRecord, DataError, UsageError, choices
+from shardwright.features.collection import Features
+from shardwright.features.infer import infer
+from shardwright.features.protocols import Identifying, LabelledInText
+from shardwright.features.survey import Survey
+from shardwright.manifest.split_names import split_name, split_of_file
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.runtime import parallel
+
+_FILES_SURVEYED = 8
+_RECORDS_SURVEYED = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredShard:
+    path: str
+    name: str
+    split: str
+    format: str
+    entry: ShardEntry | None = None
+
+    @property
+    def container(self) -> Container:
+        return CONTAINERS[self.format]
+
+    def read(self, path: str | None = None, skip: int = 0) -> Iterator[Record]:
+        """A cut between two records leaves a sound file, which only the count gives away."""
+        count = skip
+        for record in self.container.read_file(path or self.path, skip):
+            count += 1
+            yield record
+        if self.entry and count != self.entry.records:
+            message = f"{self.path} holds {count:,} records, not {self.entry.records:,}."
+            raise BadRecord(f"{message} Run `shardwright validate`.", "record_count")
+
+
+@dataclasses.dataclass
+class StoredDataset:
+    target: str
+    shards: list[StoredShard]
+    metadata: Metadata | None = None
+    label_key: str | None = None
+    tolerant: bool = False
+    """Damage is somebody else's to report, so inference works from what can be read."""
+
+    @classmethod
+    def of(
+        cls, target: str, label_key: str | None = None, *, tolerant: bool = False
+    ) -> "StoredDataset":
+        target = target.removesuffix("/" + metadata.FILE_NAME)
+        is_folder = storage.is_folder(target)
+        if is_folder and metadata.is_dataset(target):
+            found = metadata.load(target)
+            shards = [
+                StoredShard(
+                    f"{target}/{entry.name}", entry.name, name, found.recipe.shards.format, entry
+                )
+                for name, split in found.splits.items()
+                for entry in split.shards
+            ]
+            return cls(target, shards, found)
+        paths = (
+            [f"{target}/{n}" for n in _record_files(target)]
+            if is_folder
+            else storage.matching(target)
+        )
+        if not paths:
+            raise UsageError(f"{target} is no dataset, and no TFRecord file lies there or matches.")
+        common = len(storage.common_folder(paths))
+        shards = [
+            StoredShard(p, p[common:], split_of_file(p), format_by_name(p) or DEFAULT_FORMAT)
+            for p in paths
+        ]
+        return cls(target, shards, None, label_key, tolerant)
+
+    @functools.cached_property
+    def features(self) -> Features:
+        if self.metadata:
+            return self.metadata.features
+        survey = self._survey()
+        if survey.payload in ("SequenceExample", "other") and not self.tolerant:
+            what = "SequenceExamples" if survey.payload == "SequenceExample" else "other data"
+            raise DataError(f"{self.target} holds {what}, not Examples. See `shardwright inspect`.")
+        return infer(survey, self.label_key if survey.features else None)
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return self.metadata.labels if self.metadata else Vocabulary()
+
+    @property
+    def batch(self) -> int | None:
+        return self.metadata.recipe.shards.batch if self.metadata else None
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(shard.split for shard in self.shards))
+
+    def select(self, split: str | None) -> list[StoredShard]:
+        """The shards of a split, under any usual spelling. Without a name, all shards."""
+        if split is None:
+            return self.shards
+        alike = (name for name in self.splits if split_name(name) == split_name(split))
+        name = split if split in self.splits else next(alike, None)
+        if name is None:
+            raise UsageError(f"{self.target} has no split {split!r}. {choices(split, self.splits)}")
+        return [shard for shard in self.shards if shard.split == name]
+
+    def unpack(self, fields: Fields) -> Iterator[Fields]:
+        return self.features.unbatch(fields) if self.batch else iter([fields])
+
+    def samples(self, shard: StoredShard, start: int = 0) -> Iterator[Fields]:
+        """The samples of a shard from the `start`th on. Only a shard's last batch is short."""
+        skipped, within = divmod(start, self.batch or 1)
+        records = shard.read(skip=skipped)
+        unpacked = (fields for record in records for fields in self._parsed(shard, record))
+        return itertools.islice(unpacked, within, None)
+
+    def count(self, shards: list[StoredShard]) -> list[int]:
+        """Samples in each shard. Somebody else's files have to be read for that, once."""
+        unknown = [shard for shard in shards if not shard.entry and shard not in self._counts]
+        counted = parallel.fetch(lambda shard: sum(1 for _ in shard.read()), unknown, window=4)
+        self._counts.update(zip(unknown, counted, strict=True))
+        return [shard.entry.samples if shard.entry else self._counts[shard] for shard in shards]
+
+    @functools.cached_property
+    def id_keys(self) -> list[tuple[int, str]]:
+        """Keys that may hold the id, by rank, the likeliest first."""
+        ranks = ((f.id_rank(key), key) for key, f in self.features.having(Identifying).items())
+        return sorted(((n, key) for n, key in ranks if n is not None), key=lambda pair: pair[0])
+
+    def id_of(self, fields: Fields) -> str | None:
+        values = values_of(fields, self.id_keys[0][1]) if self.id_keys else []
+        return as_text(values[0]) if values else None
+
+    def label_names(self, fields: Fields) -> list[str]:
+        numbers, in_text = self.features.label_numbers(fields), self.features.having(LabelledInText)
+        texts = [text for key, f in in_text.items() for text in f.label_texts(key, fields)]
+        return list(dict.fromkeys(texts)) or [self.vocabulary.name(number) for number in numbers]
+
+    @functools.cached_property
+    def _counts(self) -> dict[StoredShard, int]:
+        return {}
+
+    def _parsed(self, shard: StoredShard, record: Record) -> Iterator[Fields]:
+        try:
+            yield from self.unpack(shard.container.parse(record.payload))
+        except BadRecord as error:
+            raise BadRecord(f"{shard.path}: {record.where()}: {error}", error.kind) from error
+
+    def _survey(self) -> Survey:
+        survey = Survey()
+        step = -(-len(self.shards) // _FILES_SURVEYED)
+        firsts = (self.select(split)[0] for split in self.splits[:_FILES_SURVEYED])
+        for shard in dict.fromkeys([*firsts, *self.shards[::step]]):
+            with contextlib.suppress(BadRecord) if self.tolerant else contextlib.nullcontext():
+                for record in itertools.islice(shard.read(), _RECORDS_SURVEYED):
+                    survey.add(shard.container, record.payload)
+        return survey
+
+
+def stray_files(folder: str, dataset: Metadata) -> list[str]:
+    """Files that a reader's glob would take for shards, and that are not the dataset's."""
+    own = dataset.file_names()
+    starts = tuple(f"{name}-" for name in dataset.splits)
+    others = (name for name in storage.walk(folder) if name not in own and "/." not in f"/{name}")
+    return [
+        name
+        for name in others
+        if ".tfrec" in name or format_by_name(name) or (name.startswith(starts) and "." not in name)
+    ]
+
+
+def _record_files(folder: str) -> list[str]:
+    return [
+        name for name in storage.walk(folder) if format_by_name(name) and "/." not in f"/{name}"
+    ]

@@ -1,0 +1,125 @@
+"""All features of a recipe or a dataset, and a sample's fields as seen through them."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from shardwright.containers.fields import Field, Fields
+from shardwright.errors import BadRecord
+from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
+from shardwright.features.protocols import Labelled, SizedByClasses
+from shardwright.manifest.vocabulary import Vocabulary
+
+P = TypeVar("P")
+
+
+class Features(dict[str, Feature]):
+    """It is not changed once made, so what follows from it is worked out once."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Features, (dict(self),)
+
+    @functools.cached_property
+    def schemas(self) -> dict[str, dict[str, FieldSpec]]:
+        return {key: feature.schema(key) for key, feature in self.items()}
+
+    @functools.cached_property
+    def schema(self) -> dict[str, FieldSpec]:
+        return {name: spec for own in self.schemas.values() for name, spec in own.items()}
+
+    @functools.cached_property
+    def pictures_first(self) -> list[tuple[str, Feature]]:
+        return sorted(self.items(), key=lambda item: item[1].role != "picture")
+
+    @functools.cached_property
+    def path_templates(self) -> list[str]:
+        return [template for f in self.values() if f.suffixes for template in f.templates()]
+
+    @functools.cached_property
+    def _having(self) -> dict[type, Any]:
+        return {}
+
+    def having(self, protocol: type[P]) -> dict[str, P]:
+        if protocol not in self._having:  # Checking a protocol is too slow to do for each row.
+            self._having[protocol] = {k: f for k, f in self.items() if isinstance(f, protocol)}
+        found: dict[str, P] = self._having[protocol]
+        return found
+
+    def in_role(self, role: Role) -> list[str]:
+        return [key for key, feature in self.items() if feature.role == role]
+
+    def changed(self, protocol: type[P], change: Callable[[str, P], Feature | None]) -> "Features":
+        """With those that follow `protocol` replaced, or left out where `change` gives None."""
+        changed = {key: change(key, feature) for key, feature in self.having(protocol).items()}
+        return Features({key: new for key, f in self.items() if (new := changed.get(key, f))})
+
+    def with_classes(self, classes: int) -> "Features":
+        return self.changed(SizedByClasses, lambda _, feature: feature.with_classes(classes))
+
+    def present(self, fields: Fields) -> Iterator[tuple[str, Feature]]:
+        """All but the label of an unlabelled sample."""
+        return ((key, f) for key, f in self.items() if f.role != "label" or key in fields)
+
+    def label_numbers(self, fields: Fields) -> list[int]:
+        return [n for key, f in self.having(Labelled).items() for n in f.label_numbers(key, fields)]
+
+    def check_schema(self, fields: Fields) -> None:
+        for key, _ in self.present(fields):
+            for name, spec in self.schemas[key].items():
+                held = fields.get(name)
+                if held is None and spec.count is not None:
+                    raise BadRecord(f"the key {name!r} is missing", "missing_key")
+                if held and held.kind != spec.kind:
+                    raise BadRecord(f"{name!r} holds {held.kind}, not {spec.kind}", "wrong_type")
+                if held and spec.count not in (None, len(held.values)):
+                    message = f"{name!r} holds {len(held.values)} values, not {spec.count}"
+                    raise BadRecord(message, "wrong_size")
+
+    def check(self, fields: Fields, vocabulary: Vocabulary) -> Review:
+        self.check_schema(fields)
+        review = Review(vocabulary, Vocabulary() if self.having(Labelled) else vocabulary)
+        for key, feature in self.pictures_first:  # A mask is held against the picture's size.
+            try:
+                if feature.role != "label" or key in fields:
+                    feature.check(key, fields, review)
+            except BadRecord as error:
+                raise BadRecord(f"{key}: {error}", error.kind) from error
+        return review
+
+    def decode(self, fields: Fields) -> Values:
+        self.check_schema(fields)
+        values: Values = {}
+        for key, feature in self.present(fields):
+            values |= {k: plain_value(fields.get(k), spec) for k, spec in self.schemas[key].items()}
+            values |= feature.decode(key, fields)
+        others = fields.keys() - values.keys()
+        return values | {k: plain_value(fields[k], FieldSpec(fields[k].kind, None)) for k in others}
+
+    def batch(self, samples: list[Fields]) -> Iterator[tuple[str, Field]]:
+        """Joins samples key by key. It empties them as it goes, so that memory holds each once."""
+        for key, kind in [(key, field.kind) for key, field in samples[0].items()]:
+            values = (value for fields in samples for value in fields.pop(key).values)
+            yield key, Field(kind, [b"".join(values)] if self.schema[key].joined else list(values))
+
+    def unbatch(self, fields: Fields) -> Iterator[Fields]:
+        schema = {key: spec for key, spec in self.schema.items() if key in fields}
+        lengths = {key: _length(spec, fields[key]) for key, spec in schema.items()}
+        count = max(lengths.values(), default=0)
+        if count == 0 or count % 1 or len(set(lengths.values())) > 1:
+            message = f"its keys do not hold equally many whole samples: {lengths}"
+            raise BadRecord(message, "wrong_size")
+        for index in range(int(count)):
+            yield {key: _nth(fields[key], spec, index) for key, spec in schema.items()}
+
+
+def _length(spec: FieldSpec, held: Field) -> float:
+    if spec.joined and held.kind == "bytes" and len(held.values) == 1:
+        return len(held.values[0]) / spec.joined
+    return 0 if spec.joined else len(held.values) / (spec.count or 1)
+
+
+def _nth(held: Field, spec: FieldSpec, index: int) -> Field:
+    if spec.joined:
+        return Field(held.kind, [held.values[0][index * spec.joined : (index + 1) * spec.joined]])
+    step = spec.count or 1
+    return Field(held.kind, held.values[index * step : (index + 1) * step])

@@ -1,0 +1,35 @@
+"""Plain JPEG files through libjpeg-turbo. One without metadata has no need of Pillow."""
+
+from shardwright.errors import Reject
+from shardwright.imaging import decode, jpeg
+from shardwright.imaging.picture import Picture
+from shardwright.runtime.dtypes import Array
+
+SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")
+
+
+def open_picture(data: bytes, max_pixels: int) -> Picture | None:
+    header = jpeg.header_of(data)
+    if header is None:
+        return None
+    opened = decode.open_image(data, max_pixels) if header.has_metadata else None
+    size, orientation = (opened.size, decode.orientation_of(opened)) if opened else (header.size, 1)
+    decode.require_pixels(size, max_pixels)
+
+    def pixels(shrink: int) -> Array:
+        whole = jpeg.with_end_marker(data, header)
+        if header.channels == 4:  # Pillow knows its profile, but would accept damage.
+            jpeg.decode(whole, size, shrink=8, colours="CMYK")
+        elif (decoded := jpeg.decode(whole, size, shrink)) is not None:
+            return decoded
+        return decode.to_rgb(opened or decode.open_image(whole, max_pixels))
+
+    def as_jpeg() -> bytes | None:
+        if header.channels != 3 or orientation != 1 or (opened and opened.format == "MPO"):
+            return None
+        try:
+            return None if jpeg.decode(data, size, shrink=8, colours="GRAY") is None else data
+        except Reject:
+            return None  # `pixels` mends it, or says why it cannot.
+
+    return Picture(size, orientation, pixels, as_jpeg)

@@ -1,0 +1,79 @@
+"""One row of a source, and the line that lists it where it is left out or adjusted."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import msgspec
+
+from shardwright.containers.base import Pointer
+from shardwright.errors import Filtered, ListKind, Reject
+from shardwright.manifest.columns import ID, PATH, SPLIT, Cells
+
+BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+OWN_COLUMNS = {ID: "id", PATH: "path", SPLIT: "split"}
+
+
+class Box(NamedTuple):
+    corners: tuple[float, float, float, float]
+    label: str
+    place: str
+    """Where the user finds it, such as "row 7"."""
+    attributes: dict[BoxAttribute, Any]
+
+
+class Annotation(NamedTuple):
+    boxes: list[Box]
+    size: tuple[int, int] | None = None
+    fractions: bool = False
+
+
+class Row(msgspec.Struct):
+    """A layout fills in what it knows. The recipe decides the rest, in `read_rows`."""
+
+    place: str
+    """The row number that the user sees, or another way to find the row."""
+    cells: Cells
+    problem: Reject | None = None
+    annotation: Annotation | None = None
+    record: Pointer | None = None
+    folder: str = ""
+    """Where its relative paths start, below the source's root."""
+    id: str = ""
+    labels: tuple[str, ...] = ()
+    index: int = 0
+    """Counts the source's rows from 0."""
+    path: str = ""
+    split: str = ""
+    group: str = ""
+    lacks_label: bool = False
+    """The recipe has a key for a label, and this row's cell is empty."""
+
+    def get(self, column: str, /) -> str | None:
+        if column in OWN_COLUMNS and column not in self.cells:
+            return str(getattr(self, OWN_COLUMNS[column]))
+        return self.cells.get(column)
+
+
+class ListedRow(msgspec.Struct):
+    """A line of rejected.csv, filtered.csv or adjusted.csv."""
+
+    kind: ListKind
+    index: int
+    row: str
+    id: str
+    path: str
+    reason: str
+    detail: str
+
+    @classmethod
+    def on(cls, row: Row, kind: ListKind, reason: str, detail: str) -> Self:
+        return cls(kind, row.index, row.place, row.id, row.path, reason, detail)
+
+    @classmethod
+    def of(cls, row: Row, reject: Reject) -> Self:
+        return cls.on(row, reject.kind, reject.reason, reject.detail)
+
+    def as_row(self) -> Row:
+        problem = (Filtered if self.kind == "filtered" else Reject)(self.reason, self.detail)
+        return Row(self.row, {}, problem, id=self.id, index=self.index, path=self.path)

@@ -1,0 +1,66 @@
+"""Label names and their numbers."""
+
+import collections
+import functools
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from shardwright.runtime import limits
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+def is_integer(name: str) -> bool:
+    return bool(_INTEGER.fullmatch(name)) and int(name) in limits.INT64
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`classes` is the length of a one-hot vector. Several names may share a number."""
+
+    numbers: dict[str, int] = field(default_factory=dict)
+    classes: int = 0
+    aliases: dict[str, str] = field(default_factory=dict)
+    """The names of labels that a manifest gives by their numbers."""
+
+    @classmethod
+    def of(cls, numbers: dict[str, int]) -> "Vocabulary":
+        ordered = dict(sorted(numbers.items(), key=lambda item: item[1]))
+        return cls(ordered, max(numbers.values(), default=-1) + 1)
+
+    @classmethod
+    def from_names(cls, names: Collection[str], first: int = 0) -> "Vocabulary":
+        """Sorted names count from `first`. Plain integers keep their value if they may."""
+        if not all(map(is_integer, names)):
+            return cls.of({name: number for number, name in enumerate(sorted(names), first)})
+        shift = first if first and any(int(name) < first for name in names) else 0
+        return cls.of({name: int(name) + shift for name in names})
+
+    @functools.cached_property
+    def names(self) -> dict[int, str]:
+        names: dict[int, str] = {}
+        for name, number in self.numbers.items():
+            names.setdefault(number, name)
+        return names
+
+    def name(self, number: int) -> str:
+        return self.names.get(number, str(number))
+
+    def lookup(self, seen: Collection[str]) -> "Vocabulary":
+        """The labels as a manifest writes them. One that holds numbers, not names, keeps them."""
+        if all(map(is_integer, seen)) and not any(map(is_integer, self.numbers)):
+            aliases = {label: self.names[int(label)] for label in seen if int(label) in self.names}
+            return Vocabulary({label: int(label) for label in aliases}, self.classes, aliases)
+        return self.part([label for label in seen if label in self.numbers])
+
+    def part(self, labels: Collection[str]) -> "Vocabulary":
+        aliases = {label: self.aliases[label] for label in labels if label in self.aliases}
+        return Vocabulary({label: self.numbers[label] for label in labels}, self.classes, aliases)
+
+
+def differing_in_case(names: Iterable[str]) -> list[list[str]]:
+    spellings = collections.defaultdict(list)
+    for name in sorted(names):
+        spellings[name.casefold()].append(name)
+    return [same for same in spellings.values() if len(same) > 1]

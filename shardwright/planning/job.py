@@ -1,0 +1,56 @@
+"""A job with everything decided. Workers get this small value and nothing else."""
+
+import dataclasses
+import uuid
+from dataclasses import dataclass, field
+
+from shardwright import storage
+from shardwright.manifest.columns import fill
+from shardwright.manifest.rows import Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.recipe.model import Recipe
+from shardwright.sources import LAYOUTS
+from shardwright.sources.rows import read_rows
+from shardwright.sources.table import Source, Table
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: str
+    overwrite: bool = False
+    max_rejected: str = "1%"
+    own_steps: bool = False
+    """The user's code may change samples, so nothing is known from an earlier run."""
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    layout: str
+    root: str
+    recipe: Recipe
+    vocabulary: Vocabulary | None = None
+    """Given from outside. Otherwise the labels are numbered when all rows have been read."""
+    workers: int | None = None
+    output: Output | None = None
+    sample_bytes: int = 0
+    """About how large a stored sample is."""
+    source_bytes: int = 0
+    """About how much is read for one."""
+    slow_files: bool = False
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def transcodes(self) -> bool:
+        return LAYOUTS[self.layout].features is not None
+
+    def open(self, scratch: str | None = None) -> Table:
+        table = LAYOUTS[self.layout].read(self.source, self.recipe, scratch)
+        table.rows = read_rows(dataclasses.replace(table), self.recipe)
+        return table
+
+    def paths(self, row: Row) -> dict[str, str]:
+        """A row's files: each as it is written, and where it lies."""
+        root = storage.join(self.root, row.folder) if row.folder else self.root
+        templates = () if row.record else self.recipe.features.path_templates
+        return {name: storage.join(root, name) for name in (fill(t, row) for t in templates)}

@@ -1,0 +1,182 @@
+"""From a census to a plan: the vocabulary, and each row's split, shard and position."""
+
+import collections
+import enum
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardwright.dataset.exports import exports_for
+from shardwright.errors import Filtered, Reject, UsageError, some
+from shardwright.manifest.rows import ListedRow, Row
+from shardwright.manifest.split_names import usual_order
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning import labels, splits
+from shardwright.planning.census import take_census
+from shardwright.planning.job import Job
+from shardwright.planning.plan import Plan, Shard, ShardId
+from shardwright.planning.sizes import shard_sizes
+from shardwright.planning.spool import Spool
+from shardwright.runtime.dtypes import Array
+
+
+class _Fate(enum.IntEnum):
+    KEPT = 0
+    OWN_PROBLEM = 1
+    UNKNOWN_LABEL = 2
+    MISSING_LABEL = 3
+    MISSING_SPLIT = 4
+    PAST_LIMIT = 5
+
+
+class Planner:
+    """Reads the source once, and decides about every row."""
+
+    def __init__(self, job: Job, scratch: str | None = None) -> None:
+        table = job.open(scratch)
+        self._job, self._spool = job, Spool(table.rows)
+        self._census = census = take_census(self._spool.first_pass(), job.recipe)
+        seen = {name for names in census.label_sets for name in names}
+        whole, self.labels = labels.number_labels(job, seen)
+        self._fate = self._fates()
+        self._shard, self._position = (np.zeros(len(self._fate), np.int64) for _ in range(2))
+        self._plan = Plan(len(self._fate), whole.numbers, warnings=table.warnings)
+        shuffled = np.argsort(census.order, kind="stable")
+        self._repeats = self._repeated_ids(shuffled)
+        order = self._kept(shuffled if job.recipe.shards.shuffle else np.arange(len(shuffled)))
+        self._fill_shards(order, *self._assign_splits(order))
+        self._check_names(whole)
+        self._plan.warnings += labels.warnings(job, seen, self.labels, len(self._fate))
+        self._dealt = False
+
+    def pieces(self) -> Iterator[tuple[int, Shard]]:
+        """Pieces of shards by their number. They can be taken once."""
+        for rows in self._spool.second_pass():
+            yield from self._deal(rows).items()
+        self._dealt = True
+
+    def plan(self) -> Plan:
+        """Call it after taking the pieces, or in place of that."""
+        if not self._dealt:
+            collections.deque(self.pieces(), maxlen=0)
+        return self._plan
+
+    def _fates(self) -> Array:
+        census = self._census
+        known = np.array([set(names) <= self.labels.numbers.keys() for names in census.label_sets])
+        labelled_splits = np.unique(census.split[census.usable & ~census.lacks_label])
+        unnamed = np.array(
+            [not name and len(census.split_names) > 1 for name in census.split_names]
+        )
+        faults = {
+            _Fate.OWN_PROBLEM: ~census.usable,
+            _Fate.UNKNOWN_LABEL: ~known[census.labels],
+            _Fate.MISSING_LABEL: census.lacks_label & np.isin(census.split, labelled_splits),
+            _Fate.MISSING_SPLIT: unnamed[census.split],
+        }
+        return np.select(list(faults.values()), list(faults), _Fate.KEPT).astype(np.int8)
+
+    def _repeated_ids(self, shuffled: Array) -> Array:
+        kept = shuffled[self._fate[shuffled] == _Fate.KEPT]
+        return np.sort(kept[1:][np.diff(self._census.order[kept]) == 0])
+
+    def _kept(self, order: Array) -> Array:
+        """A trial run ends with its last good row, so faults beyond that are not its concern."""
+        good = np.flatnonzero(self._fate[order] == _Fate.KEPT)
+        limit = self._job.recipe.source.limit
+        if limit and limit < len(good):
+            self._fate[order[good[limit - 1] + 1 :]] = _Fate.PAST_LIMIT
+        return np.asarray(order[good[:limit]])
+
+    def _assign_splits(self, rows: Array) -> tuple[Array, list[str]]:
+        """The split of each row, as an index into the names."""
+        settings, census = self._job.recipe.splits, self._census
+        names, shares = list(settings.shares), list(settings.shares.values())
+        if not shares or not len(rows):
+            assigned, names = census.split[rows], [name or "train" for name in census.split_names]
+        elif settings.stratify:
+            assigned = splits.stratified(census.group[rows], self._strata()[rows], shares)
+        else:
+            assigned = splits.by_hash(census.group[rows], shares)
+        return assigned, [settings.rename.get(name, name) for name in names]
+
+    def _strata(self) -> Array:
+        """A row with several labels counts for its rarest."""
+        census = self._census
+        sets = [[self.labels.numbers.get(name, 0) for name in held] for held in census.label_sets]
+        uses: collections.Counter[int] = collections.Counter()
+        for numbers, count in zip(sets, np.bincount(census.labels).tolist(), strict=False):
+            uses.update(dict.fromkeys(numbers, count))
+        rarest = [min(numbers, key=lambda n: (uses[n], n), default=-1 << 62) for numbers in sets]
+        return np.asarray(np.array(rarest)[census.labels])
+
+    def _fill_shards(self, order: Array, assigned: Array, names: list[str]) -> None:
+        recipe, plan = self._job.recipe, self._plan
+        for name in sorted(set(names), key=usual_order):
+            rows = order[np.isin(assigned, [at for at, n in enumerate(names) if n == name])]
+            if not len(rows):
+                if recipe.splits.shares:
+                    plan.warnings.append(f"The split {name!r} got no rows.")
+                continue
+            sizes = shard_sizes(len(rows), name, recipe.shards, self._job.sample_bytes)
+            self._shard[rows] = len(plan.shards) + np.repeat(np.arange(len(sizes)), sizes)
+            self._position[rows] = np.arange(len(rows))
+            plan.shards += [ShardId(name, index, len(sizes)) for index in range(len(sizes))]
+            plan.sizes += sizes
+            has_labels = (
+                recipe.features.in_role("label") and not self._census.lacks_label[rows].any()
+            )
+            plan.labelled[name] = bool(has_labels)
+        bare = [name for name, labelled in plan.labelled.items() if not labelled]
+        if recipe.features.in_role("label") and set(bare) - {"test"}:
+            plan.warnings.append(f"No row of {some(bare)} has a label.")
+
+    def _check_names(self, vocabulary: Vocabulary) -> None:
+        job, plan = self._job, self._plan
+        names = collections.Counter(shard_id.file_name(job, 0).lower() for shard_id in plan.shards)
+        if clash := next((name for name, uses in names.items() if uses > 1), None):
+            raise UsageError(
+                f"Two shards would be named {clash}. Put {{split}} and {{shard}} into --name, "
+                "and give splits names that differ in more than letter case."
+            )
+        for export in exports_for(job.recipe):
+            export.check(job.recipe, plan.labelled, vocabulary)
+
+    def _deal(self, rows: list[Row]) -> dict[int, Shard]:
+        """Sorts some rows into pieces of shards. Those that get none go into the plan."""
+        plan, at = self._plan, [row.index for row in rows]
+        dealt: dict[int, dict[int, Row]] = collections.defaultdict(dict)
+        first_repeat = int(self._repeats[0]) if len(self._repeats) else None
+        columns = (column[at].tolist() for column in (self._fate, self._shard, self._position))
+        for row, fate, shard, position in zip(rows, *columns, strict=True):
+            if row.index == first_repeat:
+                plan.warnings.append(
+                    f"{len(self._repeats):,} row(s) repeat an earlier id, such as "
+                    f"{row.id!r} in row {row.place}. All were kept."
+                )
+            if fate:
+                plan.listed.append(ListedRow.of(row, self._why_not(row, fate)))
+            else:
+                row.split = plan.shards[shard].split
+                dealt[shard][position] = row
+        return {
+            shard: Shard(
+                plan.shards[shard],
+                held,
+                self.labels.part({name for row in held.values() for name in row.labels}),
+            )
+            for shard, held in dealt.items()
+        }
+
+    def _why_not(self, row: Row, fate: int) -> Reject:
+        if fate == _Fate.UNKNOWN_LABEL:
+            unknown = next(name for name in row.labels if name not in self.labels.numbers)
+            return Reject("unknown_label", f"{unknown!r} is not in --labels. Add it there.")
+        if fate == _Fate.MISSING_LABEL:
+            return Reject("missing_label", "The label is empty in a labelled split. Fill it in.")
+        if fate == _Fate.MISSING_SPLIT:
+            return Reject("missing_split", "The split is empty, unlike other rows'. Fill it in.")
+        if fate == _Fate.PAST_LIMIT and not isinstance(row.problem, Filtered):
+            return Filtered("limit", f"Past the limit of {self._job.recipe.source.limit} rows.")
+        assert row.problem
+        return row.problem

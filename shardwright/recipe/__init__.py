@@ -1,0 +1,1 @@
+"""Recipes, and the options that are shorthand for their keys."""

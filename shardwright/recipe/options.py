@@ -1,0 +1,137 @@
+"""Applies the options of `convert`, which are shorthand for keys of a recipe."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from shardwright import storage
+from shardwright.errors import UsageError, choices
+from shardwright.recipe import loading
+from shardwright.recipe.model import Recipe
+from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
+
+Table = dict[str, Any]
+
+_COLUMN_TYPES = {
+    "str": "text",
+    "string": "text",
+    "bytes": "text",
+    "int64": "int",
+    "float32": "float",
+}
+
+
+def apply(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
+    """Overrides a recipe with options, which are spelled as flags are but with underscores."""
+    written: Table = msgspec.to_builtins(recipe)
+    flags: dict[str, str] = {}
+    given = {name: value for name, value in options.items() if value is not None}
+    if name := min(given.keys() - RECIPE_OPTIONS.keys(), default=""):
+        raise UsageError(f"There is no option {name!r}. {choices(name, RECIPE_OPTIONS)}")
+    for one, other in (("split", "folds"), ("shards", "records_per_shard")):
+        if one in given and other in given:
+            raise UsageError(f"Give either {flag(one)} or {flag(other)}, not both.")
+    for name, value in given.items():
+        for key in _SPECIAL.get(name, _plain)(written, name, value):
+            flags[key] = flag(name)
+    try:
+        return loading.build(written)
+    except loading.Mistake as mistake:
+        where = flags.get(mistake.key)
+        raise UsageError(f"{where}: {mistake}" if where else f"{mistake}.") from mistake
+
+
+def _set(written: Table, name: str, value: Any, **others: Any) -> list[str]:
+    """Sets the option's own key, and `others` beside it. Returns the key's full name."""
+    section, _, key = RECIPE_OPTIONS[name].key.rpartition(".")
+    if section.startswith("<"):
+        section, table = _feature(written, section.strip("<>").split("|"), name)
+    else:
+        table = written.setdefault(section, {}) if section else written
+    table.update({key: value, **others})
+    return [f"{section}.{key}".lstrip(".")]
+
+
+def _feature(written: Table, types: list[str], name: str) -> tuple[str, Table]:
+    for wanted in types:
+        for key, feature in written["features"].items():
+            if feature["type"] == wanted:
+                return f"features.{key}", feature
+    raise UsageError(f"{flag(name)} needs a feature of type {' or '.join(types)}; there is none.")
+
+
+def _plain(written: Table, name: str, value: Any) -> list[str]:
+    kind = RECIPE_OPTIONS[name].kind
+    if kind == "path":
+        value = storage.absolute(value)
+    elif kind == "word" and isinstance(value, str):
+        value = value.lower().replace("jpg", "jpeg")
+    return _set(written, name, value)
+
+
+def _label(written: Table, name: str, value: Any) -> list[str]:
+    types = {feature["type"] for feature in written["features"].values()}
+    if "label" not in types and "boxes" in types:
+        _feature(written, ["boxes"], name)[1]["label"] = value
+        return []
+    if "label" not in types:
+        written["features"]["label"] = {"type": "label"}
+    return _set(written, name, value, optional=False)
+
+
+def _labels(written: Table, name: str, value: Any) -> list[str]:
+    if isinstance(value, str | os.PathLike):
+        return _set(written, name, storage.absolute(value), names=None)
+    return _set(written, name, None, names=value.tolist() if hasattr(value, "tolist") else value)
+
+
+def _label_encoding(written: Table, name: str, value: Any) -> list[str]:
+    encodings = ("index", "one-hot", "tensor", "one-hot-tensor")
+    if value not in encodings:
+        raise UsageError(f"{flag(name)}: {choices(str(value), encodings)}")
+    return _set(written, name, "one-hot" in value, tensor="tensor" in value)
+
+
+def _keep(written: Table, name: str, value: Any) -> list[str]:
+    keys = []
+    for item in _items(value):
+        column, _, dtype = item.partition(":")
+        if column in written["features"]:
+            raise UsageError(f"--keep {column}: the records have a key of that name already.")
+        dtype = _COLUMN_TYPES.get(dtype.lower(), dtype.lower()) or "text"
+        written["features"][column] = {"type": "column", "from": column, "dtype": dtype}
+        keys.append(f"features.{column}.dtype")
+    return keys
+
+
+def _split(written: Table, name: str, value: Any) -> list[str]:
+    if not isinstance(value, Mapping):
+        pairs = [item.partition("=") for item in _items(value)]
+        try:
+            value = {key.strip(): float(share.rstrip("%") or 1) for key, _, share in pairs}
+        except ValueError:
+            value = {}
+        if not value or len(value) != len(pairs) or "" in value:
+            raise UsageError("--split takes distinct names with shares, as in train=0.8,val=0.2.")
+    return _set(written, name, dict(value), folds=None)
+
+
+def _items(value: Any) -> list[str]:
+    listed = [value] if isinstance(value, str) else value
+    return [item.strip() for text in listed for item in text.split(",")]
+
+
+_SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
+    "label": _label,
+    "labels": _labels,
+    "label_encoding": _label_encoding,
+    "keep": _keep,
+    "split": _split,
+    "columns": lambda written, name, value: _set(written, name, _items(value)),
+    "folds": lambda written, name, value: _set(written, name, value, ratios=None),
+    "no_shuffle": lambda written, name, value: _set(written, name, not value),
+    "shards": lambda written, name, value: _set(written, name, value, records=None, min_records=1),
+    "records_per_shard": lambda written, name, value: _set(written, name, value, count=None),
+}

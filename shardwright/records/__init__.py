@@ -1,1 +1,0 @@
-"""The bytes of TFRecord files, Examples and serialized tensors, without TensorFlow."""

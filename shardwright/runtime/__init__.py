@@ -1,0 +1,1 @@
+"""What any part of a job needs: limits, thread pools and progress."""

@@ -1,0 +1,139 @@
+"""How a shard travels through the steps of a pipeline, and stays in order.
+
+A shard becomes numbered parts, of which the last says so. Each step turns one part into one
+part. Runners fuse these steps but promise no order, so the writer checks the numbers, and fails
+rather than write a shard with a gap. A shard that is done already travels as just its receipt.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from shardwright import storage
+from shardwright.containers import CONTAINERS
+from shardwright.containers.base import Container
+from shardwright.containers.fields import Fields
+from shardwright.dataset.tables import recipe_table
+from shardwright.manifest.rows import Row
+from shardwright.planning.job import Job
+from shardwright.planning.plan import Shard, ShardId
+from shardwright.runtime import parallel, progress
+from shardwright.writing.samples import EncodedRow, current_stamps, encode_row, for_each_row
+from shardwright.writing.settings import codec_versions, digest
+from shardwright.writing.shard_file import ShardFile, Tally
+from shardwright.writing.workspace import Receipt, Workspace
+
+
+@dataclass
+class Part:
+    shard_id: ShardId
+    position: int
+    rows: list[EncodedRow]
+    inputs: str | None = None
+    """Set on the last part: a digest of all that decides the shard's bytes."""
+    records: list[bytes] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+
+
+InFlight = Part | Receipt
+
+
+def decode_shard(job: Job, shard: Shard) -> Iterator[InFlight]:
+    rows, watcher, workspace = list(shard.rows.values()), progress.of(job.token), Workspace.of(job)
+    labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
+    recipe = recipe_table(job.recipe)
+    inputs = digest([rows, labels, recipe, codec_versions(), run])
+    receipt = workspace.receipt(shard.id.key)
+    if receipt and receipt.inputs == inputs and _is_intact(job, rows, receipt, workspace):
+        watcher.advance(len(rows))
+        yield msgspec.structs.replace(receipt, reused=True, ids=[])
+        return
+    position, size = 0, parallel.items_per_task(max(job.source_bytes, job.sample_bytes))
+    for encoded in parallel.chunked(for_each_row(job, rows, labels, encode_row), size):
+        watcher.advance(len(encoded))
+        yield Part(shard.id, position, encoded)
+        position += 1
+    yield Part(shard.id, position, [], inputs)
+
+
+class Serializer:
+    """Fills in each part's records. Samples wait here until their batch is full."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._container = job, CONTAINERS[job.recipe.shards.format]
+        self._waiting: dict[ShardId, list[Fields]] = {}
+
+    def serialize(self, part: Part) -> Part:
+        features, batch = self._job.recipe.features, self._job.recipe.shards.batch
+        earlier = self._waiting.pop(part.shard_id, [])
+        samples = (earlier if part.position else []) + [s for r in part.rows for s in r.samples]
+        ready = len(samples) - (0 if part.inputs else len(samples) % (batch or 1))
+        if samples[ready:]:
+            self._waiting[part.shard_id] = samples[ready:]
+        tally = Tally(ready)
+        for fields in samples[:ready]:
+            tally.labels.update(features.label_numbers(fields))
+            if self._job.output and self._job.output.own_steps:
+                added = ((key, held) for key, held in fields.items() if key not in features.schema)
+                tally.added.update((key, held.kind, len(held.values)) for key, held in added)
+        records = [
+            self._container.serialize(features.batch(chunk) if batch else chunk[0].items())
+            for chunk in parallel.chunked(samples[:ready], batch or 1)
+        ]
+        return dataclasses.replace(part, records=records, tally=tally)
+
+
+class ShardWriter:
+    """Takes parts, and gives a receipt with each shard's last."""
+
+    def __init__(self, job: Job, container: Container) -> None:
+        self._job, self._container = job, container
+        self._open: dict[ShardId, ShardFile] = {}
+        self._due: dict[ShardId, int] = {}
+
+    def write(self, part: Part) -> Receipt | None:
+        try:
+            return self._write(part)
+        except BaseException:
+            self.abandon()
+            raise
+
+    def finish(self) -> None:
+        if unfinished := [shard_id.key for shard_id in self._open]:
+            self.abandon()
+            raise RuntimeError(f"The bundle ended inside the shards {unfinished}.")
+
+    def abandon(self) -> None:
+        self._due.clear()
+        while self._open:
+            self._open.popitem()[1].abandon()
+
+    def _write(self, part: Part) -> Receipt | None:
+        shard_id = part.shard_id
+        if part.position != (due := self._due.pop(shard_id, 0)):
+            raise RuntimeError(
+                f"Shard {shard_id.key} got part {part.position} where {due} was due. "
+                "This runner does not keep a fused stage's elements in order."
+            )
+        if not due:
+            self._open[shard_id] = ShardFile(self._job, shard_id, self._container)
+        self._open[shard_id].add(part.rows, part.records, part.tally)
+        if part.inputs is None:
+            self._due[shard_id] = due + 1
+            return None
+        receipt = self._open[shard_id].commit(part.inputs)
+        del self._open[shard_id]
+        return receipt
+
+
+def _is_intact(job: Job, rows: list[Row], receipt: Receipt, workspace: Workspace) -> bool:
+    entry, path = receipt.entry, workspace.path(receipt.entry.name)
+    if storage.at(path).checksum(path) != (entry.size, int(entry.crc32c, 16)):
+        return False
+    if not all(storage.exists(workspace.path(name)) for name in receipt.extra_files):
+        return False
+    each = parallel.fetch if job.slow_files else map
+    return digest(list(each(functools.partial(current_stamps, job), rows))) == receipt.sources

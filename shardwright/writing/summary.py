@@ -1,0 +1,49 @@
+"""What a conversion did, or would do."""
+
+import collections
+from collections.abc import Iterable
+
+import msgspec
+
+from shardwright.manifest.rows import ListedRow
+from shardwright.planning.job import Job
+from shardwright.planning.plan import Plan
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """`written` counts rows, and `splits` their samples."""
+
+    output: str
+    read: int
+    written: int
+    rejected: int
+    filtered: int
+    splits: dict[str, int]
+    labels: int
+    shards: int
+    reused_shards: int
+    size: int
+    reasons: dict[str, dict[str, int]]
+    warnings: list[str]
+
+
+def count_reasons(listed: Iterable[ListedRow]) -> dict[str, dict[str, int]]:
+    reasons: dict[str, dict[str, int]] = {}
+    for (kind, reason), count in sorted(
+        collections.Counter((n.kind, n.reason) for n in listed).items()
+    ):
+        reasons.setdefault(kind, {})[reason] = count
+    return reasons
+
+
+def planned_summary(job: Job, plan: Plan) -> Summary:
+    """No file has been read, so more rows may yet be rejected, and the size is an estimate."""
+    splits = dict.fromkeys(plan.labelled, 0)
+    for shard_id, rows in zip(plan.shards, plan.sizes, strict=True):
+        splits[shard_id.split] += rows
+    kinds, written = collections.Counter(line.kind for line in plan.listed), sum(plan.sizes)
+    return Summary(
+        job.output.folder if job.output else "", plan.rows, written, kinds["rejected"],
+        kinds["filtered"], splits, len(set(plan.vocabulary.values())), len(plan.shards), 0,
+        job.sample_bytes * written, count_reasons(plan.listed), plan.warnings,
+    )  # fmt: skip

@@ -1,0 +1,90 @@
+"""Tries a job's first rows, so that a mistake fails in seconds and sizes are known."""
+
+import dataclasses
+import itertools
+import statistics
+
+from shardwright import storage
+from shardwright.containers.fields import size_of
+from shardwright.errors import UsageError
+from shardwright.features.base import LoadedRow
+from shardwright.features.protocols import Inferred
+from shardwright.manifest.rows import Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.job import Job
+from shardwright.recipe.model import Recipe
+from shardwright.runtime import limits, parallel
+from shardwright.sources import folders
+from shardwright.writing.samples import current_stamps, encode_row, load_row
+
+_ROWS_TRIED = 5
+
+
+def try_rows(job: Job, head: list[Row]) -> tuple[Job, str | None]:
+    """The job with what the rows showed, and a message if none of their files exists."""
+    trials = _trials(job, head)
+    return (_after_trials(job, trials), None) if trials else (job, _not_found(job, head))
+
+
+def check_record_size(recipe: Recipe, sample_bytes: int) -> None:
+    declared = sum(spec.joined for spec in recipe.features.schema.values())
+    size, batch = max(sample_bytes, declared), recipe.shards.batch or 1
+    if size * batch > limits.RECORD_BYTES:
+        raise UsageError(
+            f"A record of {batch:,} samples would take {size * batch / 1e9:.1f} GB, past "
+            f"protobuf's limit of 2 GB. Use --batch {limits.RECORD_BYTES // (size + 1000)} or less."
+        )
+
+
+def _trials(job: Job, head: list[Row]) -> list[LoadedRow]:
+    """The first few rows that have any file. If all lack one, also a row that lacks none."""
+    sound = [row for row in head if not row.problem]
+    names = {name for row in sound for name in row.labels}
+    vocabulary = Vocabulary.of(dict.fromkeys(names, 0))
+    loaded = (load_row(job, row, vocabulary) for row in sound)
+    found = (one for one in loaded if not one.stamps or any(one.stamps))
+    trials = list(itertools.islice(found, _ROWS_TRIED))
+    if trials and not any(all(trial.stamps) for trial in trials):
+        stamps = parallel.fetch(lambda row: current_stamps(job, row), sound)
+        whole = (row for row, held in zip(sound, stamps, strict=True) if held and all(held))
+        trials += (load_row(job, row, vocabulary) for row in itertools.islice(whole, 1))
+    return trials
+
+
+def _not_found(job: Job, head: list[Row]) -> str:
+    row = next((row for row in head if not row.problem), head[0])
+    if row.problem:
+        return f"{job.source.location}: no row is usable. Row {row.place}: {row.problem.detail}"
+    written, path = next(iter(job.paths(row).items()))
+    nearby = (f"{job.root}/{name}" for name in folders.subfolders(job.root)[:20])
+    holder = next((f for f in nearby if storage.exists(storage.join(f, written))), None)
+    remedy = f"Try --image-root {holder}" if holder else (
+        "Set the images' folder with --image-root, or give a template such as --image '{id}.jpg'."
+    )  # fmt: skip
+    return (
+        f"{job.source.location}: no file of the first {len(head)} row(s) exists. "
+        f"For row {row.place} the path tried was {path}. {remedy}"
+    )
+
+
+def _after_trials(job: Job, trials: list[LoadedRow]) -> Job:
+    if not job.transcodes:
+        features = job.recipe.features.changed(Inferred, lambda _, f: f.infer(trials))
+        job = dataclasses.replace(job, recipe=job.recipe.replace(features=features))
+    unbatched = job.recipe.replace(shards=job.recipe.shards.replace(batch=None))
+    trial_job = dataclasses.replace(job, recipe=unbatched)
+    for trial in trials:
+        if all(name in trial.files for name in job.paths(trial.row)):
+            trial.problem = None  # What it lacked was optional.
+    results = parallel.compute(lambda trial: encode_row(trial_job, trial), trials, job.workers)
+    sizes = [sum(map(size_of, result.samples)) for result in results if result.samples]
+    read = [sum(map(len, trial.files.values())) + size_of(trial.stored) for trial in trials]
+    sample_bytes = round(statistics.mean(sizes or read))
+    check_record_size(job.recipe, sample_bytes)
+    paths = [job.root, *job.paths(trials[0].row).values()]
+    return dataclasses.replace(
+        job,
+        sample_bytes=sample_bytes,
+        source_bytes=round(statistics.mean(read)),
+        slow_files=any(storage.at(path).slow for path in paths),
+    )

@@ -1,0 +1,37 @@
+"""Every use of Beam's private API. Each has a test, to be run before Beam's bound is raised."""
+
+import argparse
+import contextlib
+from collections.abc import Callable
+from typing import IO
+
+from apache_beam.io.tfrecordio import WriteToTFRecord
+from apache_beam.options import pipeline_options
+
+
+def record_writer(transform: WriteToTFRecord) -> Callable[[IO[bytes], bytes], None]:
+    """The function with which the transform's sink frames one record into a file."""
+    write: Callable[[IO[bytes], bytes], None] = transform._sink.write_record
+    return write
+
+
+def options_parser() -> argparse.ArgumentParser:
+    """A parser of all of Beam's options, whose result holds just those that were given."""
+    parser = pipeline_options._BeamArgumentParser(
+        allow_abbrev=False, exit_on_error=False, conflict_handler="resolve"
+    )
+    for options in {str(c): c for c in pipeline_options.PipelineOptions.__subclasses__()}.values():
+        options._add_argparse_args(parser)
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS
+    return parser
+
+
+def shorten_sampling(milliseconds: int) -> None:
+    """Each stage ends by waiting for Beam's profiler to wake, which by default takes 200 ms."""
+    with contextlib.suppress(ImportError, AttributeError):  # It is only a short cut.
+        from apache_beam.runners.worker import statesampler
+
+        start = statesampler.StateSampler.__init__
+        if start.__defaults__ == (statesampler.DEFAULT_SAMPLING_PERIOD_MS,):
+            start.__defaults__ = (milliseconds,)
