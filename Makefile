@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint benchmark clean
+.PHONY: install demo check test lint benchmark clean
 
 install: .venv/.installed
 
@@ -30,6 +30,11 @@ lint: .venv/.developing
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# What is left out starts other processes or servers, or imports the training frameworks.
+SLOW := cloud_storage docs faults images package readers recipes runners views
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

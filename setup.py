@@ -2,7 +2,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-CORE = find_packages(include=["shardwright*"], exclude=["*.pipeline", "*.pipeline.*", "*.transforms"])
+CORE = find_packages(
+    include=["shardwright*"], exclude=["*.pipeline", "*.pipeline.*", "*.transforms"]
+)
 
 setup(
     name="shardwright",
@@ -14,13 +16,21 @@ setup(
     python_requires=">=3.11",
     # These two folders install inside the package, where a user's own pipeline.py or
     # transforms.py cannot shadow them.
-    packages=[*CORE, "shardwright.pipeline", "shardwright.pipeline.runners", "shardwright.transforms"],
+    packages=[
+        *CORE,
+        "shardwright.pipeline",
+        "shardwright.pipeline.runners",
+        "shardwright.transforms",
+    ],
     package_dir={
         "shardwright": "shardwright",
         "shardwright.pipeline": "pipeline",
         "shardwright.transforms": "transforms",
     },
-    package_data={"shardwright": ["py.typed", "recipe/packaged/*.toml"], "shardwright.views": ["*.html"]},
+    package_data={
+        "shardwright": ["py.typed", "recipe/packaged/*.toml"],
+        "shardwright.views": ["*.html"],
+    },
     entry_points={"console_scripts": ["shardwright = shardwright.pipeline.cli:run"]},
     install_requires=[
         # The shard writer uses WriteToTFRecord's private sink, so each new Beam is tested first.

@@ -94,7 +94,7 @@ def planned(source, out):
     job = make_job(Source(str(source)), None, {"resize": "short:20"}, output=Output(str(out))).job
     job = dataclasses.replace(job, source_bytes=1 << 20)  # A part for each row.
     shard = Shard.join(piece for _, piece in Planner(job).pieces())
-    return job, list(map(stream.Serializer(job).serialize, stream.decode_shard(job, shard)))
+    return job, list(map(stream.Serializer(job).serialize, stream.decode_shard(shard, job)))
 
 
 def write(job, parts):

@@ -70,3 +70,49 @@ def test_overwriting_an_output_of_the_first_release_leaves_none_of_it(old_output
     (old / "dataset.json").unlink()
     shardwright.convert(pets, old, name="kaggle", overwrite=True)
     assert set(files(old)) == {"dataset.json", "train-00000-of-00001-12.tfrec"}
+
+
+def edit(path, change):
+    held = json.loads(path.read_text())
+    change(held)
+    path.write_text(json.dumps(held))
+
+
+def add_everywhere(held):
+    recipe = held["recipe"]
+    for table in (held, recipe, recipe["shards"], recipe["features"]["image"]):
+        table["from_a_later_release"] = 1
+
+
+def test_keys_that_a_reader_does_not_know_are_ignored(pets, out):
+    shardwright.convert(pets, out)
+    edit(out / "dataset.json", add_everywhere)
+    edit(out / "dataset.json", lambda held: held["features"]["label"].update(later=1))
+    edit(out / ".shardwright/settings.json", add_everywhere)
+    assert shardwright.validate(out).ok and len(list(shardwright.open(out).records())) == 12
+    assert shardwright.convert(pets, out).reused_shards == 1
+
+
+def test_settings_are_compared_with_their_defaults(pets, out):
+    shardwright.convert(pets, out)
+    edit(
+        out / ".shardwright/settings.json",
+        lambda s: s["recipe"]["features"]["image"].pop("optimize"),
+    )
+    assert shardwright.convert(pets, out).reused_shards == 1
+
+
+def test_a_dataset_names_what_its_reader_must_understand(pets, out):
+    shardwright.convert(pets, out)
+    edit(out / "dataset.json", lambda held: held.update(requires=["tiles"]))
+    with pytest.raises(shardwright.DataError, match=r"requires tiles\. Upgrade"):
+        shardwright.open(out)
+
+
+def test_working_state_is_not_offered_as_recipe_keys(pets, out, tmp_path):
+    recipe = put(tmp_path / "r.toml", '[features.image]\ntype = "image"\nfoun = 1')
+    with pytest.raises(shardwright.UsageError, match="no such key") as caught:
+        shardwright.convert(pets, out, recipe)
+    assert (
+        "max_pixels" in str(caught.value) and "found" not in str(caught.value).partition("key.")[2]
+    )

@@ -16,52 +16,45 @@ from shardwright.planning.plan import Shard
 from shardwright.transforms.base import JobTransform, count
 from shardwright.writing.own_step import SampleFunction, apply_step
 from shardwright.writing.samples import EncodedRow, encode_row, load_row
-from shardwright.writing.stream import InFlight, Part, decode_shard
+from shardwright.writing.stream import Part, decode_shard
 from shardwright.writing.workspace import Workspace
 
 
-class WithPixels:
-    """The declared type of parts, which gives them a coder of their own."""
-
-
-class _PixelCoder(beam.coders.Coder):
-    def encode(self, value: InFlight) -> bytes:
+class _PartCoder(beam.coders.Coder):
+    def encode(self, value: Part) -> bytes:
         return pickle.dumps(value)
 
     def decode(self, encoded: bytes) -> object:
         return pickle.loads(encoded)
 
-    def estimate_size(self, value: InFlight) -> int:
+    def estimate_size(self, value: Part) -> int:
         # Beam samples sizes by encoding, which would copy a record of hundreds of megabytes.
-        return sum(map(len, value.records)) if isinstance(value, Part) else 0
+        return sum(map(len, value.records))
 
 
-beam.coders.registry.register_coder(WithPixels, _PixelCoder)
+beam.coders.registry.register_coder(Part, _PartCoder)
 
 
-class EncodeShards(JobTransform[PCollection[Shard], PCollection[InFlight]]):
+class EncodeShards(JobTransform[PCollection[Shard], PCollection[Part]]):
     """From shards to their samples in order. No shuffle may lie between this and the writer."""
 
-    def expand(self, shards: PCollection[Shard]) -> PCollection[InFlight]:
-        decode = beam.FlatMap(_decode, self._job).with_output_types(WithPixels)
-        parts: PCollection[InFlight] = shards | "DecodeAndResize" >> decode
+    def expand(self, shards: PCollection[Shard]) -> PCollection[Part]:
+        parts: PCollection[Part] = shards | "DecodeAndResize" >> beam.FlatMap(
+            decode_shard, self._job
+        )
         return parts
 
 
-def _decode(shard: Shard, job: Job) -> Iterator[InFlight]:
-    return decode_shard(job, shard)
-
-
-class MapSamples(JobTransform[PCollection[InFlight], PCollection[InFlight]]):
+class MapSamples(JobTransform[PCollection[Part], PCollection[Part]]):
     """Replaces each sample by the list of samples that `function` gives: none, one or several."""
 
     def __init__(self, job: Job, function: SampleFunction) -> None:
         super().__init__(job)
         self._function = function
 
-    def expand(self, parts: PCollection[InFlight]) -> PCollection[InFlight]:
-        step = beam.ParDo(_MapSamples(self._job, self._function)).with_output_types(WithPixels)
-        mapped: PCollection[InFlight] = parts | "Apply" >> step
+    def expand(self, parts: PCollection[Part]) -> PCollection[Part]:
+        step = beam.ParDo(_MapSamples(self._job, self._function))
+        mapped: PCollection[Part] = parts | "Apply" >> step
         return mapped
 
 
@@ -72,8 +65,7 @@ class _MapSamples(beam.DoFn):
     def start_bundle(self) -> None:
         self._vocabulary = Vocabulary.of(Workspace.of(self._job).plan().vocabulary)
 
-    def process(self, part: object) -> Iterator[object]:
-        assert isinstance(part, Part)  # With a step of the user's own, no shard is reused.
+    def process(self, part: Part) -> Iterator[Part]:
         rows = [apply_step(self._job, self._function, self._vocabulary, row) for row in part.rows]
         yield dataclasses.replace(part, rows=rows)
 

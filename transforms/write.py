@@ -13,9 +13,8 @@ from shardwright.containers.tfrecord import TFRecord, example
 from shardwright.planning.job import Job
 from shardwright.transforms import beam_private
 from shardwright.transforms.base import JobTransform, count, count_left_out
-from shardwright.transforms.encode import WithPixels
 from shardwright.writing.commit import commit_dataset
-from shardwright.writing.stream import InFlight, Part, Serializer, ShardWriter
+from shardwright.writing.stream import Part, Serializer, ShardWriter
 from shardwright.writing.summary import Summary
 from shardwright.writing.workspace import Receipt
 
@@ -29,17 +28,16 @@ class SerializeExamples(beam.PTransform[PCollection[Fields], PCollection[bytes]]
         return records
 
 
-class WriteDataset(JobTransform[PCollection[InFlight], PCollection[Summary]]):
+class WriteDataset(JobTransform[PCollection[Part], PCollection[Summary]]):
     """Writes the shards, accounts for every row, and gives the summary of a finished dataset."""
 
-    def expand(self, parts: PCollection[InFlight]) -> PCollection[Summary]:
-        serialize = beam.ParDo(_Serialize(self._job)).with_output_types(WithPixels)
+    def expand(self, parts: PCollection[Part]) -> PCollection[Summary]:
         summary: PCollection[Summary] = (
             parts
-            | "SerializeExamples" >> serialize
+            | "SerializeExamples" >> beam.ParDo(_Serialize(self._job))
             | "WriteToTFRecord" >> _WriteShards(self._job)
             | "GatherReceipts" >> beam.CombineGlobally(ToListCombineFn()).without_defaults()
-            | "CommitDataset" >> beam.Map(_commit, self._job)
+            | "CommitDataset" >> beam.Map(commit_dataset, self._job)
         )
         return summary
 
@@ -51,8 +49,8 @@ class _Serialize(beam.DoFn):
     def start_bundle(self) -> None:
         self._serializer = Serializer(self._job)
 
-    def process(self, element: object) -> Iterator[object]:
-        yield self._serializer.serialize(element) if isinstance(element, Part) else element
+    def process(self, part: Part) -> Iterator[Part]:
+        yield self._serializer.serialize(part)
 
 
 class _WriteShards(WriteToTFRecord):
@@ -65,7 +63,7 @@ class _WriteShards(WriteToTFRecord):
         super().__init__("unused")  # type: ignore[no-untyped-call]
         self._job = job
 
-    def expand(self, parts: PCollection[InFlight]) -> PCollection[Receipt]:
+    def expand(self, parts: PCollection[Part]) -> PCollection[Receipt]:
         containers = CONTAINERS | {DEFAULT_FORMAT: TFRecord(beam_private.record_writer(self))}
         writer = ShardWriter(self._job, containers[self._job.recipe.shards.format])
         receipts: PCollection[Receipt] = parts | "Write" >> beam.ParDo(_Write(writer))
@@ -79,9 +77,8 @@ class _Write(beam.DoFn):
     def start_bundle(self) -> None:
         self._writer.abandon()
 
-    def process(self, element: object) -> Iterator[Receipt]:
-        receipt = self._writer.write(element) if isinstance(element, Part) else element
-        if isinstance(receipt, Receipt):
+    def process(self, part: Part) -> Iterator[Receipt]:
+        if receipt := self._writer.write(part):
             count("rows_written", receipt.rows)
             count_left_out(receipt.listed)
             yield receipt
@@ -91,7 +88,3 @@ class _Write(beam.DoFn):
 
     def teardown(self) -> None:
         self._writer.abandon()
-
-
-def _commit(receipts: list[Receipt], job: Job) -> Summary:
-    return commit_dataset(job, receipts)

@@ -38,7 +38,7 @@ def claim_output(job: Job, plan: Plan) -> None:
     with workspace.locked() if workspace.output.own_steps else contextlib.nullcontext():
         workspace.claim(job, plan, [*LIST_FILES, *exported])
     if not plan.shards:  # No shard will reach the last step, which lists the rows and fails.
-        commit_dataset(job, [])
+        commit_dataset([], job)
 
 
 def _require_a_chance(workspace: Workspace, plan: Plan) -> None:
@@ -55,7 +55,7 @@ def _require_a_chance(workspace: Workspace, plan: Plan) -> None:
         )
 
 
-def commit_dataset(job: Job, done: Iterable[Receipt]) -> Summary:
+def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
     workspace = Workspace.of(job)
     workspace.confirm(job)
     plan = workspace.plan()

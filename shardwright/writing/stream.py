@@ -2,7 +2,7 @@
 
 A shard becomes numbered parts, of which the last says so. Each step turns one part into one
 part. Runners fuse these steps but promise no order, so the writer checks the numbers, and fails
-rather than write a shard with a gap. A shard that is done already travels as just its receipt.
+rather than write a shard with a gap. A shard that is done already is one part with its receipt.
 """
 
 import dataclasses
@@ -36,12 +36,10 @@ class Part:
     """Set on the last part: a digest of all that decides the shard's bytes."""
     records: list[bytes] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
+    reused: Receipt | None = None
 
 
-InFlight = Part | Receipt
-
-
-def decode_shard(job: Job, shard: Shard) -> Iterator[InFlight]:
+def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     rows, watcher, workspace = list(shard.rows.values()), progress.of(job.token), Workspace.of(job)
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
     recipe = recipe_table(job.recipe)
@@ -49,7 +47,7 @@ def decode_shard(job: Job, shard: Shard) -> Iterator[InFlight]:
     receipt = workspace.receipt(shard.id.key)
     if receipt and receipt.inputs == inputs and _is_intact(job, rows, receipt, workspace):
         watcher.advance(len(rows))
-        yield msgspec.structs.replace(receipt, reused=True, ids=[])
+        yield Part(shard.id, 0, [], reused=msgspec.structs.replace(receipt, reused=True, ids=[]))
         return
     position, size = 0, parallel.items_per_task(max(job.source_bytes, job.sample_bytes))
     for encoded in parallel.chunked(for_each_row(job, rows, labels, encode_row), size):
@@ -96,7 +94,7 @@ class ShardWriter:
 
     def write(self, part: Part) -> Receipt | None:
         try:
-            return self._write(part)
+            return part.reused or self._write(part)
         except BaseException:
             self.abandon()
             raise
