@@ -77,3 +77,11 @@ def cli(capsys):
         return Result(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_stages():
+    """The command's own short cut, which halves the time of a small job in this process."""
+    from shardwright.transforms import beam_private
+
+    beam_private.shorten_sampling(5)
