@@ -57,6 +57,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--overwrite", action="store_true", help="replace a dataset made with other settings"
     )
+    command.add_argument("--fresh", action="store_true", help="reuse no shard of an earlier run")
     command.add_argument(
         "--dry-run", action="store_true", help="show what was understood; write nothing"
     )

@@ -1,6 +1,5 @@
 """What each command does with its arguments. Each returns the exit status."""
 
-import io
 import sys
 import time
 from collections.abc import Iterable
@@ -20,6 +19,7 @@ def convert(
     output: str,
     dry_run: bool,
     overwrite: bool,
+    fresh: bool,
     runner: Runner,
     max_rejected: str = "1%",
     recipe: str | None = None,
@@ -29,7 +29,8 @@ def convert(
     from shardwright.planning.job import Output
     from shardwright.views.dry_run import describe
 
-    started, target = time.monotonic(), Output(storage.absolute(output), overwrite, max_rejected)
+    started = time.monotonic()
+    target = Output(storage.absolute(output), overwrite, max_rejected, fresh=fresh)
     if dry_run:
         _print(describe(job.check_call(source, target, recipe, runner, **options)))
         return 0
@@ -78,17 +79,18 @@ def preview(
     from shardwright.checking import sources
     from shardwright.sources.table import Source
     from shardwright.views import preview as view
+    from shardwright.views.own_files import own_file
 
     if not output.lower().endswith(".png"):
         raise UsageError(f"The preview is a PNG, so name it like {output}.png.")
+    path = own_file(output, view.SIGNATURE, "preview")
     dataset = StoredDataset.of(storage.absolute(target), label_key)
     if against_sources or source:
         job = sources.job_of(dataset, Source(source or "", image_root, allow_pickle))
         sheet = view.beside_sources(dataset, job, split, grid)
     else:
         sheet = view.grid(dataset, split, grid)
-    sheet.save(buffer := io.BytesIO(), "PNG")
-    storage.write(storage.absolute(output), buffer.getvalue())
+    storage.write(path, view.to_png(sheet))
     _print([f"Wrote {output}"])
     return 0
 

@@ -1,7 +1,9 @@
 """The conversion: plan the shards, stream each one's pixels to its file, and commit."""
 
+import dataclasses
 import os
 import tempfile
+import uuid
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +15,11 @@ from shardwright.planning.job import Output
 from shardwright.planning.planner import Planner
 from shardwright.sources import typed_tables
 from shardwright.sources.table import Source
+from shardwright.writing.claim import refuse_other_settings
 from shardwright.writing.prepare import Prepared, make_job
+from shardwright.writing.settings import digest
 from shardwright.writing.summary import Summary, planned_summary
+from shardwright.writing.swap import complete_swap
 from shardwright.writing.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -28,6 +33,9 @@ def convert(
     runner: Runner,
     **options: Any,
 ) -> Summary:
+    output = dataclasses.replace(output, call=_digest_of_call(source, output, recipe, options))
+    if summary := _complete_interrupted(Workspace(output)):
+        return summary
     prepared = check_call(source, output, recipe, runner, **options)
     job, workspace = prepared.runnable_job(), Workspace(output)
     if not job.slow_files:
@@ -39,7 +47,7 @@ def convert(
         return pipeline | PlanShards(job) | EncodeShards(job) | WriteDataset(job)
 
     with workspace.locked():
-        workspace.refuse_other_settings(job)
+        refuse_other_settings(job)
         task = Task("convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch))
         summary = runner.run(task, build, Summary)
     summary.warnings[:0] = prepared.warnings
@@ -84,3 +92,28 @@ def check_call(
     runner.require_reachable(output.folder)
     given = Source(location, image_root, allow_pickle)
     return make_job(given, recipe, options, output=output, workers=runner.threads)
+
+
+def _digest_of_call(source: object, output: Output, recipe: object, options: dict[str, Any]) -> str:
+    """The command, a slash, and the stamp of the source if that is one file."""
+    if not isinstance(source, str | os.PathLike):
+        return uuid.uuid4().hex
+    location = storage.absolute(source)
+    given = sorted((key, str(value)) for key, value in options.items() if value)
+    command = ascii([location, os.getcwd(), str(recipe), given, output.max_rejected, output.fresh])
+    return f"{digest(command)[:16]}/{storage.at(location).stamp(location) or ''}"
+
+
+def _complete_interrupted(workspace: Workspace) -> Summary | None:
+    """Completes a swap that was cut off. If this same command began it, that is the whole job."""
+    state = workspace.state()
+    if not (state and state.swap):
+        return None
+    with workspace.locked():
+        swap = complete_swap(workspace)
+    if not (swap and swap.summary and swap.call.startswith(workspace.output.call)):
+        return None
+    swap.summary.warnings.append(
+        "This completed an interrupted run, and read no source. If any has changed, run again."
+    )
+    return swap.summary

@@ -35,6 +35,10 @@ def validate(
 ) -> Report:
     location = storage.absolute(target)
     runner.require_reachable(location)
+    if report:
+        from shardwright.views import own_files, page
+
+        report = own_files.own_file(report, page.SIGNATURE, "report")
     dataset = None
     try:
         dataset = StoredDataset.of(location, label_key, tolerant=True)
@@ -49,8 +53,6 @@ def validate(
             runner.require_reachable(job.source.location)
         found = _check(dataset, job, runner, strict)
     if report:
-        from shardwright.views import page
-
         storage.write(storage.absolute(report), page.render(location, found, dataset))
     return found
 

@@ -41,6 +41,7 @@ def convert(
     *,
     max_rejected: str | int = "1%",
     overwrite: bool = False,
+    fresh: bool = False,
     dry_run: bool = False,
     quiet: bool = True,
     progress: bool = False,
@@ -103,7 +104,7 @@ def convert(
 
     options = {key: given[key] for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle")}
     runner = Runner(beam_args, workers, show_progress=progress or not quiet)
-    target = Output(storage.absolute(output), overwrite, str(max_rejected))
+    target = Output(storage.absolute(output), overwrite, str(max_rejected), fresh=fresh)
     run = job.dry_run if dry_run else job.convert
     return run(source, target, recipe, runner, **options, **misspelt)
 

@@ -64,3 +64,12 @@ def some(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def is_text(value: str) -> bool:
+    """False where it holds half a character, as a name that is not UTF-8 does."""
+    return value.isascii() or value == as_utf8(value)
+
+
+def as_utf8(value: str) -> str:
+    return value.encode(errors="backslashreplace").decode()

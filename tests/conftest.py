@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from servers import Emulator, Mock
+from servers import Emulator, Mock, Proxy
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,6 +17,7 @@ for _name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
     os.environ[_name] = f"127.0.0.1:{_no_metadata.port}"
 for _name in ("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"):
     os.environ.pop(_name, None)
+os.environ["API_ENDPOINT_OVERRIDE"] = _no_metadata.url  # Cloud Storage, where no test sets one.
 os.environ |= {"CLOUDSDK_CONFIG": os.devnull, "TF_CPP_MIN_LOG_LEVEL": "3", "SE_OFFLINE": "true"}
 
 
@@ -85,3 +86,12 @@ def _quick_stages():
     from shardwright.transforms import beam_private
 
     beam_private.shorten_sampling(5)
+
+
+@pytest.fixture
+def proxy(bucket, emulator, monkeypatch):
+    server = Proxy(emulator.url)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+    monkeypatch.setenv("SHARDWRIGHT_STORAGE_TIMEOUT", "1")
+    yield server
+    server.close()

@@ -2,14 +2,16 @@
 
 import http.client
 import json
+import re
 import socket
 import socketserver
 import struct
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
+import requests
 from gcp_storage_emulator.server import create_server
 
 
@@ -78,13 +80,15 @@ class Proxy(Mock):
 
     def __init__(self, upstream, fault=lambda method, path: None, delay=0.0, page_size=None):
         self.upstream, self.fault, self.delay, self.page_size = upstream, fault, delay, page_size
-        self.injected = []
+        self.injected, self._in_turn, self._sessions = [], threading.Lock(), {}
         super().__init__()
 
     def answer(self, request):
         time.sleep(self.delay)
         fault = self.fault(request.command, request.path)
         self.injected += [fault] * bool(fault)
+        if isinstance(fault, tuple):
+            return fault
         if isinstance(fault, int):
             return as_json({"error": {"code": fault, "message": "injected"}}, fault)
         if fault in ("reset", "stall"):
@@ -95,7 +99,17 @@ class Proxy(Mock):
             request.connection.close()
             request.close_connection = True
             return None
-        status, headers, body = self._forward(request)
+        with self._in_turn:
+            status, headers, body = self._precondition(request) or self._forward(request)
+            if (
+                "uploadType=resumable" in request.path
+                and request.command == "POST"
+                and status == 200
+            ):
+                self._sessions[urlsplit(headers["Location"]).query] = self._target(request)
+        if fault == "lost":
+            request.close_connection = True
+            return None
         if fault == "short":
             request.close_connection = True
             return status, headers | {"Content-Length": len(body)}, body[: len(body) // 2]
@@ -110,6 +124,33 @@ class Proxy(Mock):
         ):
             return as_json(self._page(json.loads(body), parse_qs(urlsplit(request.path).query)))
         return status, headers, body
+
+    def _target(self, request):
+        """The URL of the object that a request writes, and the generation that it expects."""
+        url = urlsplit(request.path)
+        query = parse_qs(url.query)
+        if request.command == "PUT":
+            return self._sessions.get(url.query, (None, None))
+        if "ifGenerationMatch" not in query:
+            return None, None
+        path = "/storage/v1/b/" + url.path.rpartition("/b/")[2]
+        if path.endswith("/o"):
+            name = query.get("name") or re.findall(
+                r'"name": "(.*?)"', request.body.decode("latin-1")
+            )
+            path += "/" + quote(name[0], safe="")
+        return self.upstream + path, query["ifGenerationMatch"][0]
+
+    def _precondition(self, request):
+        """The emulator ignores ifGenerationMatch, so it is enforced here."""
+        url, expected = self._target(request)
+        if url is None:
+            return None
+        generation = requests.get(url, timeout=30)
+        generation = generation.json()["generation"] if generation.ok else "0"
+        if generation == expected or (generation == "0" and request.command == "DELETE"):
+            return None
+        return as_json({"error": {"code": 412, "message": "conditionNotMet"}}, 412)
 
     def _forward(self, request):
         connection = http.client.HTTPConnection(urlsplit(self.upstream).netloc)

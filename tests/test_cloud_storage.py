@@ -1,24 +1,13 @@
 """The real client against the emulator, and through a faulty proxy in front of it."""
 
-import concurrent.futures
 import itertools
 import random
 
 import numpy as np
 import pytest
-from helpers import COMMAND, files, put, run
-from servers import Proxy
+from helpers import files
 
 import shardwright
-
-
-@pytest.fixture
-def proxy(bucket, emulator, monkeypatch):
-    server = Proxy(emulator.url)
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
-    monkeypatch.setenv("SHARDWRIGHT_STORAGE_TIMEOUT", "1")
-    yield server
-    server.close()
 
 
 @pytest.mark.parametrize("remote", list(itertools.product([False, True], repeat=3))[1:])
@@ -104,30 +93,6 @@ def test_lasting_faults_fail_the_job(pets, bucket, proxy, cli, monkeypatch, faul
     assert not bucket.files("out")
 
 
-@pytest.mark.parametrize("other", [{}, {"resize": "8x8"}, {"resize": "8x8", "overwrite": True}])
-def test_two_jobs_on_one_output(pets, bucket, other):
-    source, target = f"{bucket.upload(pets.parent, 'in')}/pets.csv", f"{bucket.url}/out"
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        jobs = [
-            pool.submit(shardwright.convert, source, target, shards=4, **o) for o in ({}, other)
-        ]
-    errors = [job.exception() for job in jobs if job.exception()]
-    assert all(isinstance(error, shardwright.ShardwrightError) for error in errors)
-    assert other or not errors
-    if len(errors) < 2:
-        assert shardwright.validate(target).ok
-    else:
-        assert "dataset.json" not in bucket.files("out")
-
-
 def test_a_missing_bucket(pets, bucket, cli):
     result = cli("convert", pets, "gs://absent/out")
     assert result.status == 2 and "bucket" in result.err
-
-
-def test_absent_credentials(tmp_path, out):
-    result = run(
-        *COMMAND, "convert", "gs://bucket/m.csv", out, HOME=str(put(tmp_path / "home/x", "").parent)
-    )
-    assert result.status == 1 and "gcloud auth application-default login" in result.err
-    assert "Traceback" not in result.err

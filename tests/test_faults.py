@@ -17,6 +17,8 @@ from shardwright.planning.plan import Shard
 from shardwright.planning.planner import Planner
 from shardwright.sources.table import Source
 from shardwright.writing import stream
+from shardwright.writing.claim import claim_output
+from shardwright.writing.commit import commit_dataset
 from shardwright.writing.prepare import make_job
 
 OPTIONS = ["--resize", "short:400", "--shards", "12", "--name", "kaggle"]
@@ -93,7 +95,9 @@ def test_a_second_job_on_one_output_is_refused(slow, out, cli):
 def planned(source, out):
     job = make_job(Source(str(source)), None, {"resize": "short:20"}, output=Output(str(out))).job
     job = dataclasses.replace(job, source_bytes=1 << 20)  # A part for each row.
-    shard = Shard.join(piece for _, piece in Planner(job).pieces())
+    planner = Planner(job)
+    shard = Shard.join(piece for _, piece in planner.pieces())
+    claim_output(job, planner.plan())
     return job, list(map(stream.Serializer(job).serialize, stream.decode_shard(shard, job)))
 
 
@@ -106,7 +110,7 @@ def write(job, parts):
 
 def test_a_bundle_that_runs_again_does_no_harm(pets, out):
     bundle = planned(pets, out)
-    shardwright.convert(pets, out, resize="short:20")
+    commit_dataset([write(*bundle)], bundle[0])
     before = files(out)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         receipts = list(pool.map(lambda _: write(*bundle), range(8)))
@@ -167,14 +171,16 @@ def test_somebody_elses_file_is_not_replaced(pets, out, name):
     assert files(out) == {name: b"mine"}
 
 
-def test_a_half_replaced_dataset_never_validates(slow, pets, out):
+def test_a_killed_overwrite_leaves_the_earlier_dataset(slow, pets, out):
     shardwright.convert(pets, out)
-    command = [*COMMAND, "convert", slow[0], out, *OPTIONS, "--overwrite"]
+    before, command = files(out), [*COMMAND, "convert", slow[0], out, *OPTIONS, "--overwrite"]
     with subprocess.Popen(command) as job:
-        wait_for(job, lambda: list(out.glob("*.tfrec")))
+        wait_for(job, lambda: list(out.glob(".shardwright/runs/*/*.staged")))
         job.kill()
-    assert [problem.kind for problem in shardwright.validate(out).problems] == ["unfinished"]
-    assert run(*command).status == 0 and files(out) == slow[1]
+    assert files(out) == before and shardwright.validate(out, against_sources=True).ok
+    again = run(*command)
+    assert again.status == 0 and "kept" in again.out and files(out) == slow[1]
+    assert not list(out.rglob("*.staged")) and len(list(out.glob(".shardwright/runs/*"))) == 1
 
 
 def test_a_full_disk(slow, out):

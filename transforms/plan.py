@@ -17,7 +17,8 @@ from shardwright.planning.planner import Planner
 from shardwright.runtime import progress
 from shardwright.sources.table import Source
 from shardwright.transforms.base import JobTransform, count, count_left_out, start
-from shardwright.writing.commit import claim_output
+from shardwright.writing.claim import claim_output
+from shardwright.writing.commit import require_a_chance
 from shardwright.writing.prepare import make_job
 from shardwright.writing.workspace import Workspace
 
@@ -102,6 +103,7 @@ def _claim(element: Piece | Plan, job: Job) -> list[Piece]:
     count("rows_read", element.rows)
     count_left_out(element.listed)
     claim_output(job, element)
+    require_a_chance(job, element)
     return []
 
 

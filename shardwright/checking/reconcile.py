@@ -15,7 +15,7 @@ from shardwright.checking.report import Problem, Report, ShardSummary, SplitRepo
 from shardwright.checking.shards import ShardResult
 from shardwright.dataset import metadata
 from shardwright.dataset.metadata import Metadata
-from shardwright.dataset.stored import StoredDataset, stray_files
+from shardwright.dataset.stored import StoredDataset, stray_names
 from shardwright.errors import some
 from shardwright.manifest.vocabulary import is_integer
 
@@ -111,7 +111,8 @@ def _named_if_swapped(problem: Problem, result: ShardResult, dataset: StoredData
 def _against_metadata(
     folder: str, dataset: Metadata, found: dict[str, SplitReport], damaged: set[str]
 ) -> Iterator[Problem]:
-    for name in stray_files(folder, dataset):
+    present = set(storage.walk(folder))
+    for name in stray_names(present, dataset):
         yield Problem(
             name, "stray_shard", "it looks like a shard, but dataset.json does not list it"
         )
@@ -137,7 +138,6 @@ def _against_metadata(
             f"{stored:,} stored, {rows.rejected:,} rejected and {rows.filtered:,} filtered rows "
             f"are not the {rows.read:,} that were read, with {rows.written:,} written",
         )
-    present = set(storage.walk(folder))
     for name in set(dataset.files) - present:
         yield Problem(name, "missing_file", "the file is missing")
     for name, expected in (("rejected.csv", rows.rejected), ("filtered.csv", rows.filtered)):

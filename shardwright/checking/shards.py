@@ -16,6 +16,7 @@ from shardwright.errors import BadRecord
 from shardwright.features.base import Review
 from shardwright.features.collection import Features
 from shardwright.runtime import parallel, progress
+from shardwright.storage.account import Billing
 from shardwright.storage.base import size_and_crc
 
 _PROBLEMS_LISTED = 10
@@ -51,6 +52,7 @@ class Checker:
     inferred: Features | None
     workers: int | None
     token: str
+    billing: Billing = field(default_factory=Billing)
 
     @classmethod
     def of(cls, dataset: StoredDataset, workers: int | None, token: str) -> "Checker":

@@ -26,6 +26,7 @@ from shardwright.runtime import parallel
 from shardwright.sources import recognise
 from shardwright.sources.table import Source
 from shardwright.writing.samples import encode_row, for_each_row
+from shardwright.writing.settings import NOT_RECORDED
 from shardwright.writing.workspace import Workspace
 
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
@@ -48,8 +49,8 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     """The conversion that made a dataset. `given` has a location only if the source has moved."""
     if dataset.metadata is None:
         raise UsageError("--against-sources needs a dataset folder, which knows its recipe.")
-    settings = None if given.location else Workspace(Output(dataset.target)).settings()
-    if not (given.location or settings):
+    settings = None if given.location else Workspace(Output(dataset.target)).state()
+    if not (given.location or (settings and settings.source != NOT_RECORDED)):
         raise UsageError(f"{dataset.target} does not say where its source is. Pass --source.")
     location = settings.source if settings else storage.absolute(given.location)
     source, recipe = dataclasses.replace(given, location=location), dataset.metadata.recipe
@@ -66,9 +67,10 @@ def with_ids(dataset: StoredDataset, shard: StoredShard) -> Iterator[tuple[str, 
     listed: Iterator[str] = iter(())
     if not _has_ids(dataset):
         siblings = dataset.select(shard.split)
-        receipt = Workspace(Output(dataset.target)).receipt(
-            ShardId(shard.split, siblings.index(shard), len(siblings)).key
-        )
+        workspace = Workspace(Output(dataset.target))
+        shard_id = ShardId(shard.split, siblings.index(shard), len(siblings))
+        state = workspace.state()
+        receipt = workspace.receipt(shard_id, state.finished if state else "")
         if receipt is None:
             raise UsageError(f"The records hold no id, and {dataset.target} has lost its receipts.")
         listed = iter(receipt.ids)

@@ -1,9 +1,12 @@
 """What a file format of shards offers."""
 
 import abc
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, ClassVar, Literal, NamedTuple, Protocol
+
+import google_crc32c
 
 from shardwright import storage
 from shardwright.containers.fields import Field, Fields
@@ -34,6 +37,11 @@ class Pointer(NamedTuple):
     crc: int
     """Ties the row, and so its shard's receipt, to the record's content."""
     compressed: bool
+
+    def checked(self, record: Record) -> bytes:
+        if google_crc32c.value(record.payload) != self.crc:
+            raise BadRecord(f"{self.path} changed at offset {self.offset} while it was being read.")
+        return record.payload
 
 
 class RecordWriter(Protocol):
@@ -75,7 +83,7 @@ class Container(abc.ABC):
         return self.parse(payload), None
 
     def find(self, pointer: Pointer) -> Fields:
-        return self.parse(next(self.read_file(pointer.path, pointer.number)).payload)
+        return self.parse(pointer.checked(next(self.read_file(pointer.path, pointer.number))))
 
     def parse_strictly(self, payload: bytes) -> Fields:
         fields, lists = self.examine(payload)
@@ -89,3 +97,10 @@ class Container(abc.ABC):
                 yield from self.read(file, skip)
             except BadRecord as error:
                 raise BadRecord(f"{path}: {error}", error.kind) from error
+
+
+def index_file(lengths: list[int]) -> bytes:
+    """`offset length` for each record, as DALI reads it."""
+    return "".join(
+        map("{} {}\n".format, itertools.accumulate(lengths, initial=0), lengths)
+    ).encode()

@@ -1,8 +1,9 @@
 """`dataset.json`: written last, it marks a dataset complete and says what it holds."""
 
 import functools
+import hashlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ from shardwright.features import FEATURE_TYPES, tag_of
 from shardwright.features.collection import Features
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe, from_table
+from shardwright.storage.base import Checksum
 
 FILE_NAME = "dataset.json"
 WORK_FOLDER = ".shardwright"
@@ -25,7 +27,11 @@ class ShardEntry(msgspec.Struct, frozen=True):
     records: int
     samples: int
     size: int
-    crc32c: str
+    crc32c: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{8}$")]
+
+    @property
+    def checksum(self) -> Checksum:
+        return self.size, int(self.crc32c, 16)
 
 
 class SplitEntry(msgspec.Struct):
@@ -72,6 +78,13 @@ class Metadata(msgspec.Struct, dict=True, omit_defaults=True, kw_only=True):
     def labels(self) -> Vocabulary:
         return Vocabulary.of(self.vocabulary)
 
+    def seal(self) -> tuple[str, str]:
+        """Digests of which shards these are, and of what their numbers and splits mean."""
+        shards = sorted(shard.checksum for split in self.splits.values() for shard in split.shards)
+        parts = (shards, [self.vocabulary, self.splits])
+        which, meaning = (hashlib.sha256(msgspec.json.encode(p, order="sorted")) for p in parts)
+        return which.hexdigest(), meaning.hexdigest()
+
     def file_names(self) -> set[str]:
         return {*self.files, *(s.name for split in self.splits.values() for s in split.shards)}
 
@@ -93,6 +106,10 @@ def requirements(feature_types: Iterable[str], formats: Iterable[str]) -> list[s
     """What a reader must understand beyond format 1."""
     features = {f"feature:{tag}" for tag in feature_types if tag not in VERSION_1_FEATURES}
     return sorted(features | {f"container:{name}" for name in formats if name != DEFAULT_FORMAT})
+
+
+def is_inside(name: str) -> bool:
+    return not name.startswith("/") and ".." not in name.split("/")
 
 
 def is_dataset(folder: str) -> bool:
@@ -118,7 +135,7 @@ def load(folder: str) -> Metadata:
         _ = found.recipe, found.features
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise DataError(f"{path} is damaged, or not Shardwright's: {error}.") from error
-    if any(name.startswith("/") or ".." in name.split("/") for name in found.file_names()):
+    if not all(map(is_inside, found.file_names())):
         raise DataError(f"{path} names a file outside the dataset.")
     return found
 

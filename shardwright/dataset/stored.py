@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from shardwright import storage
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
@@ -172,11 +172,10 @@ class StoredDataset:
         return survey
 
 
-def stray_files(folder: str, dataset: Metadata) -> list[str]:
+def stray_names(names: Iterable[str], dataset: Metadata) -> list[str]:
     """Files that a reader's glob would take for shards, and that are not the dataset's."""
-    own = dataset.file_names()
-    starts = tuple(f"{name}-" for name in dataset.splits)
-    others = (name for name in storage.walk(folder) if name not in own and "/." not in f"/{name}")
+    own, starts = dataset.file_names(), tuple(f"{name}-" for name in dataset.splits)
+    others = sorted(name for name in names if name not in own and "/." not in f"/{name}")
     return [
         name
         for name in others

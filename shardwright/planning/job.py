@@ -12,6 +12,7 @@ from shardwright.recipe.model import Recipe
 from shardwright.sources import LAYOUTS
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
+from shardwright.storage.account import Billing
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Output:
     max_rejected: str = "1%"
     own_steps: bool = False
     """The user's code may change samples, so nothing is known from an earlier run."""
+    fresh: bool = False
+    call: str = ""
+    """A digest of the command, by which a rerun knows itself without reading the source."""
+    follows: str = ""
+    """The run that held the output when this job was launched. It takes over from no other."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Job:
     source_bytes: int = 0
     """About how much is read for one."""
     slow_files: bool = False
+    billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property

@@ -9,8 +9,8 @@ from shardwright.containers import CONTAINERS
 from shardwright.features.protocols import Geometric
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning.job import Job
 from shardwright.recipe import naming
+from shardwright.recipe.model import Recipe
 
 
 class ShardId(msgspec.Struct, frozen=True):
@@ -24,8 +24,8 @@ class ShardId(msgspec.Struct, frozen=True):
     def key(self) -> str:
         return f"{naming.safe(self.split)}-{self.index}-of-{self.total}"
 
-    def file_name(self, job: Job, count: int) -> str:
-        shards, images = job.recipe.shards, job.recipe.features.having(Geometric).values()
+    def file_name(self, recipe: Recipe, count: int) -> str:
+        shards, images = recipe.shards, recipe.features.having(Geometric).values()
         size = next((image.size_name() for image in images), "full")
         name, suffix = shards.name, CONTAINERS[shards.format].suffix
         name = name.replace(".tfrecord", suffix) if name == naming.DEFAULT else name

@@ -133,7 +133,9 @@ class Planner:
 
     def _check_names(self, vocabulary: Vocabulary) -> None:
         job, plan = self._job, self._plan
-        names = collections.Counter(shard_id.file_name(job, 0).lower() for shard_id in plan.shards)
+        names = collections.Counter(
+            shard_id.file_name(job.recipe, 0).lower() for shard_id in plan.shards
+        )
         if clash := next((name for name, uses in names.items() if uses > 1), None):
             raise UsageError(
                 f"Two shards would be named {clash}. Put {{split}} and {{shard}} into --name, "

@@ -53,3 +53,8 @@ def check(template: str) -> None:
         raise ValueError(
             f"the name {template!r} could be taken for one of the dataset's other files"
         )
+
+
+def index_name(shard: str) -> str:
+    """In a folder of their own and without the shard's suffix, so that no shard glob matches."""
+    return "index/" + re.sub(r"\.tfrec[a-z]*", "", shard).replace("/", ".") + ".idx"

@@ -92,7 +92,7 @@ def _inflate(shard: StoredShard, copy: str) -> str:
         for record in shard.container.read_file(shard.path):
             writer.add(record.payload)
         writer.close()
-        draft.publish(copy)
+        draft.publish(copy, None)
     return copy
 
 

@@ -7,8 +7,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from shardwright.errors import UsageError
-from shardwright.storage.base import Missing, Store, TooLarge, WritableStore
+from shardwright.errors import UsageError, is_text
+from shardwright.storage.base import Checksum, Missing, Store, TooLarge, WritableStore
 from shardwright.storage.local import LocalStore
 
 __all__ = ["Missing", "Store", "TooLarge"]
@@ -40,12 +40,21 @@ def writable(path: str) -> WritableStore:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path)
-    return text.rstrip("/") if "://" in text else os.path.abspath(os.path.expanduser(text))
+    if not is_text(text):
+        raise UsageError(f"The path {text!a} is not UTF-8. Rename it.")
+    if "://" in text:
+        return text.rstrip("/")
+    return _with_slashes(os.path.abspath(os.path.expanduser(text)))
+
+
+def _with_slashes(path: str) -> str:
+    """Inside the package every path has forward slashes, on Windows too."""
+    return path.replace(os.path.sep, "/")
 
 
 def real(path: str) -> str:
     """With links followed, so that two names of one place are equal."""
-    return path if "://" in path else os.path.realpath(path)
+    return path if "://" in path else _with_slashes(os.path.realpath(path))
 
 
 def join(folder: str, name: str) -> str:
@@ -53,6 +62,8 @@ def join(folder: str, name: str) -> str:
     if "://" in name:
         return name
     name = name.replace("\\", "/")
+    if os.path.splitdrive(name)[0]:
+        return name
     scheme, found, rest = folder.partition("://")
     if found and not name.startswith("/"):
         return f"{scheme}://" + posixpath.normpath(f"{rest}/{name}")
@@ -68,11 +79,15 @@ def read(path: str) -> bytes:
     return at(path).read(path)[0]
 
 
-def write(path: str, data: bytes) -> None:
+def write(path: str, data: bytes, if_version: str | None = None) -> None:
     """Writes the whole file or nothing."""
     with writable(path).draft(path) as draft:
         draft.file.write(data)
-        draft.publish(path)
+        draft.publish(path, if_version)
+
+
+def checksum(path: str) -> Checksum | None:
+    return at(path).checksum(path)
 
 
 def exists(path: str) -> bool:

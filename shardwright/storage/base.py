@@ -11,6 +11,16 @@ import google_crc32c
 
 from shardwright.errors import StorageError, UsageError
 
+Checksum = tuple[int, int]
+"""A file's size and CRC32C."""
+
+ABSENT = "0"
+"""The version of a file that is not there."""
+
+
+class Conflict(StorageError):
+    """The file is no longer at the version that the caller saw."""
+
 
 class Missing(UsageError):
     """There is no such file."""
@@ -24,7 +34,8 @@ class Draft(NamedTuple):
     """A file being written. Nobody sees it until it is published, and then they see all of it."""
 
     file: IO[bytes]
-    publish: Callable[[str], None]
+    publish: Callable[[str, str | None], None]
+    """Takes the path, and the version that must be there now, if any."""
 
 
 class Store(abc.ABC):
@@ -57,7 +68,7 @@ class Store(abc.ABC):
             file.seek(start)
             return file.read(length)
 
-    def checksum(self, path: str) -> tuple[int, int] | None:
+    def checksum(self, path: str) -> Checksum | None:
         """Size and CRC32C, or None where there is no file."""
         if self.stamp(path) is None:
             return None
@@ -82,12 +93,16 @@ class WritableStore(Store):
         """Starts a file. On a disk it lies, hidden, in the same folder as `near`."""
 
     @abc.abstractmethod
-    def create(self, path: str, data: bytes) -> None:
-        """Writes a file unless one is there already."""
+    def version(self, path: str) -> str:
+        """Differs after every write, even of the same content."""
 
     @abc.abstractmethod
-    def delete(self, path: str) -> None:
-        """Removes a file if it is there."""
+    def move(self, source: str, target: str) -> None:
+        """Replaces `target`. It does nothing if `source` is gone, so it can be repeated."""
+
+    @abc.abstractmethod
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        """Removes a file if it is there, and at that version."""
 
     def prune(self, folder: str) -> None:
         """Removes a folder if it is empty."""
@@ -97,7 +112,7 @@ class WritableStore(Store):
         return contextlib.nullcontext(True)
 
 
-def size_and_crc(file: IO[bytes]) -> tuple[int, int]:
+def size_and_crc(file: IO[bytes]) -> Checksum:
     size = crc = 0
     while block := file.read(1 << 20):
         size, crc = size + len(block), google_crc32c.extend(crc, block)

@@ -6,44 +6,44 @@ import functools
 import io
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from collections.abc import Iterator
+from typing import IO, Any
 
 import google_crc32c
-import requests.adapters
-from google.api_core import exceptions, retry
-from google.auth.credentials import AnonymousCredentials
-from google.auth.exceptions import GoogleAuthError
-from google.cloud.storage import Blob, Client
-from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
-from google.cloud.storage.retry import DEFAULT_RETRY
+from google.api_core import exceptions
+from google.cloud.storage import Blob, Bucket, Client
 
 from shardwright.errors import StorageError, UsageError
-from shardwright.runtime import parallel
-from shardwright.storage.base import Draft, Missing, TooLarge, WritableStore, disk_errors
+from shardwright.storage import account
+from shardwright.storage.account import BILLING_PROJECT
+from shardwright.storage.base import (
+    ABSENT,
+    Checksum,
+    Conflict,
+    Draft,
+    Missing,
+    TooLarge,
+    WritableStore,
+    disk_errors,
+    size_and_crc,
+)
+from shardwright.storage.gcs_requests import (
+    Denied,
+    PreconditionFailed,
+    connect,
+    request,
+    send_in_chunks,
+)
 
-T = TypeVar("T")
-
-_LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 _LONGEST_NAME = 1024
+_ONE_REQUEST_BYTES = 256 << 10
+_WRITER = "objectAdmin"
 
 
 def store() -> "GcsStore":
-    return _connect(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))
-
-
-@functools.cache
-def _connect(_pid: int, emulator: str | None) -> "GcsStore":
-    """One store a process, because connections do not survive a fork."""
-    try:
-        client = Client(project=None, credentials=AnonymousCredentials() if emulator else None)
-    except GoogleAuthError as error:
-        raise StorageError(f"No Google Cloud credentials were found. {_LOG_IN}") from error
-    connections = requests.adapters.HTTPAdapter(pool_maxsize=2 * parallel.CONCURRENT_READS)
-    client._http.mount("http://", connections)
-    if not getattr(client._http, "is_mtls", False):
-        client._http.mount("https://", connections)
-    return GcsStore(client)
+    return GcsStore(
+        connect(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"), account.impersonate)
+    )
 
 
 class GcsStore(WritableStore):
@@ -54,9 +54,11 @@ class GcsStore(WritableStore):
 
     def read(self, path: str, limit: int | None = None) -> tuple[bytes, str]:
         buffer = _CappedBuffer(path, limit)
-        self._download(path, buffer)
+        blob = self._download(path, buffer)
         data = buffer.getvalue()
-        return data, str((len(data), google_crc32c.value(data)))
+        crc = google_crc32c.value(data)
+        stored = _crc(blob) if blob.crc32c else crc
+        return data, _stamp(len(data), stored, blob.content_encoding == "gzip" or stored != crc)
 
     def read_range(self, path: str, start: int, length: int) -> bytes:
         def download(**options: Any) -> bytes:
@@ -66,7 +68,7 @@ class GcsStore(WritableStore):
             except exceptions.RequestRangeNotSatisfiable:
                 return b""
 
-        return _request(path, functools.partial(download, checksum=None))
+        return request(path, functools.partial(download, checksum=None))
 
     def open(self, path: str) -> IO[bytes]:
         # Ranged reads carry no checksum, so the object is fetched whole, to disk.
@@ -77,19 +79,24 @@ class GcsStore(WritableStore):
         return file
 
     def stamp(self, path: str) -> str | None:
-        found = self.checksum(path)
-        return str(found) if found else None
+        blob = self._described(path)
+        return blob and _stamp(int(blob.size), _crc(blob), blob.content_encoding == "gzip")
 
-    def checksum(self, path: str) -> tuple[int, int] | None:
-        try:
-            blob = self._blob(path)
-            _request(path, blob.reload)
-        except Missing:
-            return None
-        return int(blob.size), int.from_bytes(base64.b64decode(blob.crc32c), "big")
+    def version(self, path: str) -> str:
+        blob = self._described(path)
+        return str(blob.generation) if blob else ABSENT
+
+    def checksum(self, path: str) -> Checksum | None:
+        blob = self._described(path)
+        return blob and (int(blob.size), _crc(blob))
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._page(path, None, None, size=1)[0])
+        try:
+            return next(self._list(path, None, size=1), None) is not None
+        except Denied:  # An account may be allowed to read objects, and not to list them.
+            if self.stamp(path):
+                return False
+            raise
 
     def children(self, folder: str) -> list[str]:
         return sorted(set(self._list(folder, "/")) - {""})
@@ -101,60 +108,111 @@ class GcsStore(WritableStore):
     def draft(self, near: str) -> Iterator[Draft]:
         # Spooled to disk, so that an upload can be repeated and a broken one commits nothing.
         with disk_errors(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
-            yield Draft(file, lambda path: self._upload(path, file))
+            yield Draft(file, functools.partial(self._upload, file))
 
-    def create(self, path: str, data: bytes) -> None:
-        self._upload(path, io.BytesIO(data), if_generation_match=0)
+    def move(self, source: str, target: str) -> None:
+        def copy(version: str, **options: Any) -> None:
+            blob, token = self._blob(target), None
+            options["if_generation_match"] = int(version)
+            while token := blob.rewrite(self._blob(source), token, **options)[0]:
+                pass
 
-    def delete(self, path: str) -> None:
-        with contextlib.suppress(Missing):
-            _request(path, self._blob(path).delete)
+        while True:
+            # The condition keeps a copy that is slow to arrive from landing on a later file.
+            version = self.version(target)
+            try:
+                request(target, functools.partial(copy, version), _WRITER)
+                return self.delete(source)
+            except Missing:
+                return None
+            except PreconditionFailed:
+                if self.version(target) == version:
+                    raise
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        condition = {"if_generation_match": int(if_version)} if if_version else {}
+        try:
+            request(path, functools.partial(self._blob(path).delete, **condition), _WRITER)
+        except Missing:
+            pass
+        except PreconditionFailed:
+            if if_version in (None, self.version(path)):
+                raise
+
+    def describe_bucket(self, path: str) -> Bucket:
+        bucket = self._bucket(_split(path)[0])
+        try:
+            request(f"gs://{bucket.name}", bucket.reload, "legacyBucketReader")
+        except Missing:
+            raise UsageError(f"{path}: there is no such bucket. Create it first.") from None
+        return bucket
+
+    def _bucket(self, name: str) -> Bucket:
+        return self._client.bucket(name, os.environ.get(BILLING_PROJECT) or None)
+
+    def _described(self, path: str) -> Blob | None:
+        try:
+            request(path, (blob := self._blob(path)).reload)
+        except Missing:
+            return None
+        return blob
 
     def _blob(self, path: str) -> Blob:
         bucket, name = _split(path)
         if not name or len(name.encode()) > _LONGEST_NAME or "\n" in name or "\r" in name:
             raise Missing(f"{path} is not a possible object name")
-        return self._client.bucket(bucket).blob(name)
+        return self._bucket(bucket).blob(name)
 
-    def _download(self, path: str, file: IO[bytes]) -> None:
-        def attempt(**options: Any) -> None:
+    def _download(self, path: str, file: IO[bytes]) -> Blob:
+        def attempt(**options: Any) -> Blob:
             file.seek(0)
             file.truncate()
-            self._blob(path).download_to_file(file, checksum="crc32c", **options)
+            (blob := self._blob(path)).download_to_file(file, checksum="crc32c", **options)
+            return blob
 
-        _request(path, attempt)
+        return request(path, attempt)
 
-    def _upload(self, path: str, file: IO[bytes], **conditions: int) -> None:
-        size = file.seek(0, os.SEEK_END)
+    def _upload(self, file: IO[bytes], path: str, if_version: str | None) -> None:
+        file.seek(0)
+        size, crc = size_and_crc(file)
+        condition = {"if_generation_match": int(if_version)} if if_version else {}
 
-        def attempt(**options: Any) -> None:
-            blob = self._blob(path)
-            blob.chunk_size = 32 << 20
-            with contextlib.suppress(exceptions.PreconditionFailed):
-                blob.upload_from_file(
-                    file, rewind=True, size=size, checksum="crc32c", **conditions, **options
-                )
+        def start(**options: Any) -> str | None:
+            blob, options = self._blob(path), options | condition
+            if size <= _ONE_REQUEST_BYTES:
+                blob.upload_from_file(file, rewind=True, size=size, checksum="crc32c", **options)
+                return None
+            # The server then refuses to commit anything else.
+            blob.crc32c = base64.b64encode(crc.to_bytes(4, "big")).decode()
+            return str(blob.create_resumable_upload_session(size=size, checksum=None, **options))
 
         try:
-            _request(path, attempt)
+            if session := request(path, start, _WRITER):
+                send_in_chunks(self._client, session, path, file, size)
         except Missing:
-            raise UsageError(f"{path}: there is no such bucket. Create it first.") from None
+            self.is_folder(path)  # If the bucket is what is missing, this says so.
+            raise StorageError(f"{path}: the upload was lost. Run the command again.") from None
+        except PreconditionFailed as error:
+            if if_version in (None, self.version(path)):
+                raise
+            if self.checksum(path) != (size, crc):  # Otherwise only the first answer was lost.
+                raise Conflict(f"{path} was changed by somebody else.") from error
 
-    def _list(self, folder: str, delimiter: str | None) -> Iterator[str]:
-        names, token = self._page(folder, delimiter, None)
+    def _list(self, folder: str, delimiter: str | None, size: int | None = None) -> Iterator[str]:
+        names, token = self._page(folder, delimiter, None, size)
         yield from names
         while token:
-            names, token = self._page(folder, delimiter, token)
+            names, token = self._page(folder, delimiter, token, size)
             yield from names
 
     def _page(
-        self, folder: str, delimiter: str | None, token: str | None, size: int | None = None
+        self, folder: str, delimiter: str | None, token: str | None, size: int | None
     ) -> tuple[list[str], str | None]:
         bucket, prefix = _split(folder.rstrip("/") + "/")
 
         def attempt(**options: Any) -> tuple[list[str], str | None]:
             listing = self._client.list_blobs(
-                bucket,
+                self._bucket(bucket),
                 prefix=prefix,
                 delimiter=delimiter,
                 page_token=token,
@@ -167,9 +225,11 @@ class GcsStore(WritableStore):
             return sorted(name[len(prefix) :] for name in names), listing.next_page_token
 
         try:
-            return _request(folder, attempt)
+            return request(folder, attempt)
         except Missing:
-            raise UsageError(f"{folder}: there is no bucket named {bucket!r}.") from None
+            raise UsageError(
+                f"{folder}: there is no bucket named {bucket!r}. Create it first."
+            ) from None
 
 
 class _CappedBuffer(io.BytesIO):
@@ -183,36 +243,17 @@ class _CappedBuffer(io.BytesIO):
         return super().write(data)
 
 
+def _crc(blob: Blob) -> int:
+    return int.from_bytes(base64.b64decode(blob.crc32c), "big")
+
+
+def _stamp(size: int, crc: int, gzipped: bool) -> str:
+    """An object that is stored gzipped arrives at another size, but with the stored checksum."""
+    return str((0 if gzipped else size, crc))
+
+
 def _split(path: str) -> tuple[str, str]:
     bucket, _, name = path.removeprefix("gs://").partition("/")
     if not (bucket[:1].isalnum() and bucket[-1].isalnum()):
         raise Missing(f"{path} does not name a bucket")
     return bucket, name
-
-
-def _is_passing(error: Exception) -> bool:
-    garbled = (DataCorruption, requests.exceptions.JSONDecodeError)
-    return isinstance(error, garbled) or bool(DEFAULT_RETRY._predicate(error))
-
-
-def _request(path: str, attempt: Callable[..., T]) -> T:
-    """Repeats a whole request through passing faults, and explains lasting ones."""
-    timeout = float(os.environ.get("SHARDWRIGHT_STORAGE_TIMEOUT", "60"))
-    patience = retry.Retry(_is_passing, initial=0.1, maximum=timeout / 4, timeout=5 * timeout)
-    try:
-        result: T = patience(attempt)(retry=None, timeout=timeout)
-    except exceptions.NotFound:
-        raise Missing(f"{path} does not exist") from None
-    except (exceptions.Unauthorized, GoogleAuthError) as error:
-        raise StorageError(f"{path}: the credentials were not accepted. {_LOG_IN}") from error
-    except exceptions.Forbidden as error:
-        raise StorageError(
-            f"{path}: access is denied. The account needs roles/storage.objectViewer on sources "
-            "and roles/storage.objectAdmin on the output."
-        ) from error
-    except (exceptions.GoogleAPIError, InvalidResponse, requests.RequestException) as error:
-        cause = str(getattr(error, "cause", None) or error)[:300]
-        raise StorageError(
-            f"{path}: Cloud Storage kept failing ({cause}). Run the same command again to resume."
-        ) from error
-    return result

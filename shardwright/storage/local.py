@@ -8,7 +8,15 @@ import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
-from shardwright.storage.base import Draft, Missing, TooLarge, WritableStore, disk_errors
+from shardwright.storage.base import (
+    ABSENT,
+    Conflict,
+    Draft,
+    Missing,
+    TooLarge,
+    WritableStore,
+    disk_errors,
+)
 
 _DRAFT_PREFIX = ".shardwright-draft-"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
@@ -47,7 +55,7 @@ class LocalStore(WritableStore):
         if not os.path.isdir(folder):
             return []
         with disk_errors(folder), os.scandir(folder) as entries:
-            return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+            return sorted(entry.name + "/" * _is_folder(entry) for entry in entries)
 
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         real = os.path.realpath(folder)
@@ -65,10 +73,13 @@ class LocalStore(WritableStore):
         folder = os.path.dirname(near) or "."
         temporary = os.path.join(folder, _DRAFT_PREFIX + uuid.uuid4().hex)
 
-        def publish(path: str) -> None:
+        def publish(path: str, if_version: str | None) -> None:
             with disk_errors(path):
                 file.close()
                 os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+                # Jobs on one disk hold the output's lock, so none comes between these two steps.
+                if if_version not in (None, self.version(path)):
+                    raise Conflict(f"{path} was changed by somebody else.")
                 os.replace(temporary, path)
 
         try:
@@ -80,16 +91,19 @@ class LocalStore(WritableStore):
             with contextlib.suppress(OSError):
                 os.remove(temporary)
 
-    def create(self, path: str, data: bytes) -> None:
-        # Jobs on one disk hold the output's lock, so nothing comes between these steps.
-        if self.stamp(path) is None:
-            with self.draft(path) as draft:
-                draft.file.write(data)
-                draft.publish(path)
+    def version(self, path: str) -> str:
+        return self.stamp(path) or ABSENT
 
-    def delete(self, path: str) -> None:
+    def move(self, source: str, target: str) -> None:
+        with disk_errors(target):
+            if os.path.lexists(source):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(source, target)
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
         with disk_errors(path), contextlib.suppress(FileNotFoundError):
-            os.remove(path)
+            if if_version is None or if_version == self.version(path):
+                os.remove(path)
 
     def prune(self, folder: str) -> None:
         with contextlib.suppress(OSError):
@@ -112,6 +126,10 @@ class LocalStore(WritableStore):
             yield lock.acquired
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link may loop.
+
+
 def _file_status(path: str) -> os.stat_result:
     if "://" in path:
         raise Missing(f"{path} is neither a local path nor gs://. Download it first.")
@@ -130,4 +148,5 @@ def _file_status(path: str) -> os.stat_result:
 
 
 def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}"
+    # Files of one size and time may swap places. That changes the inode or the change time.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{status.st_ctime_ns}"

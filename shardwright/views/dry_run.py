@@ -21,7 +21,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
     }
     used = (f"{key} from {some(templates, 2)}" for key, templates in reads.items() if templates)
     names = (
-        s.file_name(job, -(-n // (job.recipe.shards.batch or 1)))
+        s.file_name(job.recipe, -(-n // (job.recipe.shards.batch or 1)))
         for s, n in zip(plan.shards, plan.sizes, strict=True)
     )
     labels = (f"{name} ({number})" for name, number in plan.vocabulary.items())

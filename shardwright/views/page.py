@@ -14,6 +14,7 @@ from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import ShardwrightError
 from shardwright.views import preview, text
 
+SIGNATURE = b": validation report</title>"
 _BARS = 30
 _GALLERY_LABELS, _PICTURES_PER_LABEL, _UNLABELLED_PICTURES = 24, 4, 12
 _SAMPLES_SEARCHED = 3000

@@ -1,11 +1,12 @@
 """A captioned grid of samples."""
 
 import dataclasses
+import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from shardwright.checking import sources
 from shardwright.containers.fields import Fields
@@ -22,8 +23,16 @@ from shardwright.writing.samples import encode_row, load_row
 
 Cell = tuple[Image.Image | None, str, str]
 
+SIGNATURE = b"Shardwright preview"
 _LONGEST_GRID_SIDE = 30
 _GAP, _CAPTION = 8, 32
+
+
+def to_png(sheet: Image.Image) -> bytes:
+    info = PngImagePlugin.PngInfo()
+    info.add_text("Software", SIGNATURE.decode())
+    sheet.save(buffer := io.BytesIO(), "PNG", pnginfo=info)
+    return buffer.getvalue()
 
 
 def picture(dataset: StoredDataset, fields: Fields, side: int) -> Image.Image | None:

@@ -22,8 +22,9 @@ from shardwright.recipe.option_table import flag
 from shardwright.sources import LAYOUTS, label_files, recognise
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
-from shardwright.writing.commit import LIST_FILES
+from shardwright.writing.claim import LIST_FILES
 from shardwright.writing.trial import check_record_size, try_rows
+from shardwright.writing.workspace import Workspace
 
 _ROWS_SEARCHED = 200
 _OVERLAP = "The output would be written over the source. Choose another folder."
@@ -61,6 +62,8 @@ def make_job(
     """With `measuring`, the job is for `stats`: it keeps the pictures and their raw values."""
     if output:
         _check_output(output, source)
+        state = Workspace(output).state()
+        output = dataclasses.replace(output, follows=state.run if state else "")
     recipe, folder = loading.load(os.fspath(recipe_name or "default"))
     layout = recognise(source, recipe)
     if own_features := LAYOUTS[layout].features:

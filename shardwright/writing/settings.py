@@ -18,6 +18,7 @@ _CODECS = (
     "shardwright", "pillow", "simplejpeg", "cykooz.resizer", "pillow-heif", "numpy", "protobuf",
     "tifffile", "imagecodecs",
 )  # fmt: skip
+NOT_RECORDED = "not recorded"
 
 
 @functools.cache
@@ -34,7 +35,7 @@ def digest(value: object) -> str:
 
 
 class Settings(msgspec.Struct, omit_defaults=True):
-    """`settings.json`. Like `dataset.json`, it may gain keys, each with a default."""
+    """Like `dataset.json`, it may gain keys, each with a default."""
 
     source: str
     image_root: str
@@ -50,7 +51,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
 
     def of_a_copy(self, recipe: Recipe) -> "Settings":
         """A dataset that came without its working folder tells its recipe and not its source."""
-        return msgspec.structs.replace(self, source="not recorded", recipe=recipe_table(recipe))
+        return msgspec.structs.replace(self, source=NOT_RECORDED, recipe=recipe_table(recipe))
 
     def changes_to(self, new: "Settings") -> list[str]:
         before, after = (dict(_flattened(one._with_defaults())) for one in (self, new))
@@ -61,7 +62,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
         ]
 
     def _with_defaults(self) -> dict[str, Any]:
-        table = msgspec.structs.asdict(self)
+        table = {key: getattr(self, key) for key in Settings.__struct_fields__}
         with contextlib.suppress(
             msgspec.ValidationError
         ):  # Such a recipe differs from any of ours.

@@ -1,24 +1,26 @@
-"""Writes one shard under a temporary name and commits it. Doing so twice does no harm."""
+"""Writes one shard, with its receipt. Doing so twice, or very late, does no harm."""
 
 import collections
 import contextlib
-import itertools
-import re
 from dataclasses import dataclass, field
 
 import google_crc32c
 import msgspec
 
 from shardwright import storage
-from shardwright.containers.base import Container
+from shardwright.containers.base import Container, index_file
 from shardwright.containers.fields import Kind
+from shardwright.dataset import metadata
 from shardwright.dataset.metadata import ShardEntry
+from shardwright.errors import DataError, ShardwrightError
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import ShardId
-from shardwright.storage.base import disk_errors
+from shardwright.recipe.naming import index_name
+from shardwright.storage.base import ABSENT, Conflict, disk_errors
 from shardwright.writing.samples import EncodedRow
 from shardwright.writing.settings import digest
+from shardwright.writing.swap import complete_swap
 from shardwright.writing.workspace import Receipt, Workspace
 
 
@@ -36,7 +38,7 @@ class ShardFile:
     def __init__(self, job: Job, shard_id: ShardId, container: Container) -> None:
         self._job, self._id, self._workspace = job, shard_id, Workspace.of(job)
         self._cleanup = contextlib.ExitStack()
-        near = self._workspace.work("shard")
+        near = self._workspace.own("shard")
         self._draft = self._cleanup.enter_context(storage.writable(near).draft(near))
         self._rows = self._size = self._crc = 0
         self._writer = container.writer(self._put, job.recipe.shards.compression)
@@ -60,24 +62,49 @@ class ShardFile:
     def commit(self, inputs: str) -> Receipt:
         self._writer.close()
         workspace, records, tally = self._workspace, len(self._lengths), self._tally
-        name = self._id.file_name(self._job, records)
+        name = self._id.file_name(self._job.recipe, records)
         if tally.samples != len(self._ids):
             raise RuntimeError(f"{name} holds {tally.samples} of its {len(self._ids)} samples.")
-        extras = {_index_name(name): self._index()} if self._job.recipe.shards.index else {}
+        extras = (
+            {index_name(name): index_file(self._lengths)} if self._job.recipe.shards.index else {}
+        )
         entry = ShardEntry(name, records, tally.samples, self._size, f"{self._crc:08x}")
+        checksums = {
+            extra: (len(data), google_crc32c.value(data)) for extra, data in extras.items()
+        }
+        # Nothing is replaced before the swap. Only a first conversion fills in the output itself.
+        is_free = not any(storage.exists(workspace.path(n)) for n in (metadata.FILE_NAME, name))
         receipt = Receipt(
             self._id, entry, list(extras), inputs, digest(self._stamps), dict(tally.labels),
-            self._listed, self._ids, rows=self._rows, added=sorted(tally.added.items()),
+            self._listed, self._ids, False, self._rows, sorted(tally.added.items()),
+            checksums | {name: entry.checksum}, [name] * is_free,
         )  # fmt: skip
         with self._cleanup:
-            workspace.confirm(self._job)
-            if earlier := workspace.receipt(self._id.key):
-                workspace.remove(*set(earlier.files) - set(receipt.files))
             workspace.save_receipt(receipt)
+            state = workspace.confirm()  # A job that takes over from here on sees the receipt.
             for extra, data in extras.items():
-                storage.write(workspace.path(extra), data)
-            self._draft.publish(workspace.path(name))
+                storage.write(workspace.staged(extra, checksums[extra]), data)
+            if not (is_free and state.finished != workspace.run and self._place(name)):
+                self._draft.publish(workspace.staged(name, entry.checksum), None)
         return msgspec.structs.replace(receipt, ids=[])
+
+    def _place(self, name: str) -> bool:
+        workspace, path = self._workspace, self._workspace.path(name)
+        try:
+            self._draft.publish(path, ABSENT)
+        except Conflict:
+            return False
+        try:
+            workspace.confirm()
+        except ShardwrightError:
+            # The job that took over may have finished before this shard appeared.
+            version = workspace.store.version(path)
+            complete_swap(workspace)
+            with contextlib.suppress(DataError):
+                if name not in metadata.load(workspace.folder).file_names() and version != ABSENT:
+                    workspace.store.delete(path, version)
+            raise
+        return True
 
     def abandon(self) -> None:
         with contextlib.suppress(Exception):  # Whatever made us give up is the error to report.
@@ -91,12 +118,3 @@ class ShardFile:
                 raise
         self._size += len(data)
         self._crc = google_crc32c.extend(self._crc, data)
-
-    def _index(self) -> bytes:
-        starts = itertools.accumulate(self._lengths, initial=0)
-        return "".join(map("{} {}\n".format, starts, self._lengths)).encode()
-
-
-def _index_name(shard: str) -> str:
-    """In a folder of their own and without the shard's suffix, so that no shard glob matches."""
-    return "index/" + re.sub(r"\.tfrec[a-z]*", "", shard).replace("/", ".") + ".idx"

@@ -6,22 +6,18 @@ rather than write a shard with a gap. A shard that is done already is one part w
 """
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import msgspec
-
-from shardwright import storage
 from shardwright.containers import CONTAINERS
 from shardwright.containers.base import Container
 from shardwright.containers.fields import Fields
 from shardwright.dataset.tables import recipe_table
-from shardwright.manifest.rows import Row
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel, progress
-from shardwright.writing.samples import EncodedRow, current_stamps, encode_row, for_each_row
+from shardwright.writing.reuse import reuse_shard
+from shardwright.writing.samples import EncodedRow, encode_row, for_each_row
 from shardwright.writing.settings import codec_versions, digest
 from shardwright.writing.shard_file import ShardFile, Tally
 from shardwright.writing.workspace import Receipt, Workspace
@@ -44,10 +40,9 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
     recipe = recipe_table(job.recipe)
     inputs = digest([rows, labels, recipe, codec_versions(), run])
-    receipt = workspace.receipt(shard.id.key)
-    if receipt and receipt.inputs == inputs and _is_intact(job, rows, receipt, workspace):
+    if receipt := reuse_shard(job, shard, inputs):
         watcher.advance(len(rows))
-        yield Part(shard.id, 0, [], reused=msgspec.structs.replace(receipt, reused=True, ids=[]))
+        yield Part(shard.id, 0, [], reused=receipt)
         return
     position, size = 0, parallel.items_per_task(max(job.source_bytes, job.sample_bytes))
     for encoded in parallel.chunked(for_each_row(job, rows, labels, encode_row), size):
@@ -125,13 +120,3 @@ class ShardWriter:
         receipt = self._open[shard_id].commit(part.inputs)
         del self._open[shard_id]
         return receipt
-
-
-def _is_intact(job: Job, rows: list[Row], receipt: Receipt, workspace: Workspace) -> bool:
-    entry, path = receipt.entry, workspace.path(receipt.entry.name)
-    if storage.at(path).checksum(path) != (entry.size, int(entry.crc32c, 16)):
-        return False
-    if not all(storage.exists(workspace.path(name)) for name in receipt.extra_files):
-        return False
-    each = parallel.fetch if job.slow_files else map
-    return digest(list(each(functools.partial(current_stamps, job), rows))) == receipt.sources

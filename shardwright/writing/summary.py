@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from shardwright.dataset.metadata import Metadata
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
@@ -34,6 +35,16 @@ def count_reasons(listed: Iterable[ListedRow]) -> dict[str, dict[str, int]]:
     ):
         reasons.setdefault(kind, {})[reason] = count
     return reasons
+
+
+def finished_summary(folder: str, dataset: Metadata, warnings: list[str]) -> Summary:
+    rows, shards = dataset.rows, [s for split in dataset.splits.values() for s in split.shards]
+    splits = {name: split.samples for name, split in dataset.splits.items()}
+    return Summary(
+        folder, rows.read, rows.written, rows.rejected, rows.filtered, splits,
+        len(dataset.labels.names), len(shards), 0, sum(shard.size for shard in shards),
+        dataset.reasons, list(warnings),
+    )  # fmt: skip
 
 
 def planned_summary(job: Job, plan: Plan) -> Summary:

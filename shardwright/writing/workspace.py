@@ -1,12 +1,13 @@
-"""Who owns an output folder, and which of its files are ours.
+"""An output's working folder. docs/dataflow.md explains the protocol that it serves.
 
-Every file is recorded as ours before it appears, so that a job killed at any moment leaves
-nothing that a later one would not know to remove.
+settings.json   the state: the settings, the run that holds the output, and any swap under way
+runs/RUN/       that run's plan, its receipts, and files that wait for the swap
 """
 
 import contextlib
 import hashlib
-import re
+import itertools
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -17,21 +18,23 @@ from shardwright import storage
 from shardwright.containers.fields import Kind
 from shardwright.dataset import metadata
 from shardwright.dataset.metadata import ShardEntry
-from shardwright.errors import DataError, ShardwrightError, UsageError, some
+from shardwright.errors import ShardwrightError, UsageError, as_utf8
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job, Output
 from shardwright.planning.plan import Plan, ShardId
 from shardwright.runtime import parallel
+from shardwright.storage.base import Checksum, WritableStore
 from shardwright.storage.local import is_draft
-from shardwright.writing.settings import Settings
+from shardwright.writing.settings import Settings, digest
+from shardwright.writing.summary import Summary
 
 T = TypeVar("T")
 
-_ANY_COUNT = 918_273_645
+_STATE = "settings.json"
 
 
 class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
-    """What went into a shard. The shard is done if its file still matches `entry`."""
+    """What went into a shard. It is saved before any of its files appears."""
 
     shard_id: ShardId
     entry: ShardEntry
@@ -47,32 +50,60 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     rows: int = 0
     """How many rows gave the samples."""
     added: list[tuple[tuple[str, Kind, int], int]] = []
+    checksums: dict[str, Checksum] = {}
+    placed: list[str] | None = None
+    """The files that went straight into the output. None in old receipts, where all did."""
 
     @property
     def files(self) -> list[str]:
         return [self.entry.name, *self.extra_files]
 
 
+class Swap(msgspec.Struct):
+    """A change to the output that is decided. Any job that finds one completes it."""
+
+    move: dict[str, Checksum]
+    remove: list[str]
+    summary: Summary | None = None
+    """None where the run failed, and only lists its rows."""
+    call: str = ""
+
+
+class State(Settings, omit_defaults=True):
+    """The settings are those of the finished dataset or, if there is none, of the last run."""
+
+    run: str = ""
+    earlier: list[str] = []
+    """Runs that held the output before, and can no longer commit."""
+    finished: str = ""
+    """The run that made the dataset."""
+    side_files: list[str] = []
+    seal: tuple[str, str] | None = None
+    swap: Swap | None = None
+
+    def with_settings(self, settings: Settings) -> "State":
+        values = {key: getattr(settings, key) for key in Settings.__struct_fields__}
+        return msgspec.structs.replace(self, **values)
+
+
 @dataclass(frozen=True)
 class Workspace:
     output: Output
+    run: str = ""
 
     @classmethod
     def of(cls, job: Job) -> "Workspace":
         if job.output is None:
             raise UsageError("This step writes a dataset, so give `prepare` an `output`.")
-        return cls(job.output)
+        return cls(job.output, job.token)
 
     @property
     def folder(self) -> str:
         return self.output.folder
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        with storage.writable(self.folder).lock(self.work("lock")) as acquired:
-            if not acquired:
-                raise ShardwrightError(f"Another job is writing to {self.folder}. Wait for it.")
-            yield
+    @property
+    def store(self) -> WritableStore:
+        return storage.writable(self.folder)
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -80,147 +111,104 @@ class Workspace:
     def work(self, name: str) -> str:
         return self.path(f"{metadata.WORK_FOLDER}/{name}")
 
-    def settings(self) -> Settings | None:
-        return self._load("settings.json", Settings)
+    def own(self, name: str, run: str | None = None) -> str:
+        """The run "" stands for the first release, which kept all receipts in one folder."""
+        run = self.run if run is None else run
+        return self.work(f"runs/{run}/{name}" if run else f"receipts/{name}")
 
-    def plan(self) -> Plan:
-        return msgspec.json.decode(storage.read(self.work("plan.json")), type=Plan)
+    def staged(self, name: str, checksum: Checksum, run: str | None = None) -> str:
+        return self.own(f"{digest([name, checksum])[:24]}.staged", run)
 
-    def receipt(self, key: str) -> Receipt | None:
-        return self._load(f"receipts/{key}.json", Receipt)
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with self.store.lock(self.work("lock")) as acquired:
+            if not acquired:
+                raise ShardwrightError(f"Another job is writing to {self.folder}. Wait for it.")
+            yield
 
-    def save_receipt(self, receipt: Receipt) -> None:
-        storage.write(
-            self.work(f"receipts/{receipt.shard_id.key}.json"), msgspec.json.encode(receipt)
+    def state(self) -> State | None:
+        found = _load(self.work(_STATE), State)
+        names = [*found.swap.move, *found.swap.remove] if found and found.swap else []
+        names += [found.run, found.finished, *found.earlier, *found.side_files] if found else []
+        return found if all(map(metadata.is_inside, names)) else None
+
+    def version(self) -> str:
+        """Of the state. Take it before reading what a change to the state depends on."""
+        return self.store.version(self.work(_STATE))
+
+    def save_state(self, state: State, if_version: str) -> None:
+        storage.write(self.work(_STATE), metadata.to_json(state), if_version)
+
+    def confirm(self) -> State:
+        state = self.state()
+        if state is None or state.run != self.run:
+            raise self.taken_over()
+        return state
+
+    def taken_over(self) -> ShardwrightError:
+        return ShardwrightError(
+            f"Another job has taken over {self.folder}, so this one stopped. "
+            "If its result is the one you want, run it again."
         )
 
-    def refuse_other_settings(self, job: Job) -> None:
-        if not self.output.overwrite and (differences := self._differences(job)):
-            raise UsageError(
-                f"{self.folder} holds a dataset made with other settings: {some(differences)}. "
-                "Pass --overwrite to replace it, or choose another output."
-            )
+    def plan(self) -> Plan:
+        plan = _load(self.own("plan.json"), Plan)
+        if plan is None:
+            raise self.taken_over()
+        return plan
 
-    def claim(self, job: Job, plan: Plan, side_files: list[str]) -> None:
-        """Makes the folder this job's. It is no finished dataset from here until the commit."""
-        self.refuse_other_settings(job)
-        present = set(storage.children(self.folder)) & set(side_files)
-        receipts = self._receipts()
-        listed = {*self._listed(), *(self._load("files.json", list[str]) or ())}
-        ours = listed | {name for receipt in receipts for name in receipt.files}
-        if strangers := present - ours:
-            raise self._in_the_way(min(strangers), "Move it, or choose another output.")
-        if not self.output.overwrite:
-            self._refuse_strangers(job, plan, ours)
-        changed = bool(self._differences(job))
-        planned = set(plan.shards)
-        kept = [] if changed else [receipt for receipt in receipts if receipt.shard_id in planned]
-        self._record_files(ours)
-        self.remove(metadata.FILE_NAME)
-        self._take_over(job)
-        self.remove(*ours - {name for receipt in kept for name in receipt.files})
-        stale = {r.shard_id.key for r in receipts} - {r.shard_id.key for r in kept}
-        self.remove(*(f"{metadata.WORK_FOLDER}/receipts/{key}.json" for key in stale))
-        self._record_files(set())
-        storage.write(self.work("plan.json"), msgspec.json.encode(plan))
+    def runs(self) -> list[str]:
+        return [name[:-1] for name in storage.children(self.work("runs")) if name.endswith("/")]
 
-    def confirm(self, job: Job) -> None:
-        """Cloud Storage has no lock. A job checks, before it writes, that nobody took over."""
-        found = self.settings()
-        if found is None or found.changes_to(Settings.of(job)):
-            raise ShardwrightError(f"Another job has taken over {self.folder} with other settings.")
+    def receipt(self, shard_id: ShardId, run: str) -> Receipt | None:
+        return _load(self.own(f"{shard_id.key}.json", run), Receipt)
 
-    def write_files(self, files: dict[str, bytes]) -> None:
-        self._record_files(set(files))
-        for name, data in files.items():
-            storage.write(self.path(name), data)
+    def save_receipt(self, receipt: Receipt) -> None:
+        storage.write(self.own(f"{receipt.shard_id.key}.json"), msgspec.json.encode(receipt))
 
-    def remove(self, *names: str) -> None:
-        store = storage.writable(self.folder)
-        inside = [name for name in names if ".." not in name.split("/")]
-        list(parallel.fetch(lambda name: store.delete(self.path(name)), inside))
-        for folder in {name.rpartition("/")[0] for name in inside} - {""}:
-            if not folder.startswith("."):
-                store.prune(self.path(folder))
+    def written_names(self, state: State) -> set[str]:
+        """The files in the output that some run put there, as far as this folder knows."""
+
+        def names(run: str, name: str) -> list[str]:
+            found = _load(self.own(name, run), Receipt) if "-of-" in name else None
+            if found is None:
+                return []
+            return found.files if found.placed is None or run == state.finished else found.placed
+
+        runs = dict.fromkeys(["", state.run, *state.earlier])
+        receipts = [
+            (run, name) for run in runs for name in storage.children(self.own("", run)[:-1])
+        ]
+        placed = itertools.chain.from_iterable(parallel.fetch(lambda one: names(*one), receipts))
+        old = _load(self.work("files.json"), list[str]) or ()
+        return set(filter(metadata.is_inside, (*placed, *state.side_files, *old)))
 
     def save_rows(self, rows: Iterable[dict[str, str]]) -> str:
         """Puts rows from memory where workers and reruns find them, named by their content."""
         content, near = hashlib.sha256(), self.work("frames/new")
-        with storage.writable(near).draft(near) as draft:
+        with self.store.draft(near) as draft:
             for row in rows:
-                content.update(line := msgspec.json.encode(row) + b"\n")
+                text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
+                content.update(line := as_utf8(text).encode() + b"\n")
                 draft.file.write(line)
-            draft.publish(path := self.work(f"frames/{content.hexdigest()[:16]}.jsonl"))
+            draft.publish(path := self.work(f"frames/{content.hexdigest()[:16]}.jsonl"), None)
         return path
 
-    def tidy(self, job: Job) -> None:
-        """Removes scratch copies, earlier DataFrames, and the drafts of jobs that were killed."""
-        work = metadata.WORK_FOLDER
-        names = [f"{work}/{name}" for name in storage.walk(self.path(work))]
-        stale = [n for n in names if n.startswith((f"{work}/scratch/", f"{work}/frames/"))]
-        names += storage.children(self.folder)
-        names += (f"index/{name}" for name in storage.children(self.path("index")))
-        drafts = [name for name in names if is_draft(name)]
-        self.remove(*(n for n in stale + drafts if self.path(n) != job.source.location))
+    def tidy(self, state: State) -> None:
+        """Removes what earlier runs left, once `state.run` has finished the dataset."""
+        folders = [self.work(name) for name in ("scratch", "frames")]
+        folders += [self.own("", run)[:-1] for run in ("", *state.earlier)]
+        paths = [f"{folder}/{name}" for folder in folders for name in storage.walk(folder)]
+        paths += map(self.work, ("files.json", "outline.json"))
+        for folder in (self.folder, self.work("")[:-1]) if self.store.locks else ():
+            paths += (f"{folder}/{name}" for name in storage.children(folder) if is_draft(name))
+        list(parallel.fetch(self.store.delete, [path for path in paths if path != state.source]))
+        for folder in folders:
+            self.store.prune(folder)
 
-    def _take_over(self, job: Job) -> None:
-        path, data = self.work("settings.json"), metadata.to_json(Settings.of(job))
-        if self.output.overwrite or (storage.exists(path) and self.settings() is None):
-            storage.write(path, data)
-        elif not storage.exists(path):
-            storage.writable(path).create(path, data)
-        self.confirm(job)
 
-    def _record_files(self, names: set[str]) -> None:
-        storage.write(self.work("files.json"), msgspec.json.encode(sorted(names)))
-
-    def _load(self, name: str, kind: type[T]) -> T | None:
-        try:
-            return msgspec.json.decode(storage.read(self.work(name)), type=kind)
-        except (storage.Missing, msgspec.MsgspecError):
-            return None  # Whatever a damaged working file recorded is done again.
-
-    def _receipts(self) -> list[Receipt]:
-        def without_bulk(name: str) -> Receipt | None:
-            found = self.receipt(name.removesuffix(".json"))
-            return found and msgspec.structs.replace(found, ids=[], labels={}, listed=[])
-
-        return list(
-            filter(None, parallel.fetch(without_bulk, storage.children(self.work("receipts"))))
-        )
-
-    def _finished(self) -> metadata.Metadata | None:
-        try:
-            return metadata.load(self.folder)
-        except metadata.Unfinished:
-            return None
-        except DataError as error:
-            if self.settings():
-                return None
-            raise UsageError(f"{error} Move that file away, or choose another output.") from error
-
-    def _listed(self) -> set[str]:
-        finished = self._finished()
-        return finished.file_names() if finished else set()
-
-    def _differences(self, job: Job) -> list[str]:
-        new, old = Settings.of(job), self.settings()
-        if old is None and (finished := self._finished()):
-            old = new.of_a_copy(finished.recipe)
-        return old.changes_to(new) if old else []
-
-    def _refuse_strangers(self, job: Job, plan: Plan, ours: set[str]) -> None:
-        if self.settings():  # A job like this one may have written since we read the receipts.
-            return
-        others = set(storage.walk(self.folder)) - ours
-        for shard_id in plan.shards if others else ():
-            pattern = re.escape(shard_id.file_name(job, _ANY_COUNT)).replace(
-                str(_ANY_COUNT), r"\d+"
-            )
-            taken = next(filter(re.compile(pattern).fullmatch, others), None)
-            if taken and not self.settings():
-                raise self._in_the_way(taken, "Move it, or pass --overwrite to replace it.")
-
-    def _in_the_way(self, name: str, remedy: str) -> UsageError:
-        message = f"{self.path(name)} is in the way, and no conversion here wrote it. {remedy}"
-        return UsageError(message)
+def _load(path: str, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(storage.read(path), type=kind)
+    except (storage.Missing, msgspec.MsgspecError):
+        return None  # Whatever a damaged working file recorded is done again.

@@ -71,7 +71,7 @@ class TFRecord(Container):
         for _ in range(_READS):  # A ranged read has no checksum but the record's own.
             data = storage.at(path).read_range(path, pointer.offset, length)
             with contextlib.suppress(BadRecord, StopIteration):
-                return self.parse(next(framing.read_stream(io.BytesIO(data))).payload)
+                return self.parse(pointer.checked(next(framing.read_stream(io.BytesIO(data)))))
         raise BadRecord(f"{path} changed at offset {pointer.offset} while it was being read.")
 
 

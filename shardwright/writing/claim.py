@@ -1,0 +1,126 @@
+"""Makes an output a run's own, without changing the dataset that is there."""
+
+import collections
+import contextlib
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from shardwright import storage
+from shardwright.dataset import metadata
+from shardwright.dataset.exports import exports_for
+from shardwright.dataset.metadata import Metadata
+from shardwright.errors import DataError, UsageError, some
+from shardwright.planning.job import Job
+from shardwright.planning.plan import Plan
+from shardwright.recipe.naming import index_name
+from shardwright.storage.base import Conflict
+from shardwright.writing.settings import Settings
+from shardwright.writing.swap import complete_swap
+from shardwright.writing.workspace import State, Workspace
+
+LIST_FILES = ("rejected.csv", "filtered.csv", "adjusted.csv")
+_ANY_COUNT = 918_273_645
+
+
+def claim_output(job: Job, plan: Plan) -> None:
+    """A runner may repeat this at any time, even after a later job has finished."""
+    workspace = Workspace.of(job)
+    # `convert` holds the lock throughout. A user's own pipeline at least respects it.
+    with workspace.locked() if workspace.output.own_steps else contextlib.nullcontext():
+        complete_swap(workspace)
+        version, state = workspace.version(), workspace.state()
+        if state is None or state.run != job.token:
+            state = _take_over(job, plan, version, state)
+    path, data = workspace.own("plan.json"), msgspec.json.encode(plan)
+    if state.finished != job.token and storage.exists(path) and storage.read(path) != data:
+        raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
+    storage.write(path, data)
+
+
+def refuse_other_settings(job: Job) -> None:
+    workspace = Workspace.of(job)
+    old = _settings_in_force(job, workspace.state())
+    if not workspace.output.overwrite and (differences := old.changes_to(Settings.of(job))):
+        raise UsageError(
+            f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
+            "Pass --overwrite to replace it, or choose another output."
+        )
+
+
+def our_names(workspace: Workspace, state: State | None) -> set[str]:
+    """The files in the output that may be replaced or removed, because we wrote them."""
+    names = workspace.written_names(state) if state else set()
+    finished = _finished(workspace, state)
+    return names | {metadata.FILE_NAME} | (finished.file_names() if finished else set())
+
+
+def refuse_strangers(workspace: Workspace, names: Iterable[str], strangers: set[str]) -> None:
+    """Compares without letter case, as some disks do. `_ANY_COUNT` in a name is any number."""
+
+    def blurred(name: str) -> str:
+        return re.sub(r"\d+", "0", name.casefold())
+
+    taken = collections.defaultdict(list)
+    for stranger in strangers:
+        for name in (stranger, *_folders_of(stranger)):
+            taken[blurred(name)].append((name, name == stranger))
+    for name in names if strangers else ():
+        for wanted in (name, *_folders_of(name)):
+            pattern = re.escape(wanted.casefold()).replace(str(_ANY_COUNT), r"\d+")
+            for other, is_file in taken.get(blurred(wanted), ()):
+                if (is_file or wanted == name) and re.fullmatch(pattern, other.casefold()):
+                    raise UsageError(
+                        f"{workspace.path(other)} is in the way, and no conversion here wrote it. "
+                        "Move it, or choose another output."
+                    )
+
+
+def visible_names(workspace: Workspace) -> set[str]:
+    names = storage.walk(workspace.folder)
+    return {name for name in names if not name.startswith(f"{metadata.WORK_FOLDER}/")}
+
+
+def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
+    workspace = Workspace.of(job)
+    if old and (old.swap or old.run != workspace.output.follows):
+        raise workspace.taken_over()
+    refuse_other_settings(job)
+    shards = [shard_id.file_name(job.recipe, _ANY_COUNT) for shard_id in plan.shards]
+    names = [*shards, *map(index_name, shards if job.recipe.shards.index else ()), *LIST_FILES]
+    names += (name for export in exports_for(job.recipe) for name in export.FILE_NAMES)
+    refuse_strangers(workspace, names, visible_names(workspace) - our_names(workspace, old))
+    finished = _finished(workspace, old)
+    settings = _settings_in_force(job, old) if finished else Settings.of(job)
+    state = (old or State("", "", None, {})).with_settings(settings)
+    state.earlier = sorted({*workspace.runs(), state.run} - {"", job.token})
+    state.run = job.token
+    try:
+        workspace.save_state(state, version)
+    except Conflict:
+        # A job that was only closing its swap, or a repeat of this step, is no rival.
+        version, old = workspace.version(), workspace.state()
+        return old if old and old.run == job.token else _take_over(job, plan, version, old)
+    return state
+
+
+def _settings_in_force(job: Job, state: State | None) -> Settings:
+    finished = _finished(Workspace.of(job), state)
+    return state or (Settings.of(job).of_a_copy(finished.recipe) if finished else Settings.of(job))
+
+
+def _finished(workspace: Workspace, state: State | None) -> Metadata | None:
+    try:
+        return metadata.load(workspace.folder)
+    except metadata.Unfinished:
+        return None
+    except DataError as error:
+        ours = state and (state.finished or not state.run)
+        if ours and (workspace.output.overwrite or not isinstance(error, metadata.Unsupported)):
+            return None
+        raise UsageError(f"{error} Move that file away, or choose another output.") from error
+
+
+def _folders_of(name: str) -> list[str]:
+    return [name[:at] for at, character in enumerate(name) if character == "/"]
