@@ -32,7 +32,7 @@ lint: .venv/.developing
 	$(BIN)/mypy
 
 # What is left out starts other processes or servers, or imports the training frameworks.
-SLOW := cloud_storage docs faults images package readers recipes runners views
+SLOW := cloud_storage dataflow docs faults images machine package readers recipes replacing runners views
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 

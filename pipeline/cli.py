@@ -23,6 +23,8 @@ def run() -> NoReturn:
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.flush()
         sys.stderr.flush()
+    if suspects := sys.modules.get("shardwright.writing.suspects"):
+        suspects.forget()
     # Everything is closed by now. An orderly exit would wait for threads and unload Beam.
     os._exit(status)
 

@@ -27,6 +27,10 @@ class StorageError(ShardwrightError):
     """The disk or the service is at fault. This never rejects a row."""
 
 
+class DecoderHung(ShardwrightError):
+    """Its one argument is the file. A thread cannot be stopped, so the job has to."""
+
+
 class Reject(Exception):
     """One row cannot be written. The job lists it and goes on."""
 

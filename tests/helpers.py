@@ -123,7 +123,9 @@ class Bucket:
         client = storage.Client(
             "test", AnonymousCredentials(), client_options={"api_endpoint": host}
         )
-        self._bucket, self.url = client.create_bucket(name), f"gs://{name}"
+        bucket = client.bucket(name)
+        bucket.soft_delete_policy.retention_duration_seconds = 0  # The emulator slows down with it.
+        self._bucket, self.url = client.create_bucket(bucket), f"gs://{name}"
 
     def put(self, name, content):
         self._bucket.blob(name).upload_from_string(content)

@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import os
 from collections.abc import Callable
-from typing import IO
+from typing import IO, Any
 
 from apache_beam.io.tfrecordio import WriteToTFRecord
 from apache_beam.options import pipeline_options
+from apache_beam.utils import thread_pool_executor
 
 
 def record_writer(transform: WriteToTFRecord) -> Callable[[IO[bytes], bytes], None]:
@@ -35,3 +37,14 @@ def shorten_sampling(milliseconds: int) -> None:
         start = statesampler.StateSampler.__init__
         if start.__defaults__ == (statesampler.DEFAULT_SAMPLING_PERIOD_MS,):
             start.__defaults__ = (milliseconds,)
+
+
+def _new_thread_pool() -> None:
+    """In a forked child, Beam would hand work to threads that stayed in the parent."""
+    with contextlib.suppress(AttributeError):
+        shared: Callable[[], Any] = thread_pool_executor._SharedUnboundedThreadPoolExecutor
+        thread_pool_executor._SHARED_UNBOUNDED_THREAD_POOL_EXECUTOR = shared()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_thread_pool)

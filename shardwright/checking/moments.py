@@ -15,7 +15,8 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
 from shardwright.runtime import progress
 from shardwright.runtime.dtypes import Array
-from shardwright.writing.samples import for_each_row
+from shardwright.writing.pool import for_each_row
+from shardwright.writing.samples import with_enough_memory
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,8 @@ def _measure_row(job: Job, loaded: LoadedRow) -> Partial:
     try:
         if loaded.problem:
             raise loaded.problem
-        values = {
-            key: f.measure(key, loaded) for key, f in job.recipe.features.having(Measured).items()
-        }
+        measured = job.recipe.features.having(Measured).items()
+        values = with_enough_memory(lambda: {k: f.measure(k, loaded) for k, f in measured}, loaded)
     except Filtered:
         return Partial(row.index)
     except Reject as reject:

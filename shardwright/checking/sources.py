@@ -25,7 +25,8 @@ from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel
 from shardwright.sources import recognise
 from shardwright.sources.table import Source
-from shardwright.writing.samples import encode_row, for_each_row
+from shardwright.writing.pool import for_each_row
+from shardwright.writing.samples import encode_row
 from shardwright.writing.settings import NOT_RECORDED
 from shardwright.writing.workspace import Workspace
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import io
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Rol
 from shardwright.imaging import arrays
 from shardwright.imaging.geometry import Geometry
 from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
+from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array, DType
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
     optional: bool = False
     source_shape: list[int] | None = None
     source_dtype: DType | None = None
+    source_dtypes: list[DType] | None = None
+    """One for each file, where the bands differ in type."""
     slice: str | None = None
     nodata: float | None = None
     mean: list[float] | None = None
@@ -57,6 +61,8 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _index(self.slice)
+        if self.source_dtypes and len(self.source_dtypes) != len(self.templates()):
+            raise ValueError("`source_dtypes` needs one type for each file in `from`")
         if len(self.mean or ()) != len(self.variance or ()):
             raise ValueError("`mean` and `variance` need one value each for every band")
         if self.fill is not None and self.dtype and _unfit(np.array([self.fill]), self.dtype).any():
@@ -92,7 +98,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             return None
         if self.dtype and (self.shape is not None or self.encoding == "tensor"):
             return self
-        seen: collections.Counter[tuple[tuple[int, ...], str]] = collections.Counter()
+        seen: collections.Counter[tuple[tuple[int, ...], tuple[str, ...]]] = collections.Counter()
         why = "No file of the first rows was found."
         for trial in present:
             try:
@@ -100,7 +106,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             except Reject as reject:
                 why = reject.detail
             else:
-                seen[values.shape, values.dtype.name] += 1
+                seen[values.shape, tuple(part.dtype.name for part in self._parts(trial))] += 1
         if not seen:
             raise UsageError(f"Cannot tell the shape and type of {templates[0]!r}. {why}")
         shape, found = seen.most_common(1)[0][0]
@@ -108,7 +114,9 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             self = self.replace(shape=list(shape))
         if self.dtype or self.mean:
             return self.replace(dtype=self.dtype or "float32")
-        return self.replace(dtype=found, source_dtype=found)
+        if len(set(found)) > 1:
+            return self.replace(dtype=np.result_type(*found).name, source_dtypes=list(found))
+        return self.replace(dtype=found[0], source_dtype=found[0])
 
     def templates(self) -> list[str]:
         return [self.source] if isinstance(self.source, str) else self.source or []
@@ -145,7 +153,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         return {key: blobs(data)}
 
     def _load(self, loaded: LoadedRow) -> Array:
-        parts = [self._part(loaded, template) for template in self.templates()]
+        parts = self._parts(loaded)
         values = parts[0]
         if isinstance(self.source, list):
             parts = [part if part.ndim > 2 else part[..., None] for part in parts]
@@ -157,21 +165,33 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             raise Reject("wrong_shape", f"The shape is {list(values.shape)}, not {self.shape}.")
         return values
 
-    def _part(self, loaded: LoadedRow, template: str) -> Array:
+    def _parts(self, loaded: LoadedRow) -> list[Array]:
+        dtypes = self.source_dtypes or itertools.repeat(self.source_dtype)
+        return [self._part(loaded, *one) for one in zip(self.templates(), dtypes, strict=False)]
+
+    def _part(self, loaded: LoadedRow, template: str, dtype: str | None) -> Array:
         name = fill(template, loaded.row)
-        values = arrays.load(loaded.files[name], name, self.member)
+        values = arrays.load(loaded.files[name], name, self.member, loaded.max_bytes)
         shape = list(values.shape)
         if self.source_shape not in (None, shape):
             raise Reject("wrong_shape", f"{name} has shape {shape}, not {self.source_shape}.")
-        if self.source_dtype not in (None, values.dtype.name):
-            raise Reject(
-                "wrong_type", f"{name} holds {values.dtype.name}, not {self.source_dtype}."
-            )
+        if dtype not in (None, values.dtype.name):
+            raise Reject("wrong_type", f"{name} holds {values.dtype.name}, not {dtype}.")
         try:
-            return np.array(values[_index(self.slice)], order="C")
+            values = values[_index(self.slice)]
         except IndexError:
             detail = f"{name} has shape {shape}, which has no [{self.slice}]."
             raise Reject("wrong_shape", detail) from None
+        # Casting, normalising and serializing each make a copy.
+        widest = 8 if self.mean else np.dtype(self.dtype or values.dtype).itemsize
+        needed = values.size * (2 * values.itemsize + 4 * widest + 2)
+        if needed * len(self.templates()) > limits.DECODING_BYTES * max(
+            1, loaded.max_bytes / (1 << 30)
+        ):
+            detail = f"{name} has {values.size:,} values. Take a `slice`, or raise --max-file-mb."
+            raise Reject("too_large", detail)
+        admission.reserve(needed)
+        return np.array(values, order="C")
 
     def _gaps(self, values: Array) -> Array:
         bad: Array = ~np.isfinite(values)

@@ -15,6 +15,7 @@ from shardwright.imaging.picture import Picture
 from shardwright.manifest.columns import Columns, fill
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.runtime import limits
 
 Values = dict[str, Any]
 Role = Literal["picture", "mask", "boxes", "label", "other"]
@@ -51,6 +52,10 @@ class LoadedRow:
     pictures: dict[str, Picture] = field(default_factory=dict)
     """Opened while the geometry is planned, so that encoding need not open them again."""
     adjustments: list[tuple[str, str]] = field(default_factory=list)
+    origin: str = ""
+    """Names its files in a message."""
+    max_bytes: int = limits.FILE_MB << 20
+    max_pixels: int = limits.PIXELS
 
     def file(self, template: str) -> bytes:
         return self.files[fill(template, self.row)]

@@ -29,6 +29,8 @@ Encoding = Literal["jpeg", "png", "webp", "raw", "tensor", "base64"]
 Fact = Literal["height", "width", "channels", "format", "FORMAT", "sha256"]
 
 FILE_ENCODINGS = ("jpeg", "png", "webp")
+# For each pixel of the result. Unpacked pixels are copied several times on their way to the file.
+_ENCODING_BYTES = {"jpeg": 8, "png": 14}
 _SHAPE: tuple[Fact, ...] = ("height", "width", "channels")
 
 
@@ -133,6 +135,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
                 f"The result, {width:,}x{height:,}, is past the pixel limit or too long for "
                 f"{self.encoding}. Use --resize long:N.",
             )
+        if not (geometry.keeps_size and self.encoding == "jpeg"):
+            decode.admit(geometry.canvas, self.max_pixels, _ENCODING_BYTES.get(self.encoding, 20))
         return geometry
 
     def _render(self, picture: Picture, geometry: Geometry) -> Array:

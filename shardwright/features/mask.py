@@ -24,6 +24,7 @@ from shardwright.runtime.dtypes import Array
 if TYPE_CHECKING:
     from shardwright.imaging.tile import Tile
 
+_COLOUR_BYTES = 32  # For each pixel, while colours are turned into classes.
 ClassId = Annotated[int, Meta(ge=0, le=255)]
 
 
@@ -63,7 +64,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         refusals = []
         for trial in trials:
             try:
-                self._classes(trial.file(self.source))
+                self._classes(trial.file(self.source), trial.max_pixels)
                 return self
             except Reject as reject:
                 refusals += [reject.detail] * (reject.reason == "colour_mask")
@@ -78,12 +79,16 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         assert self.source
-        return self._store(key, self._classes(loaded.file(self.source)), geometry)
+        return self._store(
+            key, self._classes(loaded.file(self.source), loaded.max_pixels), geometry
+        )
 
     def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
         if geometry.keeps_size:
             return {}
-        return self._store(key, self._classes(loaded.stored[key].values[0]), geometry)
+        return self._store(
+            key, self._classes(loaded.stored[key].values[0], loaded.max_pixels), geometry
+        )
 
     def _store(self, key: str, classes: Array, geometry: Geometry | None) -> Fields:
         assert geometry
@@ -93,14 +98,16 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         fields = {key: blobs(encode.to_file(geometry.pad(classes, self.ignore), "png"))}
         return fields | ({self.format_key: blobs("png")} if self.format_key else {})
 
-    def _classes(self, data: bytes) -> Array:
-        image = decode.open_image(data, limits.STORED_PIXELS)
+    def _classes(self, data: bytes, max_pixels: int = limits.STORED_PIXELS) -> Array:
+        image = decode.open_image(data, max_pixels)
         if image.format in ("JPEG", "MPO"):
             raise Reject("lossy_mask", "The mask is a JPEG, which blurs classes. Save it as PNG.")
-        with decode.decoding():
-            image.load()
         # A palette mask's classes are its indices, unless a colour map says otherwise.
         by_colour = len(image.getbands()) > 1 or (image.mode == "P" and self.colours)
+        if by_colour:
+            decode.admit(image.size, max_pixels, _COLOUR_BYTES)
+        with decode.decoding():
+            image.load()
         values = self._from_colours(image) if by_colour else np.asarray(image)
         if values.dtype.kind == "f" or values.min() < 0 or values.max() > 255:
             raise Reject("wrong_type", "The mask's values are not classes from 0 to 255.")
@@ -144,7 +151,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
         classes = self.decode(key, fields)[key]
-        if decode.open_image(fields[key].values[0], limits.STORED_PIXELS).mode == "P":
+        if decode.open_header(fields[key].values[0], limits.STORED_PIXELS).mode == "P":
             raise BadRecord("TensorFlow reads a palette mask as brightness", "bad_mask")
         if review.size not in (None, classes.shape[1::-1]):
             raise BadRecord("the mask and the image differ in size", "wrong_size")

@@ -27,6 +27,9 @@ class Inferred(Protocol):
 
 @runtime_checkable
 class Geometric(Protocol):
+    @property
+    def max_pixels(self) -> int: ...
+
     def plan(self, key: str, loaded: LoadedRow) -> Sequence[Geometry | None]:
         """A geometry for each of the row's samples. None leaves stored pixels as they are."""
 

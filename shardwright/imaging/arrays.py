@@ -2,6 +2,7 @@
 
 import io
 import math
+import shutil
 import zipfile
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from shardwright.containers.tfrecord.tensor import DTYPE_CODES
 from shardwright.errors import Reject, some
 from shardwright.imaging import decode
-from shardwright.runtime import limits
+from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array
 
 SUFFIXES = (".npy", ".npz")
 
 
-def load(data: bytes, name: str, member: str | None = None) -> Array:
+def load(
+    data: bytes, name: str, member: str | None = None, limit: int = limits.FILE_MB << 20
+) -> Array:
     """The format comes from the bytes. A TIFF's bands come last."""
     if not data:
         raise Reject("empty_file", f"{name} has no bytes. Copy or download it again.")
@@ -23,11 +26,11 @@ def load(data: bytes, name: str, member: str | None = None) -> Array:
         if data.startswith(b"\x93NUMPY"):
             values = _npy(data, name)
         elif data.startswith(b"PK"):
-            values = _npy(_member(data, name, member), name)
+            values = _npy(_member(data, name, member, limit), name)
         elif data.startswith(decode.TIFF_MAGIC):
-            values = _tiff(data, name)
+            values = _tiff(data, name, limit)
         elif decode.format_of(data) == "png":
-            values = _png(data)
+            values = _png(data, name, limit)
         else:
             raise Reject("not_an_array", f"{name} is not a .npy, .npz, TIFF or PNG file.")
     _require_numbers(values.dtype, name)
@@ -39,10 +42,13 @@ def _require_numbers(dtype: np.dtype[np.generic], name: str) -> None:
         raise Reject("wrong_type", f"{name} holds {dtype.name}, not real numbers.")
 
 
-def _require_room(size: int, name: str) -> None:
-    if size > limits.INFLATED_BYTES:
-        detail = f"{name} would inflate to {size:,} bytes, past the limit. Cut it into tiles."
+def _require_room(size: int, name: str, limit: int) -> None:
+    if size > limit:
+        detail = (
+            f"{name} would inflate to {size:,} bytes. Cut it into tiles, or raise --max-file-mb."
+        )
         raise Reject("too_large", detail)
+    admission.reserve(size)
 
 
 def _npy(data: bytes, name: str) -> Array:
@@ -57,7 +63,7 @@ def _npy(data: bytes, name: str) -> Array:
     return flat.reshape(shape, order="F" if fortran else "C")
 
 
-def _member(data: bytes, name: str, member: str | None) -> bytes:
+def _member(data: bytes, name: str, member: str | None, limit: int) -> bytes:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         held = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         entry = (
@@ -67,16 +73,21 @@ def _member(data: bytes, name: str, member: str | None) -> bytes:
         )
         if entry is None:
             raise Reject("wrong_member", f"{name} holds {some(held)}. Choose one with `member`.")
-        _require_room(entry.file_size, name)
-        return archive.read(entry)
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise Reject("not_an_array", f"{name} is not packed as NumPy packs. Save it again.")
+        _require_room(entry.file_size, name, limit)
+        # In blocks, because a whole read inflates first and looks at the stated size afterwards.
+        with archive.open(entry) as packed, io.BytesIO() as plain:
+            shutil.copyfileobj(packed, plain)
+            return plain.getvalue()
 
 
-def _tiff(data: bytes, name: str) -> Array:
+def _tiff(data: bytes, name: str, limit: int) -> Array:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         series = tiff.series[0]
-        _require_room(series.nbytes, name)
+        _require_room(series.nbytes, name, limit)
         values = series.asarray(maxworkers=1)
     if values.ndim == 3 and series.axes.endswith("YX") and series.kind != "shaped":
         return np.moveaxis(values, 0, -1)
@@ -84,10 +95,11 @@ def _tiff(data: bytes, name: str) -> Array:
     return np.moveaxis(values, -3, -1) if planar else values
 
 
-def _png(data: bytes) -> Array:
+def _png(data: bytes, name: str, limit: int) -> Array:
     image = decode.open_image(data, limits.PIXELS)
     if len(image.getbands()) == 1:
         return np.asarray(image)
+    _require_room(8 * image.width * image.height, name, limit)
     import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
 
     return np.asarray(imagecodecs.png_decode(data))

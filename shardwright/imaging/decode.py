@@ -3,17 +3,23 @@
 import contextlib
 import functools
 import io
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from shardwright.errors import Reject
+from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+# The peak for each pixel, where that is more than the picture and one copy of it.
+_DECODING_BYTES = {"WEBP": 18, "AVIF": 16, "HEIF": 14, "JPEG2000": 26, "TIFF": 9}
+_STRIP_PIXELS = 1 << 20
 _USE_AN_ARRAY = "Use an array feature in a recipe, which keeps every band and bit."
 
 
@@ -45,7 +51,13 @@ def decoding() -> Iterator[None]:
 
 
 def open_image(data: bytes, max_pixels: int) -> Image.Image:
-    """Reads the header only."""
+    """Reads the header, and waits for the memory that decoding will take."""
+    image = open_header(data, max_pixels)
+    admit(image.size, max_pixels, _decoding_bytes(image))
+    return image
+
+
+def open_header(data: bytes, max_pixels: int) -> Image.Image:
     if not data:
         raise Reject("empty_file", "The file has no bytes. Copy or download it again.")
     with decoding():
@@ -58,14 +70,34 @@ def open_image(data: bytes, max_pixels: int) -> Image.Image:
             if not Image.MAX_IMAGE_PIXELS or max_pixels <= Image.MAX_IMAGE_PIXELS:
                 raise _too_many_pixels("The image", max_pixels) from None
             Image.MAX_IMAGE_PIXELS = max_pixels
-            return open_image(data, max_pixels)
-    require_pixels(image.size, max_pixels)
+            return open_header(data, max_pixels)
     return image
 
 
-def require_pixels(size: tuple[int, int], max_pixels: int) -> None:
-    if size[0] * size[1] > max_pixels:
+def admit(size: tuple[int, int], max_pixels: int, pixel_bytes: float) -> None:
+    """Refuses an image that is past the limits, and otherwise waits until its memory is free."""
+    pixels = size[0] * size[1]
+    if pixels > max_pixels:
         raise _too_many_pixels(f"{size[0]:,}x{size[1]:,}", max_pixels)
+    if max(size) > limits.SIDE:
+        raise Reject(
+            "too_many_pixels", f"A side is past {limits.SIDE:,} pixels. Cut it into tiles."
+        )
+    needed = pixels * pixel_bytes + 8 * size[1] + 16 * size[0]
+    if needed > limits.DECODING_BYTES * max(1, max_pixels / limits.PIXELS):
+        enough = math.ceil(needed / limits.DECODING_BYTES * limits.PIXELS)
+        raise Reject(
+            "too_many_pixels",
+            f"{size[0]:,}x{size[1]:,} in this format would take {needed / 1e9:.1f} GB of memory. "
+            f"Allow that with --max-pixels {enough}.",
+        )
+    admission.reserve(needed)
+
+
+def _decoding_bytes(image: Image.Image) -> float:
+    if image.format in ("JPEG", "MPO"):  # A progressive one holds two bytes for each sample.
+        return 8 + 2 * len(image.getbands()) * ("progressive" in image.info)
+    return _DECODING_BYTES.get(image.format or "", 8)
 
 
 def _too_many_pixels(what: str, max_pixels: int) -> Reject:
@@ -79,7 +111,7 @@ def orientation_of(image: Image.Image) -> int:
         return 1
     if image.format == "PNG":
         with decoding():
-            image.load()  # Its EXIF chunk may follow the pixels.
+            _load(image)  # Its EXIF chunk may follow the pixels.
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Viewers show a picture whose EXIF block is broken.
@@ -88,37 +120,76 @@ def orientation_of(image: Image.Image) -> int:
 
 
 def to_rgb(image: Image.Image) -> Array:
-    """The first frame as 8-bit RGB, with transparency blended onto white."""
+    """The first frame as 8-bit RGB or RGBX, with transparency blended onto white."""
     _refuse_measurements(image)
     with decoding():
-        image.load()
+        shared = _load(image)
+        if shared is not None and image.mode == "RGB" and not image.has_transparency_data:
+            return shared
+        (width, height), convert = image.size, _converter(image)
+        if width * height <= _STRIP_PIXELS:
+            return np.asarray(convert(image))
+        # Pillow's conversions each copy the whole picture, so a large one goes strip by strip.
+        pixels = np.empty((height, width, 4), np.uint8) if shared is None else shared
+        step = max(1, _STRIP_PIXELS // 4 // width)
+        for top in range(0, height, step):
+            strip = image.crop((0, top, width, min(height, top + step)))
+            pixels[top : top + step] = np.asarray(convert(strip).convert("RGBX"))
+        return pixels
+
+
+def _load(image: Image.Image) -> Array | None:
+    """Decodes. A large colour PNG goes straight into an array, which saves a copy of it."""
+    large = image.width * image.height > _STRIP_PIXELS and not getattr(image, "is_animated", False)
+    if (
+        large
+        and image.format == "PNG"
+        and image.mode in ("RGB", "RGBA", "LA")
+        and getattr(image, "tile", None)
+    ):
+        pixels = image.info["pixels"] = np.zeros((image.height, image.width, 4), np.uint8)
+        mapped = Image.core.map_buffer  # type: ignore[attr-defined]
+        image.im = mapped(pixels, image.size, "raw", 0, (image.mode, 0, 1))
+    image.load()
+    shared = image.info.get("pixels")
+    return shared if isinstance(shared, np.ndarray) else None
+
+
+def _converter(whole: Image.Image) -> Callable[[Image.Image], Image.Image]:
+    bits = getattr(whole, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+    profile = (
+        _cmyk_transform(whole) if whole.mode == "CMYK" and whole.info.get("icc_profile") else None
+    )
+
+    def convert(image: Image.Image) -> Image.Image:
         if image.mode.startswith("I"):
-            image = _to_8_bits(image)
-        elif image.mode == "CMYK" and image.info.get("icc_profile"):
-            image = _through_profile(image)
+            image = _to_8_bits(image, bits)
+        elif profile:
+            image = profile.apply(image)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+    return convert
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image, bits: int) -> Image.Image:
     deep = np.asarray(image)
-    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
     grey = (deep >> (bits - 8)).astype(np.uint8)
     if "transparency" in image.info:
         grey[deep == image.info["transparency"]] = 255
     return Image.fromarray(grey)
 
 
-def _through_profile(image: Image.Image) -> Image.Image:
+def _cmyk_transform(image: Image.Image) -> Any:
     from PIL import ImageCms
 
     try:
         profile, srgb = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+        return ImageCms.buildTransform(profile, srgb, "CMYK", "RGB")
     except ImageCms.PyCMSError:  # Viewers ignore a profile they cannot use.
-        return image
+        return None
 
 
 def _refuse_measurements(image: Image.Image) -> None:

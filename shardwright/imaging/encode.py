@@ -48,14 +48,16 @@ def from_file(data: bytes, *, exact: bool = False) -> Array:
         image = decode.open_image(data, limits.STORED_PIXELS)
         if exact and image.mode != "RGB":
             raise BadRecord(f"the image is {image.mode}, not RGB", "wrong_type")
-        return decode.to_rgb(image).copy()
+        return decode.to_rgb(image)[..., :3].copy()
     except Reject as reject:
         raise BadRecord(f"the image does not decode: {reject.detail}", "bad_image") from reject
 
 
 def _colour_jpeg(data: bytes, exact: bool) -> Array | None:
     header = jpeg.header_of(data)
+    if header is None or header.progressive:
+        jpeg.limit_scans(data)
     if header is None or header.channels not in ((3,) if exact else (1, 3)):
         return None
-    decode.require_pixels(header.size, limits.STORED_PIXELS)
+    decode.admit(header.size, limits.STORED_PIXELS, 3 + 6 * header.progressive)
     return jpeg.decode(data, header.size, colours="RGB")

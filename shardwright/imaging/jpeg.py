@@ -8,12 +8,14 @@ import simplejpeg
 
 from shardwright.errors import Reject
 from shardwright.imaging.geometry import Size
+from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive: what TensorFlow decodes.
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE = 0xC2
 _END = b"\xff\xd9"
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _DAMAGE = re.compile(r"premature end|bad huffman|instead of rst|marker 0xd[0-79]", re.IGNORECASE)
 _LEFT_BETWEEN_SCANS = re.compile(r"\d\d extraneous bytes before marker 0x(c4|da)")
 
@@ -44,12 +46,27 @@ def header_of(data: bytes) -> Header | None:
     return None
 
 
+def limit_scans(data: bytes) -> None:
+    """Each scan walks the whole picture, so a small file of many could take minutes."""
+    at, scans = 2, 0
+    if data.count(b"\xff\xda") <= limits.JPEG_SCANS:
+        return
+    while data.startswith(b"\xff\xd8") and (found := _MARKER.search(data, at)) and found[0] != _END:
+        scans += found[0] == b"\xff\xda"
+        if scans > limits.JPEG_SCANS:
+            detail = f"The JPEG has over {limits.JPEG_SCANS} scans. Save it again, or replace it."
+            raise Reject("too_many_scans", detail)
+        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2], "big")
+
+
 def decode(data: bytes, size: Size, shrink: int = 1, colours: str = "RGBX") -> Array | None:
     """Decodes at 1/`shrink` of the size. None means odd but harmless: a job for Pillow."""
     width, height = (-(-side // shrink) if shrink > 1 else 0 for side in size)
     try:
         pixels: Array = simplejpeg.decode_jpeg(data, colours, min_width=width, min_height=height)
     except ValueError as error:
+        if "Insufficient memory" in str(error):
+            raise MemoryError from error
         if _is_damage(data, str(error)):
             detail = f"The JPEG data is damaged or incomplete ({error}). Replace the file."
             raise Reject("undecodable", detail) from error

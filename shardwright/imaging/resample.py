@@ -1,5 +1,6 @@
 """Resizes pixels: with SIMD outside the GIL where that is installed, or else with Pillow."""
 
+import math
 import threading
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from shardwright.imaging.geometry import Corners, Size
+from shardwright.runtime import admission
 from shardwright.runtime.dtypes import Array
 
 try:
@@ -17,6 +19,7 @@ except ImportError:  # It has no wheel for Linux on ARM.
 Filter = Literal["lanczos", "bicubic", "bilinear", "box", "nearest"]
 
 _SIMD_FILTERS = {"lanczos": "lanczos3", "bicubic": "catmull_rom", "bilinear": "bilinear"}
+_LONG = 1 << 20
 _per_thread = threading.local()
 
 
@@ -28,11 +31,33 @@ def resample(pixels: Array, crop: Corners, size: Size, kernel: Filter, *, simd: 
     """Scales the `crop` of grey, RGB or RGBX pixels to `size`."""
     if crop == (0, 0, *size) and pixels.shape[1::-1] == size:
         return pixels
+    if kernel != "nearest" and (smaller := _first_step(pixels, crop, size)):
+        return resample(*smaller, size, kernel, simd=simd)
     if simd and cykooz_resizer is not None and is_smooth(kernel) and pixels.ndim == 3:
         return _with_simd(_four_channels(pixels), crop, size, kernel)
     four = pixels.shape[2:] == (4,)
     image = _as_image(pixels) if four else Image.fromarray(pixels)
     return np.asarray(image.resize(size, Image.Resampling[kernel.upper()], crop))
+
+
+def _first_step(pixels: Array, crop: Corners, size: Size) -> tuple[Array, Corners] | None:
+    """Shrinks one side of an extremely oblong image, on which a resizer would need gigabytes.
+
+    It keeps weights for every source column, and a picture with one side old and the other new.
+    """
+    (height, width), (wide, high) = pixels.shape[:2], size
+    between = max(width * high, wide * height)
+    if max(width, height) <= _LONG and between <= max(width * height, wide * high, 16 * _LONG):
+        return None
+    left, top, right, bottom = crop
+    image = _as_image(pixels) if pixels.shape[2:] == (4,) else Image.fromarray(pixels)
+    box = (int(left), int(top), math.ceil(right), math.ceil(bottom))
+    across, down = max(1, int((right - left) / wide / 2)), max(1, int((bottom - top) / high / 2))
+    if box == (0, 0, width, height) and across == down == 1:
+        return None
+    left, top, right, bottom = left - box[0], top - box[1], right - box[0], bottom - box[1]
+    smaller = np.asarray(image.reduce((across, down), box))
+    return smaller, (left / across, top / down, right / across, bottom / down)
 
 
 def _with_simd(pixels: Array, crop: Corners, size: Size, kernel: Filter) -> Array:
@@ -46,7 +71,12 @@ def _with_simd(pixels: Array, crop: Corners, size: Size, kernel: Filter) -> Arra
     result = np.empty((size[1], size[0], 4), np.uint8)
     target = _as_image(result)
     target.readonly = 0
+    between = 4 * max(pixels.shape[1] * size[1], pixels.shape[0] * size[0])
+    if between > 16 * _LONG:  # The resizer ends the process if it cannot have this buffer.
+        admission.require_memory(between)
     _per_thread.resizer.resize_pil(_as_image(pixels), target, options)
+    if between > 16 * _LONG:  # And it would keep it.
+        del _per_thread.resizer
     return result
 
 

@@ -2,7 +2,11 @@
 
 PIXELS = 150_000_000
 STORED_PIXELS = 8 * PIXELS  # Readers have no --max-pixels, so theirs lies well above.
+SIDE = 1 << 24
+DECODING_BYTES = 1_600_000_000  # At `PIXELS`. It grows with --max-pixels.
+JPEG_SCANS = 50
 FILE_MB = 1024
+WORKBOOK_ROWS = 1 << 20
 MANIFEST_ROW_CHARACTERS = 1 << 20
 INFLATED_BYTES = 4 << 30
 RECORD_BYTES = (2 << 30) - 1

@@ -6,9 +6,13 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
+
+from shardwright.errors import DecoderHung
+from shardwright.runtime import admission
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -42,12 +46,30 @@ def compute(
     work: Callable[[T], U], items: Iterable[T], workers: int | None, item_bytes: float = 1e6
 ) -> Iterator[U]:
     """Maps `work` over `items` on `workers` threads, however many streams call at once."""
-    threads = workers or usable_cores()
+    threads, running = workers or usable_cores(), set[admission.Ticket]()
+
+    def admit(item: T) -> U:
+        running.add(ticket := admission.Ticket())
+        try:
+            with admission.admitted(ticket):
+                return work(item)
+        finally:
+            running.discard(ticket)
+
+    def wait(future: Future[list[U]]) -> list[U]:
+        while not futures.wait([future], 1).done:
+            if late := next((ticket for ticket in running.copy() if ticket.is_overdue()), None):
+                admission.release(late)
+                _pool.cache_clear()  # That thread is lost to its pool.
+                raise DecoderHung(late.name)
+        return future.result()
+
     tasks = _ordered(
-        lambda chunk: [work(item) for item in chunk],
+        lambda chunk: [admit(item) for item in chunk],
         chunked(items, items_per_task(item_bytes)),
         _pool("compute", threads, os.getpid()),
-        window=max(2, min(2 * threads + 1, int(_BYTES_IN_FLIGHT * threads / max(item_bytes, 1)))),
+        max(2, min(2 * threads + 1, int(_BYTES_IN_FLIGHT * threads / max(item_bytes, 1)))),
+        wait,
     )
     return itertools.chain.from_iterable(tasks)
 
@@ -56,7 +78,9 @@ def fetch(
     read: Callable[[T], U], items: Iterable[T], window: int = CONCURRENT_READS
 ) -> Iterator[U]:
     """Maps `read` over `items` with up to `window` requests under way."""
-    return _ordered(read, items, _pool("fetch", CONCURRENT_READS, os.getpid()), window)
+    return _ordered(
+        read, items, _pool("fetch", CONCURRENT_READS, os.getpid()), window, Future.result
+    )
 
 
 @functools.cache
@@ -66,16 +90,20 @@ def _pool(purpose: str, threads: int, _pid: int) -> ThreadPoolExecutor:
 
 
 def _ordered(
-    work: Callable[[T], U], items: Iterable[T], pool: ThreadPoolExecutor, window: int
+    work: Callable[[T], U],
+    items: Iterable[T],
+    pool: ThreadPoolExecutor,
+    window: int,
+    wait: Callable[[Future[U]], U],
 ) -> Iterator[U]:
     pending: collections.deque[Future[U]] = collections.deque()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) >= window:
-                yield pending.popleft().result()
+                yield wait(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield wait(pending.popleft())
     finally:
         for future in pending:
             future.cancel()

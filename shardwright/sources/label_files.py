@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from shardwright import storage
 from shardwright.containers.tfrecord import protos
 from shardwright.dataset import metadata
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, is_text
 from shardwright.manifest.columns import column_name, label_name, without_zero_fraction
 from shardwright.manifest.vocabulary import Vocabulary, is_integer
 from shardwright.sources import delimited, grid, typed_tables
@@ -116,6 +116,8 @@ def _vocabulary(path: str, pairs: list[tuple[str, str]]) -> Vocabulary:
     numbers: dict[str, int] = {}
     for written, text in pairs:
         name = label_name(written)
+        if not is_text(name):
+            raise UsageError(f"{path}: the label {name!a} is not valid text. Correct it.")
         if not name or not _is_number(text):
             raise UsageError(f"{path}: the label {name!r} has {text!r} in place of a whole number.")
         number = int(without_zero_fraction(text))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shardwright.errors import Filtered, Reject
+from shardwright.errors import Filtered, Reject, as_utf8, is_text
 from shardwright.features.protocols import Labelled
 from shardwright.manifest.columns import ID, columns_in, fill
 from shardwright.manifest.rows import OWN_COLUMNS, Row
@@ -32,7 +32,20 @@ def read_rows(table: Table, recipe: Recipe) -> Iterator[Row]:
         if index not in wanted:
             row.problem = Filtered("range", f"Outside the range {recipe.source.range}.")
         row.cells = {name: cell for name, cell in row.cells.items() if name in needed}
-        yield row
+        yield _encodable(row)
+
+
+def _encodable(row: Row) -> Row:
+    """Half a character comes from a name that is not UTF-8, or from an escape in JSON."""
+    texts = [row.place, row.id, row.path, row.split, row.group, *row.labels, *row.cells.values()]
+    if row.problem is None and is_text("".join(texts)):
+        return row
+    bad = next((text for text in texts if not is_text(text)), "")
+    problem = row.problem or Reject("bad_cell", f"{bad[:200]!a} is not valid text. Correct it.")
+    row.problem = type(problem)(problem.reason, as_utf8(problem.detail))
+    row.place, row.id, row.path, row.split, row.group = map(as_utf8, texts[:5])
+    row.labels = tuple(filter(is_text, row.labels))
+    return row
 
 
 def _identify(row: Row, recipe: Recipe) -> None:

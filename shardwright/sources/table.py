@@ -103,5 +103,8 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace").strip()
     if isinstance(value, list | tuple | dict):
-        return msgspec.json.encode(value, enc_hook=cell_text).decode()
+        try:
+            return msgspec.json.encode(value, enc_hook=cell_text).decode()
+        except UnicodeEncodeError as error:
+            return error.object  # Its row is rejected if the cell is needed.
     return str(value)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from shardwright.errors import DataError, Reject, ShardwrightError, UsageError
+from shardwright.errors import DataError, Reject, ShardwrightError, UsageError, as_utf8
 from shardwright.manifest.columns import LABEL_COLUMNS, SPLIT_COLUMNS, column_name
 from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
@@ -34,12 +34,13 @@ def reading(path: str, what: str) -> Iterator[None]:
 
 def read_whole(path: str) -> bytes:
     with unpacked(path) as file:
-        blocks: list[bytes] = []
-        while block := file.read(1 << 24):
-            blocks.append(block)
-            if len(blocks) << 24 > limits.INFLATED_BYTES:
-                raise DataError(f"{path} is past the limit of 4 GiB for a file that is read whole.")
-    return b"".join(blocks).removeprefix(b"\xef\xbb\xbf")
+        size = 0  # It is measured first, so that a file past the limit is never held.
+        while size <= limits.INFLATED_BYTES and (block := file.read(1 << 20)):
+            size += len(block)
+        if size > limits.INFLATED_BYTES:
+            raise DataError(f"{path} is past the limit of 4 GiB for a file that is read whole.")
+        file.seek(0)
+        return file.read(size).removeprefix(b"\xef\xbb\xbf")
 
 
 def json_lines(path: str, encoding: str) -> Table:
@@ -88,6 +89,11 @@ def workbook(path: str, expected: grid.Expected) -> Table:
         sheet.reset_dimensions()  # Some programs state them wrongly.
         with reading(path, "a workbook"):
             for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+                if number > limits.WORKBOOK_ROWS:
+                    raise DataError(
+                        f"{path} has a row numbered past {limits.WORKBOOK_ROWS:,}, which no "
+                        "spreadsheet allows. Save it as CSV."
+                    )
                 yield number, [cell_text(cell) for cell in cells]
 
     file = io.BytesIO(read_whole(path))
@@ -159,7 +165,7 @@ def _row(number: int, row: object) -> Row:
         return Row(str(number), {}, Reject("malformed_row", "The row is not an object."))
     cells: dict[str, str] = {}
     for key, value in row.items():
-        name, text = column_name(str(key)), cell_text(value)
+        name, text = as_utf8(column_name(str(key))), cell_text(value)
         if cells.setdefault(name, text) != text:
             raise UsageError(f"Row {number} has two columns named {name!r}. Rename one.")
     return Row(str(number), cells)

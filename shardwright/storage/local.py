@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
+from shardwright.runtime import admission
 from shardwright.storage.base import (
     ABSENT,
     Conflict,
@@ -34,6 +35,7 @@ class LocalStore(WritableStore):
         status = _file_status(path)
         if limit is not None and status.st_size > limit:
             raise TooLarge(f"{path} is larger than {limit:,} bytes")
+        admission.reserve(status.st_size)
         with disk_errors(path), open(path, "rb", buffering=0) as file:
             return file.readall(), _stamp(status)
 

@@ -51,7 +51,7 @@ def refuse_other_settings(job: Job) -> None:
 
 def our_names(workspace: Workspace, state: State | None) -> set[str]:
     """The files in the output that may be replaced or removed, because we wrote them."""
-    names = workspace.written_names(state) if state else set()
+    names = workspace.written_names(state or State("", "", None, {}))
     finished = _finished(workspace, state)
     return names | {metadata.FILE_NAME} | (finished.file_names() if finished else set())
 

@@ -41,8 +41,6 @@ def _take(workspace: Workspace, receipt: Receipt, run: str) -> bool:
         own = workspace.staged(name, checksum)
         if run != workspace.run:
             workspace.store.move(workspace.staged(name, checksum, run), own)
-        if storage.checksum(own) != checksum:
-            workspace.store.delete(own)
-            if storage.checksum(workspace.path(name)) != checksum:
-                return False
+        if (storage.checksum(own) or storage.checksum(workspace.path(name))) != checksum:
+            return False
     return True

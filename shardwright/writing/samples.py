@@ -1,7 +1,7 @@
 """One row to its samples: load its files, plan the geometry, and let each feature encode."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,11 +15,9 @@ from shardwright.features.protocols import Geometric, Transcoded
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
-from shardwright.runtime import limits, parallel
+from shardwright.runtime import admission, limits
 
 T = TypeVar("T")
-
-_PREFETCH_BYTES = 64 << 20
 
 
 @dataclass
@@ -33,13 +31,16 @@ class EncodedRow:
 
 def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
     """A missing file is the row's fault. A failing disk or service is not, and raises."""
-    loaded, limit = LoadedRow(row, {}, vocabulary, row.problem), job.recipe.source.max_file_mb << 20
+    limit, images = job.recipe.source.max_file_mb << 20, job.recipe.features.having(Geometric)
+    pixels = next((image.max_pixels for image in images.values()), limits.PIXELS)
+    loaded = LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
     if row.record and not row.problem:
         loaded.stored = CONTAINERS[row.record.format].find(row.record)
     try:
         paths = {} if row.problem else job.paths(row)
     except Reject as reject:
         paths, loaded.problem = {}, reject
+    loaded.origin = " or ".join(paths.values()) or f"{job.source.location}, row {row.place}"
     for name, path in paths.items():
         stamp = None
         try:
@@ -67,7 +68,7 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
     try:
         if loaded.problem:
             raise loaded.problem
-        samples = to_samples(job.recipe.features, loaded)
+        samples = with_enough_memory(lambda: to_samples(job.recipe.features, loaded), loaded)
         if not samples:
             raise Filtered("no_samples", "The row gives no sample.")
         if max(map(size_of, samples)) * (job.recipe.shards.batch or 1) > limits.RECORD_BYTES:
@@ -78,6 +79,27 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
         loaded.pictures.clear()
     listed = [ListedRow.on(row, "adjusted", *adjustment) for adjustment in loaded.adjustments]
     return EncodedRow(row, samples, listed, loaded.stamps)
+
+
+def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
+    """A file is damaged only if it also fails alone, with the memory that it needs to be had."""
+    with contextlib.suppress(MemoryError):
+        try:
+            return work()
+        except Reject as reject:
+            if reject.reason != "undecodable":
+                raise
+    loaded.pictures.clear()
+    loaded.adjustments.clear()
+    admission.release(ticket := admission.current())
+    ticket.alone = True
+    try:
+        return work()
+    except Reject as reject:
+        failure = Reject(reject.reason, reject.detail)  # Without the frames that hold pixels.
+    loaded.pictures.clear()
+    admission.require_memory(ticket.held)
+    raise failure
 
 
 def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
@@ -100,17 +122,3 @@ def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
     except BadRecord as error:
         raise Reject(error.kind, f"{key}: {error}.") from error
     return samples
-
-
-def for_each_row(
-    job: Job, rows: Iterable[Row], vocabulary: Vocabulary, work: Callable[[Job, LoadedRow], T]
-) -> Iterator[T]:
-    """Loads rows and works on them on all cores. Results come in order, and few at a time."""
-    size = max(job.source_bytes, job.sample_bytes)
-    if not job.slow_files:
-        return parallel.compute(
-            lambda row: work(job, load_row(job, row, vocabulary)), rows, job.workers, size
-        )
-    window = max(4, min(parallel.CONCURRENT_READS, _PREFETCH_BYTES // max(job.source_bytes, 1)))
-    loaded = parallel.fetch(lambda row: load_row(job, row, vocabulary), rows, window)
-    return parallel.compute(lambda one: work(job, one), loaded, job.workers, size)

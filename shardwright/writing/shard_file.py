@@ -81,11 +81,12 @@ class ShardFile:
         )  # fmt: skip
         with self._cleanup:
             workspace.save_receipt(receipt)
-            state = workspace.confirm()  # A job that takes over from here on sees the receipt.
+            workspace.confirm()  # A job that takes over from here on sees the receipt.
             for extra, data in extras.items():
                 storage.write(workspace.staged(extra, checksums[extra]), data)
-            if not (is_free and state.finished != workspace.run and self._place(name)):
-                self._draft.publish(workspace.staged(name, entry.checksum), None)
+            staged = workspace.staged(name, entry.checksum)
+            if storage.exists(staged) or not (is_free and self._place(name)):
+                self._draft.publish(staged, None)
         return msgspec.structs.replace(receipt, ids=[])
 
     def _place(self, name: str) -> bool:

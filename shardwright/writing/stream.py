@@ -16,8 +16,9 @@ from shardwright.dataset.tables import recipe_table
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel, progress
+from shardwright.writing.pool import for_each_row
 from shardwright.writing.reuse import reuse_shard
-from shardwright.writing.samples import EncodedRow, encode_row, for_each_row
+from shardwright.writing.samples import EncodedRow, encode_row
 from shardwright.writing.settings import codec_versions, digest
 from shardwright.writing.shard_file import ShardFile, Tally
 from shardwright.writing.workspace import Receipt, Workspace

@@ -15,6 +15,7 @@ from shardwright.planning.job import Job
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits, parallel
 from shardwright.sources import folders
+from shardwright.writing.pool import for_each_loaded
 from shardwright.writing.samples import current_stamps, encode_row, load_row
 
 _ROWS_TRIED = 5
@@ -76,7 +77,7 @@ def _after_trials(job: Job, trials: list[LoadedRow]) -> Job:
     for trial in trials:
         if all(name in trial.files for name in job.paths(trial.row)):
             trial.problem = None  # What it lacked was optional.
-    results = parallel.compute(lambda trial: encode_row(trial_job, trial), trials, job.workers)
+    results = for_each_loaded(trial_job, trials, encode_row)
     sizes = [sum(map(size_of, result.samples)) for result in results if result.samples]
     read = [sum(map(len, trial.files.values())) + size_of(trial.stored) for trial in trials]
     sample_bytes = round(statistics.mean(sizes or read))

@@ -175,7 +175,7 @@ class Workspace:
                 return []
             return found.files if found.placed is None or run == state.finished else found.placed
 
-        runs = dict.fromkeys(["", state.run, *state.earlier])
+        runs = ["", *self.runs()]
         receipts = [
             (run, name) for run in runs for name in storage.children(self.own("", run)[:-1])
         ]

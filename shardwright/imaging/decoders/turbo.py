@@ -10,11 +10,12 @@ SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")
 
 def open_picture(data: bytes, max_pixels: int) -> Picture | None:
     header = jpeg.header_of(data)
+    jpeg.limit_scans(data)
     if header is None:
         return None
-    opened = decode.open_image(data, max_pixels) if header.has_metadata else None
+    decode.admit(header.size, max_pixels, 4 + 2 * header.channels * header.progressive)
+    opened = decode.open_header(data, max_pixels) if header.has_metadata else None
     size, orientation = (opened.size, decode.orientation_of(opened)) if opened else (header.size, 1)
-    decode.require_pixels(size, max_pixels)
 
     def pixels(shrink: int) -> Array:
         whole = jpeg.with_end_marker(data, header)
@@ -22,7 +23,7 @@ def open_picture(data: bytes, max_pixels: int) -> Picture | None:
             jpeg.decode(whole, size, shrink=8, colours="CMYK")
         elif (decoded := jpeg.decode(whole, size, shrink)) is not None:
             return decoded
-        return decode.to_rgb(opened or decode.open_image(whole, max_pixels))
+        return decode.to_rgb(decode.open_image(data if opened else whole, max_pixels))
 
     def as_jpeg() -> bytes | None:
         if header.channels != 3 or orientation != 1 or (opened and opened.format == "MPO"):

@@ -1,0 +1,96 @@
+"""Admits work to the threads by the memory that it will need, and gives it a deadline.
+
+A decoder calls `reserve` when it has read a header. The memory is given back when its row is done.
+"""
+
+import contextlib
+import mmap
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+_BUDGET = 768 << 20
+_BYTES_A_SECOND = 2e6  # Slower than any sound decoder, even on a crowded machine.
+
+_changed = threading.Condition()
+_holders: list["Ticket"] = []
+_current = threading.local()
+
+
+@dataclass(eq=False)
+class Ticket:
+    name: str = ""
+    """What is being worked on. Work without a name has no deadline."""
+    alone: bool = False
+    held: int = 0
+    since: float | None = field(default_factory=time.monotonic)
+
+    def is_overdue(self) -> bool:
+        allowed = time_limit() + self.held / _BYTES_A_SECOND
+        return bool(self.name and self.since and time.monotonic() - self.since > allowed)
+
+
+def time_limit() -> float:
+    return float(os.environ.get("SHARDWRIGHT_DECODE_TIMEOUT", "60"))
+
+
+def current() -> Ticket:
+    return getattr(_current, "ticket", None) or Ticket()
+
+
+@contextlib.contextmanager
+def admitted(ticket: Ticket) -> Iterator[None]:
+    outer, _current.ticket = getattr(_current, "ticket", None), ticket
+    try:
+        yield
+    finally:
+        _current.ticket = outer
+        release(ticket)
+
+
+def reserve(size: float) -> None:
+    """Waits for room. The oldest holder never waits, so that some work always goes on."""
+    ticket: Ticket | None = getattr(_current, "ticket", None)
+    if ticket is None:
+        return
+
+    def fits() -> bool:
+        if not _holders or _holders[0] is ticket:
+            return True
+        shared = not (ticket.alone or _holders[0].alone)
+        return shared and sum(holder.held for holder in _holders) + size <= _BUDGET
+
+    with _changed:
+        ticket.since = None
+        _changed.wait_for(fits)
+        if ticket not in _holders:
+            _holders.append(ticket)
+        ticket.held, ticket.since = ticket.held + int(size), time.monotonic()
+
+
+def release(ticket: Ticket) -> None:
+    with _changed:
+        if ticket in _holders:
+            _holders.remove(ticket)
+            ticket.held = 0
+            _changed.notify_all()
+
+
+def require_memory(size: int) -> None:
+    """Codecs report a failed allocation as damage. This asks the system the same question."""
+    try:
+        mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY).close()
+    except OSError as error:
+        raise MemoryError from error
+
+
+def _reset() -> None:
+    global _changed
+    _changed = threading.Condition()
+    _holders.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset)

@@ -1,0 +1,75 @@
+"""Works on rows on all cores, so that no image ends the job and none is blamed for the machine."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from shardwright.errors import DataError, DecoderHung, Reject
+from shardwright.features.base import LoadedRow
+from shardwright.manifest.rows import Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.job import Job
+from shardwright.runtime import admission, limits, parallel
+from shardwright.writing import suspects
+from shardwright.writing.samples import encode_row, load_row
+
+T = TypeVar("T")
+
+_PREFETCH_BYTES = 64 << 20
+
+
+def for_each_row(
+    job: Job, rows: Iterable[Row], vocabulary: Vocabulary, work: Callable[[Job, LoadedRow], T]
+) -> Iterator[T]:
+    """Loads rows and works on them. Results come in order, and few at a time."""
+    load = functools.partial(load_row, job, vocabulary=vocabulary)
+    if not job.slow_files:
+        return _compute(job, lambda row: _guarded(job, load(row), work), rows)
+    window = max(4, min(parallel.CONCURRENT_READS, _PREFETCH_BYTES // max(job.source_bytes, 1)))
+    return for_each_loaded(job, parallel.fetch(load, rows, window), work)
+
+
+def for_each_loaded(
+    job: Job, rows: Iterable[LoadedRow], work: Callable[[Job, LoadedRow], T]
+) -> Iterator[T]:
+    return _compute(job, lambda loaded: _guarded(job, loaded, work), rows)
+
+
+def _compute(job: Job, work: Callable[[Any], T], items: Iterable[object]) -> Iterator[T]:
+    try:
+        yield from parallel.compute(
+            work, items, job.workers, max(job.source_bytes, job.sample_bytes)
+        )
+    except DecoderHung as hung:
+        suspects.accuse(name := hung.args[0])
+        message = f"Decoding {name} does not end. Run the same command again, which tries it apart."
+        raise DataError(message) from None
+
+
+def _guarded(job: Job, loaded: LoadedRow, work: Callable[[Job, LoadedRow], T]) -> T:
+    if loaded.problem:
+        return work(job, loaded)
+    if suspects.is_suspect(loaded.origin, job.token):
+        admission.reserve(limits.DECODING_BYTES)
+        try:
+            suspects.try_apart(loaded.origin, _try_one, job, loaded)
+        except Reject as reject:
+            loaded.problem = reject
+            loaded.stamps.append(reject.reason)  # No rerun takes this verdict on trust.
+    try:
+        with suspects.decoding(loaded.origin):
+            return work(job, loaded)
+    except MemoryError:
+        raise suspects.out_of_memory(loaded.origin) from None
+
+
+def _try_one(job: Job, loaded: LoadedRow) -> None:
+    def work(_: int) -> None:
+        admission.current().name = loaded.origin
+        encode_row(job, loaded)
+
+    try:
+        list(parallel.compute(work, [0], 1))
+    except DecoderHung:
+        os._exit(suspects.HUNG)

@@ -1,0 +1,18 @@
+"""A decoder with faults. As `sitecustomize`, it is in every process of a job."""
+
+import ctypes
+import time
+
+from shardwright.imaging import decoders
+
+SUFFIXES = ()
+
+
+def open_picture(data, max_pixels):
+    if data == b"crash":
+        ctypes.string_at(0)
+    if data == b"hang":
+        time.sleep(600)
+
+
+decoders.DECODERS.insert(0, __import__(__name__))
