@@ -12,6 +12,7 @@ _SOURCE = "a manifest (file or glob), a folder, or TFRecords; local or gs://"
 _MEASURED = {
     "image", "id", "columns", "text_encoding", "range", "max_file_mb", "resize", "upscale",
     "filter", "resizer", "min_side", "max_aspect", "max_pixels", "split_column", "label",
+    "split", "folds", "stratify", "group", "seed", "limit", "labels", "multi_label",
 }  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},
@@ -105,7 +106,9 @@ def _stats(command: argparse.ArgumentParser) -> None:
     """measure the mean and variance of each band or channel"""
     _add_source(command)
     command.add_argument("--json", action="store_true", help="print JSON, which --stats takes")
-    command.add_argument("--only-split", metavar="NAME", help="measure one of the source's splits")
+    command.add_argument(
+        "--only-split", metavar="NAME", help="measure the rows that convert puts there"
+    )
     _add_job(command)
     _add_recipe_options(command, _MEASURED)
 

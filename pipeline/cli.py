@@ -42,7 +42,9 @@ def main(argv: Sequence[str], *, owns_process: bool = False) -> int:
             from shardwright.pipeline.runners import Runner
 
             show, workers = not given.pop("quiet"), given.pop("workers", None)
-            given["runner"] = Runner(given.pop("beam_args"), workers, show_progress=show)
+            given["runner"] = Runner(
+                given.pop("beam_args"), workers, show_progress=show, command=command
+            )
         status: int = getattr(commands, command)(**given)
         return status
     except ShardwrightError as error:

@@ -25,7 +25,9 @@ def stats(
 ) -> Stats:
     given = Source(storage.absolute(source), image_root, allow_pickle)
     runner.require_reachable(given.location)
-    job = make_job(given, recipe, options, workers=runner.threads, measuring=True).runnable_job()
+    job = make_job(
+        given, recipe, options, workers=runner.threads, measuring=True, one_split=bool(only_split)
+    ).runnable_job()
     if job.transcodes:
         raise UsageError("`stats` reads a manifest or a folder, not TFRecords.")
 

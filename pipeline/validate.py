@@ -63,7 +63,8 @@ def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.checks import CheckDataset
 
-        return pipeline | CheckDataset(checker, job, scratch, strict=strict)
+        own = dataclasses.replace(checker, spill_folder=scratch if runner.is_local else None)
+        return pipeline | CheckDataset(own, job, scratch, strict=strict)
 
     task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
     return runner.run(task, build, Report)

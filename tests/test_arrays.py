@@ -165,3 +165,17 @@ def test_an_optional_array_is_never_dropped_unsaid(tmp_path, out, masked, keys):
     summary = shardwright.convert(source, out, recipe, max_rejected="100%")
     assert set(next(shardwright.open(out).records())) == keys
     assert summary.rejected == 7 if masked else "no files for 'y'" in summary.warnings[0]
+
+
+@pytest.mark.parametrize("splits", ["", "stratify = true", "rename = {val = 'dev', train = 'fit'}"])
+def test_stats_of_a_split_that_the_recipe_makes(pets, out, tmp_path, cli, splits):
+    features = '[features.image]\ntype="image"\nencoding="png"\n[features.label]\ntype="label"'
+    text = f"seed = 3\n{features}\n[splits]\nratios = {{train = 0.5, val = 0.5}}\n{splits}"
+    recipe, name = put(tmp_path / "r.toml", text), "fit" if "fit" in splits else "train"
+    shardwright.convert(pets, out, recipe)
+    pixels = np.array([one["image"] for one in shardwright.open(out).records(name)], float)
+    found = json.loads(cli("stats", pets, "--recipe", recipe, "--only-split", name, "--json").out)
+    assert found["rows"] == len(pixels) < 12
+    np.testing.assert_allclose(found["features"]["image"]["mean"], pixels.mean(axis=(0, 1, 2)))
+    result = cli("stats", pets, "--recipe", recipe, "--only-split", "tset")
+    assert result.status == 2 and "no split 'tset'" in result.err

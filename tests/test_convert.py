@@ -308,3 +308,23 @@ def test_a_terminal_gets_a_bar(tmp_path, out):
                 shown += chunk
             raise OSError
     assert job.returncode == 0 and b"/500 [" in shown and b"rows/s" in shown and b"<" in shown
+
+
+@pytest.mark.parametrize(
+    ("given", "hint"),
+    [
+        (["--dedupe"], "See --help."),
+        (["--updat"], "See --help."),
+        (["--resise"], "Did you mean --resize?"),
+        (["--runer"], "Did you mean --runner?"),
+        (["--runner", "DataflowRunner", "--temp-location"], "Did you mean --temp_location?"),
+    ],
+)
+def test_a_suggested_option_does_something(pets, out, cli, given, hint):
+    result = cli("convert", pets, out, *given)
+    assert result.status == 2 and result.err.endswith(f"{hint}\n")
+
+
+def test_an_idle_beam_option_is_named(pets, out, cli):
+    result = cli("convert", pets, out, "--update")
+    assert result.status == 0 and "--update is for Dataflow, and does nothing here" in result.err

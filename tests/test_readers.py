@@ -224,3 +224,27 @@ def test_seeded_crops_repeat(pets, out):
 
     one, same, other = (crops({"random_crop": True, "seed": seed}) for seed in (1, 1, 2))
     assert one == same != other
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_swapped_shards_stop_everything_that_reads(pets, out, tmp_path, cli, compression):
+    shardwright.convert(pets, out, folds=2, stratify=True, compression=compression)
+    first, second = shards(out)
+    first.rename(tmp_path / "aside"), second.rename(first), (tmp_path / "aside").rename(second)
+    dataset = shardwright.open(out)
+    for reader in (dataset.records, dataset.torch, dataset.tf):
+        with pytest.raises(shardwright.DataError, match="is not the shard"):
+            next(iter(reader("fold0")))
+    for command in (["convert", out, tmp_path / "new"], ["extract", out, tmp_path / "x"]):
+        result = cli(*command)
+        assert result.status == 1 and first.name in result.err
+    assert cli("inspect", out).status == 1 and not (tmp_path / "new/dataset.json").exists()
+
+
+def test_a_large_dataset_is_known_by_its_sizes(pets, out, monkeypatch):
+    monkeypatch.setattr("shardwright.readers.tf_reader._BYTES_VERIFIED", 0)
+    shardwright.convert(pets, out, shards=2)
+    assert len(list(shardwright.open(out).tf())) == 12
+    shards(out)[0].write_bytes(shards(out)[1].read_bytes())
+    with pytest.raises(shardwright.DataError, match="is not the shard"):
+        shardwright.open(out).tf()

@@ -5,6 +5,8 @@ import pytest
 from helpers import encoded, make_pets, meta, photo, put, rewrite, shards, write_csv
 
 import shardwright
+from shardwright.checking import matching
+from shardwright.checking.matching import Fingerprint
 
 
 @pytest.fixture
@@ -204,3 +206,96 @@ def test_against_sources(tmp_path, out, has_ids):
     assert len(report.problems) == 4
     for kind, name in expected.items():
         assert f"img/{name}.jpg" in problems[kind]
+
+
+@pytest.mark.parametrize("new_class", ["fox", "ant"])
+def test_a_new_class_folder_is_missed(tmp_path, out, new_class):
+    for name in ("cat/a.jpg", "dog/b.jpg"):
+        put(tmp_path / "in" / name, encoded(photo(len(name))))
+    put(tmp_path / "in/dog/=broken.jpg", "no image")
+    shardwright.convert(tmp_path / "in", out, max_rejected=1)
+    assert shardwright.validate(out, against_sources=True).ok
+    put(tmp_path / f"in/{new_class}/c.jpg", encoded(photo(3)))
+    put(tmp_path / "in/cat/unlisted.jpg", "no image")
+    problems = shardwright.validate(out, against_sources=True).problems
+    assert {(problem.kind, *problem.ids) for problem in problems} == {
+        ("missing_row", f"{new_class}/c.jpg"),
+        ("missing_row", "cat/unlisted.jpg"),
+    }
+
+
+@pytest.mark.parametrize("same_codec", [True, False])
+def test_rows_that_share_an_id_are_paired_in_linear_time(monkeypatch, same_codec):
+    def side(name, numbers, codec):
+        for at, n in enumerate(numbers):
+            picture = bytes([n % 25 * 10 + codec, n // 25 % 25 * 10, n // 625 * 10])
+            keys = (("image", picture),)
+            yield Fingerprint(name, "x", "", at, str(n), digests=keys, thumbnails=keys)
+
+    calls, difference = [], matching._difference
+    monkeypatch.setattr(matching, "_difference", lambda *a: calls.append(1) or difference(*a))
+    stored = [n + 5000 * (n % 20 == 0) for n in range(4000)]
+    both = [*side("row", range(4000), 0), *side("record", stored, 0 if same_codec else 2)]
+    problems = list(matching.compare(both, splits_given=True))
+    assert [(p.kind, int(p.message.split()[0])) for p in problems] == [
+        ("wrong_picture", n) for n in stored if n >= 5000
+    ]
+    assert len(calls) < 33 * 4000
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data.replace(b"1", b"2", 1)])
+def test_edited_exports_and_indexes(pets, out, tmp_path, damage):
+    recipe = '[features.image]\ntype="image"\n[features.label]\ntype="label"\n[labels]\npbtxt=true'
+    shardwright.convert(pets, out, put(tmp_path / "r.toml", recipe), name="tfds", index=True)
+    assert shardwright.validate(out).ok
+    names = [n for n in meta(out)["files"] if damage(data := (out / n).read_bytes()) != data]
+    for name in names:
+        put(out / name, damage((out / name).read_bytes()))
+    assert {"label_map.pbtxt", "index/train-00000-of-00001.idx"} < set(names)
+    assert sorted(found(shardwright.validate(out))) == [(name, "wrong_file") for name in names]
+
+
+def _swap_values(table, one, other):
+    table[one], table[other] = table[other], table[one]
+
+
+@pytest.mark.parametrize("is_a_copy", [False, True])
+@pytest.mark.parametrize(
+    "swap", [("vocabulary", "cat", "dog"), ("splits", "fold0", "fold1")], ids=["labels", "splits"]
+)
+def test_names_swapped_in_the_metadata(pets, out, swap, is_a_copy):
+    shardwright.convert(pets, out, folds=2, stratify=True)
+    described = meta(out)
+    _swap_values(described[swap[0]], *swap[1:])
+    put(out / "dataset.json", json.dumps(described))
+    if is_a_copy:
+        shutil.rmtree(out / ".shardwright")
+    assert set(found(shardwright.validate(out))) == {("dataset.json", "edited_metadata")}
+
+
+def test_two_labels_exchanged_throughout_the_metadata(dataset):
+    text = (dataset / "dataset.json").read_text()
+    text = text.replace('"cat"', '"?"').replace('"dog"', '"cat"').replace('"?"', '"dog"')
+    put(dataset / "dataset.json", text)
+    assert found(shardwright.validate(dataset)) == [("dataset.json", "edited_metadata")]
+
+
+def test_json_is_complete_and_the_terminal_short(tmp_path, out, cli):
+    for n in range(150):
+        put(tmp_path / f"{n}.jpg", encoded(photo(n, (16, 16))))
+    rows = [(f"{n % 150}.jpg", f"id{n}", "x", f"s{n}") for n in range(300)]
+    source = write_csv(tmp_path / "m.csv", [("path", "id", "label", "split"), *rows])
+    shardwright.convert(source, out)
+    problems = json.loads(cli("validate", out, "--strict", "--json").out)["problems"]
+    assert {frozenset(problem["ids"]) for problem in problems} == {
+        frozenset([f"id{n}", f"id{n + 150}"]) for n in range(150)
+    }
+    shown = cli("validate", out, "--strict").out
+    assert "FAILED: 150 problems" in shown and "140 more" in shown and len(shown) < 3000
+
+
+def test_every_bad_record_is_listed_with_its_id(pets, out):
+    shardwright.convert(pets, out)
+    rewrite(shards(out)[0], lambda records: [r.features.feature.pop("width") for r in records])
+    ids = [problem.ids for problem in shardwright.validate(out).problems]
+    assert sorted(ids) == [(f"img/{n:03d}.jpg",) for n in range(12)]

@@ -17,12 +17,13 @@ def record_writer(transform: WriteToTFRecord) -> Callable[[IO[bytes], bytes], No
     return write
 
 
-def options_parser() -> argparse.ArgumentParser:
-    """A parser of all of Beam's options, whose result holds just those that were given."""
+def options_parser(*only: type[pipeline_options.PipelineOptions]) -> argparse.ArgumentParser:
+    """A parser of Beam's options, whose result holds just those that were given."""
     parser = pipeline_options._BeamArgumentParser(
         allow_abbrev=False, exit_on_error=False, conflict_handler="resolve"
     )
-    for options in {str(c): c for c in pipeline_options.PipelineOptions.__subclasses__()}.values():
+    classes = only or pipeline_options.PipelineOptions.__subclasses__()
+    for options in {str(c): c for c in classes}.values():
         options._add_argparse_args(parser)
     for action in parser._actions:
         action.default = argparse.SUPPRESS

@@ -3,33 +3,33 @@
 import collections
 import functools
 import itertools
-import pickle
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import cast
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
-from shardwright.checking import leaks, sources
-from shardwright.checking.leaks import ShardKeys
+from shardwright.checking import leaks, matching, sources
+from shardwright.checking.matching import Fingerprint
 from shardwright.checking.reconcile import Totals, reconcile
 from shardwright.checking.report import Report
 from shardwright.checking.shards import Checker
-from shardwright.checking.sources import Fingerprint
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.planning.job import Job
-from shardwright.planning.plan import Plan
-from shardwright.runtime import progress
+from shardwright.planning.plan import Shard
+from shardwright.planning.planner import Planner
+from shardwright.runtime import parallel, progress
+from shardwright.storage import spill
+from shardwright.storage.spill import Packed
 from shardwright.transforms.base import count, start
-from shardwright.transforms.plan import Piece, join_pieces, plan_rows
 
-_SAMPLES_PER_BUCKET = 50_000
+_SAMPLES_PER_BUCKET = 10_000
 # The key of what goes through a shuffle without being grouped. Dask has no second outputs.
 _ASIDE = -1
 
 Listed = tuple[int, Iterable[StoredShard]]
-Bucket = tuple[int, list[Fingerprint]]
+Piece = tuple[int, Packed]
+Group = tuple[int, Iterable[Packed]]
 
 
 class CheckDataset(beam.PTransform[PBegin, PCollection[Report]]):
@@ -53,10 +53,9 @@ class CheckDataset(beam.PTransform[PBegin, PCollection[Report]]):
         )
         if job:
             records = shards | "FingerprintRecords" >> beam.FlatMap(_of_records, checker)
-            rows: PCollection[Bucket] = (
+            rows: PCollection[Piece] = (
                 first
-                | "ReadManifest" >> beam.FlatMap(plan_rows, job, self._scratch)
-                | "SetPlanAside" >> beam.Map(_set_aside)
+                | "ReadManifest" >> beam.FlatMap(_plan, checker, job, self._scratch)
                 | "GroupByShard" >> beam.GroupByKey()
                 | "FingerprintRows" >> beam.FlatMap(_of_rows, checker, job)
             )
@@ -101,46 +100,55 @@ def _buckets(dataset: StoredDataset) -> int:
     return 1 + known // _SAMPLES_PER_BUCKET
 
 
-def _check(listed: Listed, checker: Checker) -> Iterator[tuple[int, Totals | ShardKeys]]:
+def _check(listed: Listed, checker: Checker) -> Iterator[Piece]:
     (shard,) = listed[1]
     result, keys = checker.check(shard)
     count("records_checked", result.records)
-    yield _ASIDE, Totals.of(result)
-    yield from leaks.into_buckets(shard, keys, _buckets(checker.dataset))
+    pieces = leaks.into_buckets(shard, keys, _buckets(checker.dataset))
+    return spill.pack([(_ASIDE, Totals.of(result)), *pieces], checker.spill_folder)
 
 
-def _find_repeats(group: tuple[int, Iterable[Totals | ShardKeys]]) -> Iterable[Totals]:
-    if group[0] == _ASIDE:
-        return cast(Iterable[Totals], group[1])
-    return [Totals(findings=leaks.find_repeats(cast(Iterable[ShardKeys], group[1])))]
+def _find_repeats(group: Group) -> Iterable[Totals]:
+    values = map(spill.unpack, group[1])
+    return values if group[0] == _ASIDE else [Totals(findings=leaks.find_repeats(values))]
 
 
-def _by_id(dataset: StoredDataset, fingerprints: Iterable[Fingerprint]) -> Iterable[Bucket]:
-    buckets, found = _buckets(dataset), collections.defaultdict(list)
-    for one in fingerprints:
-        found[zlib.crc32(one.id.encode()) % buckets].append(one)
-    return found.items()
+def _by_id(checker: Checker, fingerprints: Iterable[Fingerprint]) -> Iterator[Piece]:
+    buckets = _buckets(checker.dataset)
+    for chunk in parallel.chunked(fingerprints, _SAMPLES_PER_BUCKET):
+        found = collections.defaultdict(list)
+        for one in chunk:
+            found[zlib.crc32(one.id.encode()) % buckets].append(one)
+        yield from spill.pack(found.items(), checker.spill_folder)
 
 
-def _of_records(listed: Listed, checker: Checker) -> Iterable[Bucket]:
+def _of_records(listed: Listed, checker: Checker) -> Iterator[Piece]:
     (shard,) = listed[1]
-    return _by_id(checker.dataset, sources.of_records(checker.dataset, shard, checker.workers))
+    return _by_id(checker, sources.of_records(checker.dataset, shard, checker.workers))
 
 
-def _set_aside(element: Piece | Plan) -> Piece:
-    return (_ASIDE, pickle.dumps(element.listed)) if isinstance(element, Plan) else element
+def _plan(_: bytes, checker: Checker, job: Job, scratch: str) -> Iterator[Piece]:
+    planner = Planner(job, scratch)
+    yield from spill.pack(planner.pieces(), checker.spill_folder)
+    left_out = itertools.chain(
+        (sources.of_listed(job, line) for line in planner.plan().listed),
+        sources.of_lists(checker.dataset),
+    )
+    chunks = parallel.chunked(left_out, _SAMPLES_PER_BUCKET)
+    yield from spill.pack(((_ASIDE, chunk) for chunk in chunks), checker.spill_folder)
 
 
-def _of_rows(group: tuple[int, Iterable[bytes]], checker: Checker, job: Job) -> Iterable[Bucket]:
-    if group[0] != _ASIDE:
-        return _by_id(checker.dataset, sources.of_rows(checker.dataset, job, join_pieces(group)))
-    listed = (line for pickled in group[1] for line in pickle.loads(pickled))
-    return _by_id(checker.dataset, (sources.of_listed(job, line) for line in listed))
+def _of_rows(group: Group, checker: Checker, job: Job) -> Iterator[Piece]:
+    values = map(spill.unpack, group[1])
+    if group[0] == _ASIDE:
+        return _by_id(checker, itertools.chain.from_iterable(values))
+    return _by_id(checker, sources.of_rows(checker.dataset, job, Shard.join(values)))
 
 
-def _compare(group: tuple[int, Iterable[list[Fingerprint]]], job: Job) -> Totals:
-    fingerprints = itertools.chain.from_iterable(group[1])
-    return Totals(findings=sources.compare(fingerprints, splits_given=not job.recipe.splits.shares))
+def _compare(group: Group, job: Job) -> Totals:
+    fingerprints = itertools.chain.from_iterable(map(spill.unpack, group[1]))
+    problems = matching.compare(fingerprints, splits_given=not job.recipe.splits.shares)
+    return Totals(findings=list(problems))
 
 
 def _reconcile(totals: Totals, checker: Checker, strict: bool) -> Report:

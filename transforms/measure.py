@@ -9,7 +9,6 @@ from apache_beam.transforms.combiners import ToListCombineFn
 from shardwright.checking import moments
 from shardwright.checking.moments import Stats
 from shardwright.manifest.rows import Row
-from shardwright.manifest.split_names import split_name
 from shardwright.planning.job import Job
 from shardwright.runtime import parallel
 from shardwright.transforms.base import JobTransform, start
@@ -18,7 +17,7 @@ _ROWS_PER_CHUNK = 256
 
 
 class MeasureBands(JobTransform[PBegin, PCollection[Stats]]):
-    """Measures all rows, or those of one of the source's splits."""
+    """Measures all rows, or those of one split."""
 
     def __init__(self, job: Job, split: str | None) -> None:
         super().__init__(job)
@@ -38,8 +37,7 @@ class MeasureBands(JobTransform[PBegin, PCollection[Stats]]):
 
 
 def _chunks(_: bytes, job: Job, split: str | None) -> Iterator[tuple[int, list[Row]]]:
-    rows = job.open().rows
-    wanted = (row for row in rows if split is None or (row.split or "train") == split_name(split))
+    wanted = moments.rows_of_split(job, split) if split else job.open().rows
     yield -1, []  # So that the result is reached even if no row is wanted.
     yield from enumerate(parallel.chunked(wanted, _ROWS_PER_CHUNK))
 

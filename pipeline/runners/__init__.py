@@ -1,5 +1,6 @@
 """Runs a graph, here or on another runner, and brings its one result back."""
 
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,7 +10,7 @@ import msgspec
 from shardwright import storage
 from shardwright.errors import ShardwrightError, UsageError
 from shardwright.pipeline import startup
-from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, parse_beam_args
+from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
 from shardwright.pipeline.runners.task import Task, plain_errors
 from shardwright.runtime import parallel, progress
 
@@ -23,21 +24,28 @@ if TYPE_CHECKING:
 
 class Runner:
     def __init__(
-        self, beam_args: Sequence[str], workers: int | None, *, show_progress: bool
+        self,
+        beam_args: Sequence[str],
+        workers: int | None,
+        *,
+        show_progress: bool,
+        command: str | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise UsageError("--workers must be 1 or more.")
         self._args, self._show = list(beam_args), show_progress
-        self._given = parse_beam_args(self._args) if beam_args else {}
+        self._given = parse_beam_args(self._args, command) if beam_args else {}
         name = str(self._given.get("runner", "")).lower()
-        self._is_local = name in _LOCAL_RUNNERS
+        self.is_local = name in _LOCAL_RUNNERS
         self._is_dataflow = name in ("dataflow", "dataflowrunner")
         self._is_dask = name in ("dask", "daskrunner")
         # Dataflow starts a process for each core. Elsewhere, None stands for all the cores.
         self.threads = workers or (2 if self._is_dataflow else None)
         option = min(ONLY_REMOTE.keys() & self._given.keys(), default=None)
-        if option and self._is_local:
+        if option and self.is_local:
             raise UsageError(f"--{option} is for Dataflow. Did you mean {ONLY_REMOTE[option]}?")
+        for idle in only_for_dataflow(self._given) if self._given and self.is_local else ():
+            print(f"warning: --{idle} is for Dataflow, and does nothing here.", file=sys.stderr)
         missing = [n for n in ("project", "region", "temp_location") if n not in self._given]
         if self._is_dataflow and missing:
             raise UsageError(f"DataflowRunner needs {', '.join('--' + name for name in missing)}.")
@@ -55,7 +63,7 @@ class Runner:
         from shardwright.transforms.base import save_json
 
         with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch, plain_errors():
-            folder = scratch if self._is_local else self._given.get("temp_location", scratch)
+            folder = scratch if self.is_local else self._given.get("temp_location", scratch)
             shared = f"{storage.absolute(folder)}/shardwright-{task.token}"
             path = f"{shared}/result.json"
             runner, options = self._configure(task, scratch)
@@ -65,7 +73,7 @@ class Runner:
                 raise UsageError(f"Beam refused its options: {error}") from error
             build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, path)
             with progress.watching(
-                task.token, task.verb, task.unit, show=self._show and self._is_local
+                task.token, task.verb, task.unit, show=self._show and self.is_local
             ):
                 if self._is_dataflow:
                     from shardwright.pipeline.runners import dataflow
@@ -85,7 +93,7 @@ class Runner:
 
         defaults: dict[str, Any] = {"save_main_session": False, "pipeline_type_check": False}
         runner: Any = None
-        if self._is_local:
+        if self.is_local:
             from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
             # The name DirectRunner would first try to download Prism.

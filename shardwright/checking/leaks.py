@@ -3,41 +3,12 @@
 import collections
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardwright.checking.report import Problem
 from shardwright.checking.shards import SampleKeys
 from shardwright.dataset.stored import StoredShard
 from shardwright.errors import some
-
-EXAMPLES_KEPT = 20
-
-
-@dataclass
-class Findings:
-    """How many there are of each kind, and the first few in a fixed order."""
-
-    counts: collections.Counter[str] = field(default_factory=collections.Counter)
-    examples: dict[str, list[Problem]] = field(default_factory=dict)
-
-    def add(self, problem: Problem, count: int = 1) -> None:
-        self.counts[problem.kind] += count
-        self.examples[problem.kind] = sorted([*self.examples.get(problem.kind, ()), problem])[
-            :EXAMPLES_KEPT
-        ]
-
-    def merge(self, other: "Findings") -> None:
-        self.counts.update(other.counts)
-        for problems in other.examples.values():
-            for problem in problems:
-                self.add(problem, 0)
-
-    def listed(self) -> Iterator[Problem]:
-        for kind, problems in sorted(self.examples.items()):
-            yield from problems
-            if more := self.counts[kind] - len(problems):
-                yield Problem("", kind, f"and {more:,} more of this kind")
 
 
 class ShardKeys(NamedTuple):
@@ -63,30 +34,25 @@ def into_buckets(
     return iter(found.items())
 
 
-def find_repeats(bucket: Iterable[ShardKeys]) -> Findings:
+def find_repeats(bucket: Iterable[ShardKeys]) -> list[Problem]:
     places = collections.defaultdict(list)
     for file, split, seen in bucket:
         for value, name, record in seen:
             places[value].append((split, file, record, name or ""))
-    findings = Findings()
-    for value, found in places.items():
-        if len(found) > 1:
-            findings.add(_describe(value, sorted(found)))
-    return findings
+    return [_describe(value, sorted(found)) for value, found in places.items() if len(found) > 1]
 
 
 def _describe(value: bytes | str, found: list[tuple[str, str, int, str]]) -> Problem:
-    firsts = {split: at for at, (split, *_) in reversed(list(enumerate(found)))}
+    firsts = {place[0]: place for place in reversed(found)}
     # One from each split goes first, so that a shortened list still shows the leak.
-    ordered = [
-        place for _, place in sorted(enumerate(found), key=lambda p: p[0] not in firsts.values())
-    ]
+    ordered = sorted(found, key=lambda place: place is not firsts[place[0]])
+    split, file = found[0][:2]
     if isinstance(value, str):
         where = some(f"{file} record {record}" for _, file, record, _ in ordered)
-        return Problem(found[0][1], "repeated_id", f"the id {value!r} is in {where}")
+        return Problem(file, "repeated_id", f"the id {value!r} is in {where}", (value,))
     where = some(f"{name} ({file} record {record})".strip() for _, file, record, name in ordered)
+    ids = tuple(name for *_, name in found if name)
     if len(firsts) > 1:
-        return Problem(
-            found[0][1], "leak", f"one image is in {' and '.join(sorted(firsts))}: {where}"
-        )
-    return Problem(found[0][1], "duplicate", f"identical images in {found[0][0]}: {where}")
+        splits = " and ".join(sorted(firsts)) if len(firsts) <= 5 else f"{len(firsts):,} splits"
+        return Problem(file, "leak", f"one image is in {splits}: {where}", ids)
+    return Problem(file, "duplicate", f"identical images in {split}: {where}", ids)

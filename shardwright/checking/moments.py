@@ -1,18 +1,20 @@
 """Mean and variance for each band, in float64, combined without subtracting large sums."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
-from shardwright.errors import DataError, Filtered, Reject
+from shardwright.errors import DataError, Filtered, Reject, UsageError, choices
 from shardwright.features.base import LoadedRow
 from shardwright.features.protocols import Measured
 from shardwright.manifest.rows import ListedRow, Row
+from shardwright.manifest.split_names import split_name
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
+from shardwright.planning.planner import Planner
 from shardwright.runtime import progress
 from shardwright.runtime.dtypes import Array
 from shardwright.writing.pool import for_each_row
@@ -76,6 +78,18 @@ class Stats(msgspec.Struct):
     rows: int
     features: dict[str, BandStats]
     rejected: list[ListedRow]
+
+
+def rows_of_split(job: Job, split: str) -> Iterator[Row]:
+    """The rows that `convert` puts there. Then the rejected ones, which are in no split."""
+    planner, wanted = Planner(job), {split, split_name(split)}
+    for _, piece in planner.pieces():
+        if piece.id.split in wanted:
+            yield from piece.rows.values()
+    plan = planner.plan()
+    if plan.labelled and not wanted & plan.labelled.keys():
+        raise UsageError(f"There is no split {split!r}. {choices(split, plan.labelled)}")
+    yield from (line.as_row() for line in plan.listed if line.kind == "rejected")
 
 
 def measure_rows(job: Job, rows: list[Row]) -> Partial:

@@ -1,21 +1,18 @@
 """Adds up the shards' results, and holds them against `dataset.json` and the listed rows."""
 
 import collections
-import csv
 import dataclasses
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
 
-from shardwright import storage
-from shardwright.checking.leaks import Findings
+from shardwright.checking import side_files
 from shardwright.checking.report import Problem, Report, ShardSummary, SplitReport
 from shardwright.checking.shards import ShardResult
 from shardwright.dataset import metadata
 from shardwright.dataset.metadata import Metadata
-from shardwright.dataset.stored import StoredDataset, stray_names
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import some
 from shardwright.manifest.vocabulary import is_integer
 
@@ -29,7 +26,7 @@ class Totals:
 
     results: dict[str, ShardResult] = field(default_factory=dict)
     tallies: dict[str, collections.Counter[tuple[str, str]]] = field(default_factory=dict)
-    findings: Findings = field(default_factory=Findings)
+    findings: list[Problem] = field(default_factory=list)
 
     @classmethod
     def of(cls, result: ShardResult) -> "Totals":
@@ -40,7 +37,7 @@ class Totals:
         self.results |= other.results
         for split, tally in other.tallies.items():
             self.tallies.setdefault(split, collections.Counter()).update(tally)
-        self.findings.merge(other.findings)
+        self.findings += other.findings
         return self
 
 
@@ -51,8 +48,10 @@ def reconcile(dataset: StoredDataset, totals: Totals, *, strict: bool) -> Report
     problems = [_named_if_swapped(p, result, dataset) for result in shards for p in result.problems]
     if dataset.metadata:
         damaged = {result.shard.split for result in shards if result.problems}
-        problems += _against_metadata(dataset.target, dataset.metadata, splits, damaged)
-    listed = [*findings.listed(), *_absent_labels(splits)]
+        miscounts = list(_against_metadata(dataset.metadata, splits, damaged))
+        problems += miscounts or side_files.edits(dataset.target, dataset.metadata)
+        problems += side_files.check(dataset.target, dataset.metadata)
+    listed = [*sorted(findings, key=lambda one: (one.kind, one)), *_absent_labels(splits)]
     problems += [problem for problem in listed if problem.kind not in _WARNINGS]
     warnings = [problem for problem in listed if problem.kind in _WARNINGS]
     if strict:
@@ -109,13 +108,8 @@ def _named_if_swapped(problem: Problem, result: ShardResult, dataset: StoredData
 
 
 def _against_metadata(
-    folder: str, dataset: Metadata, found: dict[str, SplitReport], damaged: set[str]
+    dataset: Metadata, found: dict[str, SplitReport], damaged: set[str]
 ) -> Iterator[Problem]:
-    present = set(storage.walk(folder))
-    for name in stray_names(present, dataset):
-        yield Problem(
-            name, "stray_shard", "it looks like a shard, but dataset.json does not list it"
-        )
     for name, promised in dataset.splits.items():
         actual = found.get(name, SplitReport(0, 0, {}))
         if name in damaged:
@@ -138,19 +132,6 @@ def _against_metadata(
             f"{stored:,} stored, {rows.rejected:,} rejected and {rows.filtered:,} filtered rows "
             f"are not the {rows.read:,} that were read, with {rows.written:,} written",
         )
-    for name in set(dataset.files) - present:
-        yield Problem(name, "missing_file", "the file is missing")
-    for name, expected in (("rejected.csv", rows.rejected), ("filtered.csv", rows.filtered)):
-        if name in present and (listed := _rows_in(f"{folder}/{name}")) != expected:
-            yield Problem(name, "row_count", f"it lists {listed:,} rows, not {expected:,}")
-
-
-def _rows_in(path: str) -> int:
-    text = io.StringIO(storage.read(path).decode(errors="replace"), newline="")
-    try:
-        return max(0, sum(1 for row in csv.reader(text) if row) - 1)
-    except csv.Error:
-        return 0
 
 
 def _absent_labels(splits: dict[str, SplitReport]) -> Iterator[Problem]:

@@ -7,6 +7,8 @@ class Problem(msgspec.Struct, frozen=True, order=True):
     file: str
     kind: str
     message: str
+    ids: tuple[str, ...] = ()
+    """Of every sample or row that it concerns, where they are known."""
 
 
 class SplitReport(msgspec.Struct, omit_defaults=True):

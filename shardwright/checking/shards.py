@@ -9,17 +9,17 @@ from typing import IO, NamedTuple
 
 from shardwright import storage
 from shardwright.checking.report import Problem
-from shardwright.containers.base import Record
+from shardwright.checking.side_files import unlike
+from shardwright.containers.base import Record, index_file
 from shardwright.containers.fields import Field, Fields
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord
 from shardwright.features.base import Review
 from shardwright.features.collection import Features
+from shardwright.recipe.naming import index_name
 from shardwright.runtime import parallel, progress
 from shardwright.storage.account import Billing
 from shardwright.storage.base import size_and_crc
-
-_PROBLEMS_LISTED = 10
 
 
 class SampleKeys(NamedTuple):
@@ -40,8 +40,8 @@ class ShardResult:
     tallies: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     problems: list[Problem] = field(default_factory=list)
 
-    def report(self, kind: str, message: str) -> None:
-        self.problems.append(Problem(self.shard.name, kind, message))
+    def report(self, kind: str, message: str, *ids: str) -> None:
+        self.problems.append(Problem(self.shard.name, kind, message, ids))
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Checker:
     inferred: Features | None
     workers: int | None
     token: str
+    spill_folder: str | None = None
     billing: Billing = field(default_factory=Billing)
 
     @classmethod
@@ -67,19 +68,28 @@ class Checker:
 
     def check(self, shard: StoredShard) -> tuple[ShardResult, list[SampleKeys]]:
         result, keys = ShardResult(shard), list[SampleKeys]()
+        index = index_name(shard.name)
+        indexed = self.dataset.metadata and self.dataset.metadata.recipe.shards.index
+        measure, lengths = shard.container.writer(len, "none"), list[int]()
         try:
             with storage.at(shard.path).open(shard.path) as file:
                 result.size, crc = size_and_crc(file)
                 result.crc32c = f"{crc:08x}"
                 file.seek(0)
-                self._check_records(file, result, keys)
+                for record in self._checked_records(file, result, keys):
+                    if indexed:
+                        lengths.append(measure.add(record.payload))
         except storage.Missing:
             result.report("missing_shard", "the shard is missing")
             return result, keys
         _compare_with_entry(result)
+        if indexed and not result.problems:
+            result.problems += unlike(self.dataset.target, {index: index_file(lengths)})
         return result, keys
 
-    def _check_records(self, file: IO[bytes], result: ShardResult, keys: list[SampleKeys]) -> None:
+    def _checked_records(
+        self, file: IO[bytes], result: ShardResult, keys: list[SampleKeys]
+    ) -> Iterator[Record]:
         shard, watcher = result.shard, progress.of(self.token)
         record_bytes = result.size / max(1, shard.entry.records) if shard.entry else 50_000
         checked = parallel.compute(
@@ -88,21 +98,25 @@ class Checker:
             self.workers,
             record_bytes,
         )
-        faults = 0
         for record, outcome in checked:
             watcher.advance()
             result.records += 1
+            yield record
             if isinstance(outcome, BadRecord):
-                faults += 1
-                if faults <= _PROBLEMS_LISTED:
-                    result.report(outcome.kind, f"{record.where()}: {outcome}")
+                ids = self._ids_in(record, shard)
+                result.report(outcome.kind, f"{record.where()}: {outcome}", *ids)
                 continue
             for review, sample_keys in outcome:
                 result.samples += 1
                 result.tallies.update(review.tallies)
                 keys.append(sample_keys)
-        if faults > _PROBLEMS_LISTED:
-            result.report("bad_record", f"{faults - _PROBLEMS_LISTED:,} more records are at fault")
+
+    def _ids_in(self, record: Record, shard: StoredShard) -> list[str]:
+        try:
+            samples = self.dataset.unpack(shard.container.parse(record.payload))
+            return list(filter(None, map(self.dataset.id_of, samples)))
+        except BadRecord:
+            return []
 
     def _check_record(
         self, record: Record, shard: StoredShard

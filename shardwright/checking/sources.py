@@ -1,17 +1,13 @@
-"""Matches records with the rows they came from. Each side is cut down to fingerprints first."""
+"""Cuts records, and the rows that they came from, down to fingerprints that can be compared."""
 
-import collections
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
 
 from shardwright import storage
-from shardwright.checking.leaks import Findings
-from shardwright.checking.report import Problem
+from shardwright.checking.matching import Fingerprint
+from shardwright.checking.side_files import listed_rows
 from shardwright.containers import CONTAINERS
 from shardwright.containers.fields import Fields
 from shardwright.containers.tfrecord import example
@@ -30,20 +26,7 @@ from shardwright.writing.samples import encode_row
 from shardwright.writing.settings import NOT_RECORDED
 from shardwright.writing.workspace import Workspace
 
-# Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
-_THUMBNAIL_TOLERANCE = 6
-
-
-class Fingerprint(NamedTuple):
-    is_record: bool
-    id: str
-    file: str
-    where: str
-    split: str
-    labels: list[str]
-    digests: dict[str, bytes]
-    thumbnails: dict[str, bytes]
-    problem: str | None = None
+_ByKey = tuple[tuple[str, bytes], ...]
 
 
 def job_of(dataset: StoredDataset, given: Source) -> Job:
@@ -75,7 +58,7 @@ def with_ids(dataset: StoredDataset, shard: StoredShard) -> Iterator[tuple[str, 
         if receipt is None:
             raise UsageError(f"The records hold no id, and {dataset.target} has lost its receipts.")
         listed = iter(receipt.ids)
-    for fields in dataset.samples(shard):
+    for fields in dataset.samples(shard, verify=False):
         yield (dataset.id_of(fields) or "") if _has_ids(dataset) else next(listed, ""), fields
 
 
@@ -86,7 +69,8 @@ def of_records(
         number, (name, fields) = item
         dataset.features.check_schema(fields)
         where = f"record {number // (dataset.batch or 1)}"
-        return Fingerprint(True, name, shard.name, where, shard.split, *_summary(dataset, fields))
+        summary = _summary(dataset, fields)
+        return Fingerprint("record", name, shard.name, number, where, shard.split, *summary)
 
     try:
         yield from parallel.compute(fingerprint, enumerate(with_ids(dataset, shard)), workers)
@@ -100,7 +84,8 @@ def of_rows(dataset: StoredDataset, job: Job, shard: Shard) -> Iterator[Fingerpr
     def fingerprint(row: Row, sample: Fields) -> Fingerprint:
         fields = container.parse(container.serialize(sample.items()))  # Floats become 32-bit.
         name, where = dataset.id_of(fields) if _has_ids(dataset) else row.id, f"row {row.place}"
-        return Fingerprint(False, name or "", file, where, row.split, *_summary(dataset, fields))
+        summary = _summary(dataset, fields)
+        return Fingerprint("row", name or "", file, row.index, where, row.split, *summary)
 
     def fingerprints(job: Job, loaded: LoadedRow) -> list[Fingerprint]:
         encoded = encode_row(job, loaded)
@@ -112,31 +97,23 @@ def of_rows(dataset: StoredDataset, job: Job, shard: Shard) -> Iterator[Fingerpr
 
 
 def of_listed(job: Job, line: ListedRow) -> Fingerprint:
-    return Fingerprint(
-        False, line.id, job.source.location, f"row {line.row}", "", [], {}, {}, line.detail
-    )
+    """A row of the source that gives no record now."""
+    where = f"row {line.row}"
+    return Fingerprint("row", line.id, job.source.location, line.index, where, problem=line.detail)
 
 
-def compare(bucket: Iterable[Fingerprint], *, splits_given: bool) -> Findings:
-    sides: dict[str, tuple[list[Fingerprint], list[Fingerprint]]] = collections.defaultdict(
-        lambda: ([], [])
-    )
-    for one in sorted(bucket, key=lambda one: (one.file, one.where)):
-        sides[one.id][one.is_record].append(one)
-    findings = Findings()
-    for rows, records in sides.values():
-        for problem in _match(rows, records, splits_given):
-            findings.add(problem)
-    return findings
+def of_lists(dataset: StoredDataset) -> Iterator[Fingerprint]:
+    """The rows that the conversion says it left out."""
+    for name in ("rejected.csv", "filtered.csv"):
+        for line in listed_rows(dataset.target, name):
+            yield Fingerprint("listed", line.get("id", ""), problem=line.get("reason"))
 
 
 def _has_ids(dataset: StoredDataset) -> bool:
     return any(rank == 0 for rank, _ in dataset.id_keys)
 
 
-def _summary(
-    dataset: StoredDataset, fields: Fields
-) -> tuple[list[str], dict[str, bytes], dict[str, bytes]]:
+def _summary(dataset: StoredDataset, fields: Fields) -> tuple[tuple[str, ...], _ByKey, _ByKey]:
     assert dataset.metadata
     # Keys that a user's own step added are not in the recipe, and no row gives them.
     features = dataset.features
@@ -146,53 +123,4 @@ def _summary(
         own = [(name, fields[name]) for name in features.schemas[key] if name in fields]
         digests[key] = hashlib.sha256(example.serialize(own)).digest()[:8]
     thumbnails = {key: f.thumbnail(key, fields) for key, f in features.having(Lossy).items()}
-    return dataset.label_names(fields), digests, thumbnails
-
-
-def _match(
-    rows: list[Fingerprint], records: list[Fingerprint], splits_given: bool
-) -> Iterator[Problem]:
-    """Several rows may share an id, so exact pairs are taken out first."""
-    sound = [row for row in rows if row.problem is None]
-    unmatched = []
-    for record in records:
-        twin = next((r for r in sound if not _difference(r, record, splits_given)), None)
-        if twin:
-            sound.remove(twin)
-        else:
-            unmatched.append(record)
-    for record in unmatched:
-        start = f"{record.where} ({record.id})"
-        if sound:
-            kind, message = _difference(sound.pop(0), record, splits_given) or ("", "")
-        elif refused := next((row for row in rows if row.problem), None):
-            kind, message = (
-                "wrong_source",
-                f"would not be written from {refused.where} now: {refused.problem}",
-            )
-        else:
-            kind, message = "extra_record", "has no row in the source"
-        yield Problem(record.file, kind, f"{start} {message}")
-    for row in sound:
-        yield Problem(row.file, "missing_row", f"{row.where} ({row.id}) has no record")
-
-
-def _difference(
-    row: Fingerprint, record: Fingerprint, splits_given: bool
-) -> tuple[str, str] | None:
-    if row.labels != record.labels:
-        return "wrong_label", f"has the label {record.labels}, but {row.where} says {row.labels}"
-    for key, digest in row.digests.items():
-        if digest == record.digests.get(key):
-            continue
-        if key not in row.thumbnails:
-            return "wrong_value", f"differs from {row.where} in {key}"
-        ours, theirs = (np.frombuffer(one.thumbnails[key], np.uint8) for one in (row, record))
-        if (
-            ours.shape != theirs.shape
-            or np.abs(ours.astype(int) - theirs).max() > _THUMBNAIL_TOLERANCE
-        ):
-            return "wrong_picture", f"holds another picture than the file of {row.where}"
-    if splits_given and row.split != record.split:
-        return "wrong_split", f"is in {record.split}, but {row.where} says {row.split}"
-    return None
+    return tuple(dataset.label_names(fields)), tuple(digests.items()), tuple(thumbnails.items())

@@ -91,8 +91,12 @@ class Container(abc.ABC):
             raise BadRecord("it is a SequenceExample, not an Example", "sequence_example")
         return fields
 
-    def read_file(self, path: str, skip: int = 0) -> Iterator[Record]:
+    def read_file(
+        self, path: str, skip: int = 0, check: Callable[[IO[bytes]], None] | None = None
+    ) -> Iterator[Record]:
         with storage.at(path).open(path) as file:
+            if check:
+                check(file)
             try:
                 yield from self.read(file, skip)
             except BadRecord as error:

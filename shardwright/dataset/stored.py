@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import IO
 
 from shardwright import storage
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
@@ -20,6 +21,7 @@ from shardwright.features.survey import Survey
 from shardwright.manifest.split_names import split_name, split_of_file
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import parallel
+from shardwright.storage.base import Checksum, size_and_crc
 
 _FILES_SURVEYED = 8
 _RECORDS_SURVEYED = 200
@@ -37,15 +39,30 @@ class StoredShard:
     def container(self) -> Container:
         return CONTAINERS[self.format]
 
-    def read(self, path: str | None = None, skip: int = 0) -> Iterator[Record]:
-        """A cut between two records leaves a sound file, which only the count gives away."""
+    def read(self, path: str | None = None, skip: int = 0, verify: bool = True) -> Iterator[Record]:
+        """`path` names a copy. `verify` holds the file against `dataset.json` before any record."""
         count = skip
-        for record in self.container.read_file(path or self.path, skip):
+        check = self._verify if verify and path in (None, self.path) else None
+        for record in self.container.read_file(path or self.path, skip, check):
             count += 1
             yield record
         if self.entry and count != self.entry.records:
             message = f"{self.path} holds {count:,} records, not {self.entry.records:,}."
             raise BadRecord(f"{message} Run `shardwright validate`.", "record_count")
+
+    def require(self, found: Checksum | None) -> None:
+        """Two shards that swapped names are each sound, so only their checksums tell."""
+        if self.entry and found != self.entry.checksum:
+            raise BadRecord(
+                f"{self.path} is not the shard that dataset.json lists: it is damaged, missing or "
+                "another one. Run `shardwright validate`.",
+                "checksum",
+            )
+
+    def _verify(self, file: IO[bytes]) -> None:
+        if self.entry:
+            self.require(size_and_crc(file))
+            file.seek(0)
 
 
 @dataclasses.dataclass
@@ -122,10 +139,10 @@ class StoredDataset:
     def unpack(self, fields: Fields) -> Iterator[Fields]:
         return self.features.unbatch(fields) if self.batch else iter([fields])
 
-    def samples(self, shard: StoredShard, start: int = 0) -> Iterator[Fields]:
+    def samples(self, shard: StoredShard, start: int = 0, verify: bool = True) -> Iterator[Fields]:
         """The samples of a shard from the `start`th on. Only a shard's last batch is short."""
         skipped, within = divmod(start, self.batch or 1)
-        records = shard.read(skip=skipped)
+        records = shard.read(skip=skipped, verify=verify and not self.tolerant)
         unpacked = (fields for record in records for fields in self._parsed(shard, record))
         return itertools.islice(unpacked, within, None)
 

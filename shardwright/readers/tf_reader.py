@@ -1,5 +1,6 @@
 """A dataset as `tf.data`, in graph ops alone."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -17,10 +18,12 @@ from shardwright.features.base import FieldSpec, Values
 from shardwright.features.collection import Features
 from shardwright.features.protocols import DecodedInGraph
 from shardwright.readers.tf_images import Changes
+from shardwright.runtime import parallel
 
 _DTYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
 _SHUFFLE_BUFFER = 2048
 _SHUFFLE_BYTES = 1 << 30
+_BYTES_VERIFIED = 2 << 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +99,7 @@ def _features(dataset: StoredDataset, shards: list[StoredShard]) -> Features:
 def _records(dataset: StoredDataset, shards: list[StoredShard], order: Order) -> Any:
     if other := {shard.format for shard in shards} - {DEFAULT_FORMAT}:
         raise UsageError(f"tf.data cannot read {min(other)} files. Use .records() or .torch().")
+    _verify(dataset, shards)
     paths = [_readable(shard.path) for shard in shards]
     if dataset.metadata:
         kinds = [dataset.metadata.recipe.shards.compression] * len(paths)
@@ -108,6 +112,25 @@ def _records(dataset: StoredDataset, shards: list[StoredShard], order: Order) ->
     return files.shuffle(len(paths), order.seed).interleave(
         tf.data.TFRecordDataset, 1 if dataset.batch else 4, num_parallel_calls=tf.data.AUTOTUNE
     )
+
+
+def _verify(dataset: StoredDataset, shards: list[StoredShard]) -> None:
+    """TensorFlow checks each record, but not that a file is the one that `dataset.json` lists."""
+    sizes = collections.Counter(shard.entry.size for shard in dataset.shards if shard.entry)
+    is_large = sum(shard.entry.size for shard in shards if shard.entry) > _BYTES_VERIFIED
+
+    def verify(shard: StoredShard) -> None:
+        store, entry = storage.at(shard.path), shard.entry
+        if not entry:
+            return
+        # On a disk a checksum means reading the file. A size that no other shard has is quicker.
+        if is_large and not store.slow and sizes[entry.size] == 1:
+            with store.open(shard.path) as file:
+                if file.seek(0, os.SEEK_END) == entry.size:
+                    return
+        shard.require(store.checksum(shard.path))
+
+    list(parallel.fetch(verify, shards))
 
 
 def _buffer(order: Order, shards: list[StoredShard]) -> int:

@@ -89,7 +89,7 @@ def _row(dataset: StoredDataset, plain: list[str], fields: Fields, place: str) -
 def _inflate(shard: StoredShard, copy: str) -> str:
     with storage.writable(copy).draft(copy) as draft:
         writer = shard.container.writer(draft.file.write, "none")
-        for record in shard.container.read_file(shard.path):
+        for record in shard.read():
             writer.add(record.payload)
         writer.close()
         draft.publish(copy, None)

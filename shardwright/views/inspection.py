@@ -25,8 +25,10 @@ def inspect(dataset: StoredDataset) -> dict[str, Any]:
     for shard in dataset.shards:
         try:
             compressions.add(shard.container.compression(shard.path).upper())
-            for record in shard.read():
+            for record in shard.read(verify=False):
                 survey.add(shard.container, record.payload)
+            if shard.entry:
+                shard.require(storage.checksum(shard.path))
         except (BadRecord, storage.Missing) as error:
             problems.append(str(error))
     payload = "unreadable" if problems and not survey.records else survey.payload

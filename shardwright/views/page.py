@@ -26,6 +26,7 @@ Bars = list[tuple[str, int]]
 def render(target: str, report: Report, dataset: StoredDataset | None) -> bytes:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"size": text.size, "number": "{:,}".format}
+    environment.filters["first_of_each_kind"] = text.first_of_each_kind
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     totals: collections.Counter[str] = collections.Counter()
     for split in report.splits.values():

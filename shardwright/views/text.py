@@ -1,17 +1,20 @@
 """Results as plain text for a terminal."""
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from shardwright.checking.report import Problem, Report
 from shardwright.errors import some
 
 if TYPE_CHECKING:
     from shardwright.checking.moments import Stats
-    from shardwright.checking.report import Problem, Report
     from shardwright.writing.summary import Summary
 
 _LABELS_SHOWN = 40
-_PROBLEMS_SHOWN = 50
+_SPLITS_SHOWN = 10
+_SHOWN_OF_A_KIND = 10
+_LONGEST_LINE = 600
 
 
 def printable(text: object) -> str:
@@ -63,7 +66,7 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
         yield f"  {kind}: {reasons(counts)} (see {kind}.csv)"
 
 
-def validation(report: "Report") -> Iterator[str]:
+def validation(report: Report) -> Iterator[str]:
     splits = report.splits
     batched = report.samples > report.records
     if splits:
@@ -71,10 +74,10 @@ def validation(report: "Report") -> Iterator[str]:
         rows = _label_rows("label", {n: {} if has_boxes else s.labels for n, s in splits.items()})
         rows = rows or [["", *splits]]
         rows += [["samples", *(s.samples for s in splits.values())]] * batched
-        yield from table([*rows, ["records", *(s.records for s in splits.values())]])
+        yield from table(_narrow([*rows, ["records", *(s.records for s in splits.values())]]))
         for title in ("boxes", "pixels"):
             if rows := _label_rows(title, {n: getattr(s, title) for n, s in splits.items()}):
-                yield from ("", *table(rows))
+                yield from ("", *table(_narrow(rows)))
         yield ""
     yield from _findings("warning", report.warnings)
     yield from _findings("problem", report.problems)
@@ -113,8 +116,29 @@ def _label_rows(title: str, counts: dict[str, dict[str, int]]) -> list[list[obje
     return [[title, *counts], *rows] if rows else []
 
 
-def _findings(word: str, problems: "list[Problem]") -> Iterator[str]:
-    for problem in problems[:_PROBLEMS_SHOWN]:
-        yield printable(": ".join(filter(None, (word, problem.file, problem.message))))
-    if len(problems) > _PROBLEMS_SHOWN:
-        yield f"... and {len(problems) - _PROBLEMS_SHOWN:,} more (see --json)"
+def _narrow(rows: list[list[Any]]) -> list[list[Any]]:
+    """Splits past the first few share one column."""
+    end = 1 + _SPLITS_SHOWN
+    if len(rows[0]) <= end + 1:
+        return rows
+    heading = [*rows[0][:end], f"{len(rows[0]) - end:,} more"]
+    return [heading, *([*row[:end], sum(row[end:])] for row in rows[1:])]
+
+
+def first_of_each_kind(problems: list[Problem], most: int) -> Iterator[Problem]:
+    """Then a line for each kind that has more."""
+    seen: collections.Counter[str] = collections.Counter()
+    for problem in problems:
+        seen[problem.kind] += 1
+        if seen[problem.kind] <= most:
+            yield problem
+    for kind, count in seen.items():
+        if count > most:
+            more = f"and {count - most:,} more of the kind {kind} (see --json)"
+            yield Problem("", kind, more)
+
+
+def _findings(word: str, problems: list[Problem]) -> Iterator[str]:
+    for problem in first_of_each_kind(problems, _SHOWN_OF_A_KIND):
+        line = ": ".join(filter(None, (word, problem.file, problem.message)))
+        yield printable(line[:_LONGEST_LINE] + "..." * (len(line) > _LONGEST_LINE))

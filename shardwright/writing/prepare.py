@@ -58,8 +58,12 @@ def make_job(
     output: Output | None = None,
     workers: int | None = None,
     measuring: bool = False,
+    one_split: bool = False,
 ) -> Prepared:
-    """With `measuring`, the job is for `stats`: it keeps the pictures and their raw values."""
+    """With `measuring`, the job is for `stats`: it keeps the pictures and their raw values.
+
+    With `one_split` too, it also keeps all that decides a row's split.
+    """
     if output:
         _check_output(output, source)
         state = Workspace(output).state()
@@ -75,7 +79,7 @@ def make_job(
     table = LAYOUTS[layout].read(source, recipe, None)
     if output and table.files:
         _refuse_overlap(output, source, table.files)
-    recipe = _for_measuring(recipe) if measuring else recipe
+    recipe = _for_measuring(recipe, one_split) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
     job = Job(source, layout, root, recipe, workers=workers, output=output)
     vocabulary = _vocabulary(job, table, folder)
@@ -108,10 +112,12 @@ def _refuse_overlap(output: Output, source: Source, files: Sequence[str]) -> Non
         raise UsageError(_OVERLAP)
 
 
-def _for_measuring(recipe: Recipe) -> Recipe:
-    kept = {key: f for key, f in recipe.features.items() if f.role in ("picture", "boxes")}
-    splits = Splits(column=recipe.splits.column)
-    return Recipe(features=Features(kept), source=recipe.source, splits=splits)
+def _for_measuring(recipe: Recipe, one_split: bool) -> Recipe:
+    roles = ("picture", "boxes", "label") if one_split else ("picture", "boxes")
+    kept = Features({key: f for key, f in recipe.features.items() if f.role in roles})
+    if one_split:
+        return recipe.replace(features=kept)
+    return Recipe(features=kept, source=recipe.source, splits=Splits(column=recipe.splits.column))
 
 
 def _recipe_of_records(features: Features, given: Mapping[str, Any]) -> Recipe:

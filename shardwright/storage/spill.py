@@ -1,0 +1,36 @@
+"""Beam's local runner holds a shuffle in memory. So values go to disk, and their places to it."""
+
+import os
+import pickle
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from shardwright.storage.base import disk_errors
+
+Packed = bytes | tuple[str, int, int]
+"""A value, or its file, offset and length."""
+
+
+def pack(items: Iterable[tuple[int, object]], folder: str | None) -> Iterator[tuple[int, Packed]]:
+    """Without a folder the values travel themselves, for a runner whose shuffle has disks."""
+    packed = ((key, zlib.compress(pickle.dumps(value), 1)) for key, value in items)
+    if folder is None:
+        yield from packed
+        return
+    with disk_errors(path := f"{folder}/{uuid.uuid4().hex}"):
+        os.makedirs(folder, exist_ok=True)
+    for key, data in packed:
+        with disk_errors(path), open(path, "ab") as file:
+            place = path, file.tell(), file.write(data)
+        yield key, place
+
+
+def unpack(packed: Packed) -> Any:
+    if not isinstance(packed, bytes):
+        path, offset, length = packed
+        with disk_errors(path), open(path, "rb") as file:
+            file.seek(offset)
+            packed = file.read(length)
+    return pickle.loads(zlib.decompress(packed))
