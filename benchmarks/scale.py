@@ -28,6 +28,47 @@ def memory(bench):
     print_table(["job", "images", "peak MB", "with ten times as many", "change"], rows)
 
 
+def large_images(bench):
+    def make(folder):
+        photo = Image.open(bench.originals()[0]).convert("RGB").resize((5000, 5000))
+        for mode in ("RGB", "RGBA", "LA", "P"):
+            photo.convert(mode).save(folder / f"{mode}.png", compress_level=1)
+        photo.convert("L").convert("I;16").save(folder / "I16.png", compress_level=1)
+        photo.save(folder / "progressive.jpg", progressive=True)
+        photo.save(folder / "lossy.webp", method=0)
+        for name, side in (("limit.png", 12_240), ("limit.jpg", 12_240), ("limit.webp", 9_400)):
+            photo.resize((side, side)).save(
+                folder / name, progressive=True, method=0, compress_level=1
+            )
+
+    folder, table = bench.once("large", make), []
+    for path in sorted(folder.glob("[!.]*.[pjw]*")):
+        peaks = []
+        for count in (1, 6):
+            manifest = folder / "manifest.csv"
+            manifest.write_text("id,path\n" + "".join(f"{n},{path.name}\n" for n in range(count)))
+            peaks.append(_convert(bench, manifest, "--resize", "short:384", "--workers", "16"))
+        table.append([path.name, *(f"{peak.megabytes:.0f}" for peak in peaks)])
+    print_table(["image", "peak MB", "six of it on 16 workers"], table)
+
+
+def against_sources(bench):
+    def make(folder):
+        for number in range(100_000):
+            noise = random.Random(number).randbytes(16 * 12 * 3)
+            Image.frombytes("RGB", (16, 12), noise).save(folder / f"{number}.jpg")
+
+    folder, table = bench.once("distinct", make), []
+    for count, shared in ((25_000, False), (100_000, False), (10_000, True), (20_000, True)):
+        lines = (f"{'one' if shared else n},{n}.jpg,{n % 7}\n" for n in range(count))
+        (manifest := folder / "manifest.csv").write_text("id,path,label\n" + "".join(lines))
+        _convert(bench, manifest)
+        done = measure(*SHARDWRIGHT, "validate", bench.work / "out/scale", "--against-sources")
+        ids = "one for all" if shared else "distinct"
+        table.append([count, ids, f"{done.seconds / count * 1e6:.0f}", f"{done.megabytes:.0f}"])
+    print_table(["rows", "ids", "µs a row", "peak MB"], table)
+
+
 def rows(bench):
     """Tiny images, so that the rows are the work. 4,096 files stand in for all of them."""
 

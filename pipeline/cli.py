@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from shardwright.errors import ShardwrightError, UsageError
+from shardwright.errors import ShardwrightError, StillRunning, UsageError
 from shardwright.pipeline import arguments, startup
 
 _BEAM_COMMANDS = ("convert", "validate", "stats")
@@ -38,20 +38,25 @@ def main(argv: Sequence[str], *, owns_process: bool = False) -> int:
             startup.tune(lean_beam=command in _BEAM_COMMANDS and not given["beam_args"])
         from shardwright.pipeline import commands
 
-        if command in _BEAM_COMMANDS:
-            from shardwright.pipeline.runners import Runner
+        with contextlib.ExitStack() as stack:
+            if command in _BEAM_COMMANDS:
+                from shardwright.pipeline.runners import Runner
 
-            show, workers = not given.pop("quiet"), given.pop("workers", None)
-            given["runner"] = Runner(
-                given.pop("beam_args"), workers, show_progress=show, command=command
-            )
-        status: int = getattr(commands, command)(**given)
+                show, workers = not given.pop("quiet"), given.pop("workers", None)
+                runner = Runner(
+                    given.pop("beam_args"), workers, show_progress=show, command=command
+                )
+                given["runner"] = stack.enter_context(runner)
+            status: int = getattr(commands, command)(**given)
         return status
     except ShardwrightError as error:
         if verbose:
             logging.exception("Traceback, as --verbose asks")
         _say(f"error: {error}" if error.exit_status else str(error))
         return error.exit_status
+    except StillRunning as interrupt:
+        _say(str(interrupt))
+        return _INTERRUPTED
     except KeyboardInterrupt:
         resume = "Stopped. Finished shards are kept: run the same command again to resume."
         _say(resume if command == "convert" else "Stopped.")

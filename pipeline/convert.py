@@ -17,7 +17,7 @@ from shardwright.sources import typed_tables
 from shardwright.sources.table import Source
 from shardwright.writing.claim import refuse_other_settings
 from shardwright.writing.prepare import Prepared, make_job
-from shardwright.writing.settings import digest
+from shardwright.writing.settings import Settings, digest
 from shardwright.writing.summary import Summary, planned_summary
 from shardwright.writing.swap import complete_swap
 from shardwright.writing.workspace import Workspace
@@ -48,7 +48,10 @@ def convert(
 
     with workspace.locked():
         refuse_other_settings(job)
-        task = Task("convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch))
+        task = Task(
+            "convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch),
+            output.folder, digest([output.call, Settings.of(job)]), workspace.work("")[:-1],
+        )  # fmt: skip
         summary = runner.run(task, build, Summary)
     summary.warnings[:0] = prepared.warnings
     return summary

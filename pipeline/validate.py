@@ -67,4 +67,6 @@ def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool
         return pipeline | CheckDataset(own, job, scratch, strict=strict)
 
     task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
+    if dataset.metadata:
+        task = task._replace(working_folder=f"{dataset.target}/{metadata.WORK_FOLDER}")
     return runner.run(task, build, Report)

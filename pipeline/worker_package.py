@@ -13,6 +13,8 @@ import zipfile
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 import shardwright
 from shardwright.writing.settings import codec_versions
@@ -21,16 +23,28 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: shardwright\nRoot-Is-Purelib: true\nTag
 
 
 def requirements() -> list[str]:
-    """What Shardwright needs without extras, at the versions installed here, and HEIC if it is."""
+    """What Shardwright needs without extras. Only what decides the bytes is pinned.
+
+    A worker's image then satisfies the rest, whatever else the launcher upgrades.
+    """
+    pinned = codec_versions() | {"apache-beam": importlib.metadata.version("apache-beam")}
+    versions = {canonicalize_name(name): version for name, version in pinned.items()}
     declared = map(Requirement, importlib.metadata.requires("shardwright") or ())
-    needed = [r for r in declared if r.marker is None or r.marker.evaluate({"extra": ""})]
-    pins = [
-        f"{r.name}{'[' + ','.join(sorted(r.extras)) + ']' if r.extras else ''}"
-        f"=={importlib.metadata.version(r.name)}"
-        for r in needed
-    ]
-    heic = codec_versions().get("pillow-heif")
-    return pins + [f"pillow-heif=={heic}"] * bool(heic)
+    needed = [one for one in declared if "extra" not in str(one.marker or "")]
+    needed += [Requirement("pillow-heif")] * ("pillow-heif" in pinned)
+    for one in needed:
+        if version := versions.get(canonicalize_name(one.name)):
+            one.specifier = SpecifierSet(f"=={version}")
+    return list(map(str, needed))
+
+
+def build_command() -> str:
+    """Dataflow's default workers are x86, whatever the machine that builds their image is."""
+    python, beam = "{}.{}".format(*sys.version_info), importlib.metadata.version("apache-beam")
+    return (
+        f"docker build --platform linux/amd64 --build-arg PYTHON_VERSION={python} "
+        f'--build-arg BEAM_VERSION={beam} --tag "$IMAGE" .'
+    )
 
 
 def build(folder: str) -> str:
@@ -66,3 +80,4 @@ def _digest(data: bytes) -> str:
 
 if __name__ == "__main__":
     print(build(sys.argv[1]))
+    print(f"With the wheel in build/worker, run: {build_command()}", file=sys.stderr)

@@ -103,10 +103,10 @@ def convert(
     from shardwright.recipe.option_table import RECIPE_OPTIONS
 
     options = {key: given[key] for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle")}
-    runner = Runner(beam_args, workers, show_progress=progress or not quiet)
     target = Output(storage.absolute(output), overwrite, str(max_rejected), fresh=fresh)
     run = job.dry_run if dry_run else job.convert
-    return run(source, target, recipe, runner, **options, **misspelt)
+    with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
+        return run(source, target, recipe, runner, **options, **misspelt)
 
 
 def validate(
@@ -128,11 +128,11 @@ def validate(
     from shardwright.pipeline import validate as job
     from shardwright.pipeline.runners import Runner
 
-    return job.validate(
-        target, Runner(beam_args, workers, show_progress=progress or not quiet),
-        label_key=label_key, strict=strict, against_sources=against_sources, source=source,
-        image_root=image_root, allow_pickle=allow_pickle, report=report,
-    )  # fmt: skip
+    with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
+        return job.validate(
+            target, runner, label_key=label_key, strict=strict, against_sources=against_sources,
+            source=source, image_root=image_root, allow_pickle=allow_pickle, report=report,
+        )  # fmt: skip
 
 
 def open(target: _Path, *, label_key: str | None = None) -> "Dataset":

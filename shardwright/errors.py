@@ -31,6 +31,10 @@ class DecoderHung(ShardwrightError):
     """Its one argument is the file. A thread cannot be stopped, so the job has to."""
 
 
+class StillRunning(KeyboardInterrupt):
+    """Ctrl-C stopped the launcher, and not the job. The one argument says what to do."""
+
+
 class Reject(Exception):
     """One row cannot be written. The job lists it and goes on."""
 

@@ -142,3 +142,18 @@ class Bucket:
     def files(self, prefix):
         blobs = {b.name[len(prefix) + 1 :]: b for b in self._bucket.list_blobs(prefix=f"{prefix}/")}
         return {n: blob.download_as_bytes() for n, blob in blobs.items() if not n.startswith(".")}
+
+
+def dataflow_flags(bucket, service):
+    return [
+        "--runner", "DataflowRunner", "--project", "my-project", "--region", "europe-west4",
+        "--temp_location", f"{bucket.url}/tmp", "--dataflow_endpoint", f"http://localhost:{service.port}",
+    ]  # fmt: skip
+
+
+def staged(bucket, job):
+    options = job["environment"]["sdkPipelineOptions"]["options"]
+    (pool,) = job["environment"]["workerPools"]
+    (wheel,) = (p for p in pool["packages"] if p["name"].endswith(".whl"))
+    location = "gs://" + wheel["location"].removeprefix("storage.googleapis.com/")
+    return bucket.get(options["pipelineUrl"]), wheel["name"], bucket.get(location)

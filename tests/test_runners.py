@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import re
 import shlex
 import sys
 import tracemalloc
@@ -9,7 +10,7 @@ import zipfile
 
 import pytest
 from environments import Environment
-from helpers import COMMAND, ROOT, files, make_pets, put, run, succeed
+from helpers import COMMAND, ROOT, dataflow_flags, files, make_pets, put, run, staged, succeed
 from servers import Dataflow
 
 import shardwright
@@ -17,21 +18,6 @@ from shardwright.sources.table import Source
 from shardwright.writing.prepare import make_job
 
 SCRIPT = ROOT / "run_dataflow.sh"
-
-
-def dataflow_flags(bucket, service):
-    return [
-        "--runner", "DataflowRunner", "--project", "my-project", "--region", "europe-west4",
-        "--temp_location", f"{bucket.url}/tmp", "--dataflow_endpoint", f"http://localhost:{service.port}",
-    ]  # fmt: skip
-
-
-def staged(bucket, job):
-    options = job["environment"]["sdkPipelineOptions"]["options"]
-    (pool,) = job["environment"]["workerPools"]
-    (wheel,) = (p for p in pool["packages"] if p["name"].endswith(".whl"))
-    location = "gs://" + wheel["location"].removeprefix("storage.googleapis.com/")
-    return bucket.get(options["pipelineUrl"]), wheel["name"], bucket.get(location)
 
 
 def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path):
@@ -100,19 +86,20 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
     )
     for codec in ("pillow", "simplejpeg", "numpy", "protobuf"):
         assert f"{codec}=={importlib.metadata.version(codec)}\n" in pins
+    assert "tqdm>=" in pins and re.search(r"cykooz.resizer\S+; .*platform_machine", pins)
+    assert not bucket.files("shardwright-temp")
     shardwright.convert(pets, out, resize="short:24", shards=3, max_rejected=1)
     remote, local = bucket.files("out"), files(out)
     assert remote.pop("rejected.csv") and local.pop("rejected.csv") and remote == local
 
 
 def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
+    def execute(job):
+        sizes.append(len(staged(bucket, job)[0]))
+        return "Traceback:\nshardwright.errors.DataError: Too many. [while running 'x']"
+
     bucket.upload(pets.parent, "in")
-    service, sizes = (
-        Dataflow(
-            lambda job: "Traceback:\nshardwright.errors.DataError: Too many. [while running 'x']"
-        ),
-        [],
-    )
+    service, sizes = Dataflow(execute), []
     for name, rows in (("a", 100), ("b", 1_000_000)):
         source = bucket.put(f"in/{name}.csv", "path,label\n" + "img/000.jpg,cat\n" * rows)
         result = run(
@@ -120,7 +107,6 @@ def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
         )
         assert result.status == 1 and "failed: Too many. See https://console.cloud" in result.err
         assert "Traceback" not in result.err
-        sizes.append(len(staged(bucket, json.loads(service.jobs[-1]))[0]))
     assert abs(sizes[0] - sizes[1]) < 100  # Pickles are compressed, and hold a random job token.
 
 

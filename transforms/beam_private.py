@@ -30,6 +30,14 @@ def options_parser(*only: type[pipeline_options.PipelineOptions]) -> argparse.Ar
     return parser
 
 
+def dataflow_clients(options: pipeline_options.PipelineOptions) -> tuple[Any, Any]:
+    """For jobs and for their messages, with the endpoint and identity that Beam submits with."""
+    from apache_beam.runners.dataflow.internal import apiclient
+
+    client: Any = apiclient.DataflowApplicationClient(options)
+    return client._jobs_client, client._messages_client
+
+
 def shorten_sampling(milliseconds: int) -> None:
     """Each stage ends by waiting for Beam's profiler to wake, which by default takes 200 ms."""
     with contextlib.suppress(ImportError, AttributeError):  # It is only a short cut.

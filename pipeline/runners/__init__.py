@@ -1,18 +1,21 @@
 """Runs a graph, here or on another runner, and brings its one result back."""
 
+import contextlib
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, UsageError
+from shardwright.errors import ShardwrightError, StorageError, UsageError
 from shardwright.pipeline import startup
+from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
-from shardwright.pipeline.runners.task import Task, plain_errors
+from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
 from shardwright.runtime import parallel, progress
+from shardwright.storage import account
 
 T = TypeVar("T")
 
@@ -49,6 +52,17 @@ class Runner:
         missing = [n for n in ("project", "region", "temp_location") if n not in self._given]
         if self._is_dataflow and missing:
             raise UsageError(f"DataflowRunner needs {', '.join('--' + name for name in missing)}.")
+        places = ("temp_location", "staging_location")
+        self.require_reachable(*(self._given[name] for name in places if name in self._given))
+
+    def __enter__(self) -> Self:
+        """Our own requests are made as the account that Beam's are."""
+        self._identity = account.impersonate
+        account.impersonate = self._given.get("impersonate_service_account", self._identity)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        account.impersonate = self._identity
 
     def require_reachable(self, *paths: str) -> None:
         for path in paths if self._is_dataflow else ():
@@ -63,32 +77,51 @@ class Runner:
         from shardwright.transforms.base import save_json
 
         with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch, plain_errors():
-            folder = scratch if self.is_local else self._given.get("temp_location", scratch)
-            shared = f"{storage.absolute(folder)}/shardwright-{task.token}"
-            path = f"{shared}/result.json"
-            runner, options = self._configure(task, scratch)
+            folder = storage.absolute(self._shared_folder(task) or scratch)
+            shared = f"{folder}/shardwright-{task.token}"
+            runner, options = self._configure(task, scratch, shared)
             try:
                 pipeline = beam.Pipeline(runner, options)
             except ValueError as error:
                 raise UsageError(f"Beam refused its options: {error}") from error
-            build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, path)
+            build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, f"{shared}/result.json")
             with progress.watching(
                 task.token, task.verb, task.unit, show=self._show and self.is_local
             ):
                 if self._is_dataflow:
                     from shardwright.pipeline.runners import dataflow
 
-                    dataflow.run(pipeline, self._given)
+                    shared = dataflow.run(pipeline, task, shared, self._given)
                 else:
                     pipeline.run().wait_until_finish()
-            if not storage.exists(path):
-                raise ShardwrightError("The job ended without a result. See the runner's logs.")
+            if not storage.exists(path := f"{shared}/result.json"):
+                raise ShardwrightError(
+                    f"The job ended, but {path} is not there. Its workers cannot reach that "
+                    "folder (see --temp_location), or another command that waited took it."
+                )
             data = storage.read(path)
-            for name in list(storage.walk(shared)):
-                storage.writable(shared).delete(f"{shared}/{name}")
+            remove_folder(shared)
             return msgspec.json.decode(data, type=result)
 
-    def _configure(self, task: Task, scratch: str) -> tuple[Any, Any]:
+    def _shared_folder(self, task: Task) -> str | None:
+        """One that the workers reach, tried first. None stands for this machine's own."""
+        if self.is_local:
+            return None
+        if self._is_dataflow:
+            if not self._given.get("dry_run"):
+                preflight.for_dataflow(task, self._given)
+            return str(self._given["temp_location"])
+        if folder := self._given.get("temp_location"):
+            preflight.try_writing(storage.absolute(folder), task.token)
+            return str(folder)
+        with contextlib.suppress(StorageError):  # A dataset may be read-only.
+            if task.working_folder:
+                preflight.try_writing(task.working_folder, task.token)
+                return task.working_folder
+        print("warning: Workers on other machines need a --temp_location.", file=sys.stderr)
+        return None
+
+    def _configure(self, task: Task, scratch: str, shared: str) -> tuple[Any, Any]:
         from apache_beam.options.pipeline_options import PipelineOptions
 
         defaults: dict[str, Any] = {"save_main_session": False, "pipeline_type_check": False}
@@ -105,7 +138,7 @@ class Runner:
         elif self._is_dataflow:
             from shardwright.pipeline.runners import dataflow
 
-            defaults |= dataflow.defaults(task, scratch, self._given)
+            defaults |= dataflow.defaults(task, scratch, shared, self._given)
         elif self._is_dask:
             from apache_beam.runners.dask.dask_runner import DaskRunner
 

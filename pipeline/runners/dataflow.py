@@ -1,21 +1,35 @@
-"""What a job needs on Dataflow: our package on the workers, a name, and a verdict."""
+"""Submits a job to Dataflow with our package, or joins the one that already writes its output."""
 
+import contextlib
 import os
 import re
 import sys
 from typing import Any
 
-from shardwright.errors import ShardwrightError, StorageError
+import msgspec
+from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
+from google.api_core import exceptions
+
+from shardwright import storage
+from shardwright.errors import ShardwrightError, StillRunning, StorageError
 from shardwright.pipeline import worker_package
-from shardwright.pipeline.runners.task import NotRun, Task
+from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, refusal
+from shardwright.pipeline.runners.task import NotRun, Task, remove_folder
+from shardwright.writing.settings import digest
 
 
-def defaults(task: Task, scratch: str, given: dict[str, Any]) -> dict[str, Any]:
+class _Launch(msgspec.Struct):
+    """Saved beside a job's temporary files, for a later command that finds the job running."""
+
+    settings: str
+    folder: str
+
+
+def defaults(task: Task, scratch: str, shared: str, given: dict[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = {
-        "job_name": f"shardwright-{task.name}-{task.token[:8]}",
+        "job_name": _name(task),
         "extra_packages": [*given.get("extra_packages", ()), worker_package.build(scratch)],
-        # Each harness thread would hold a shard's buffers, and they share one pool anyway.
-        "number_of_worker_harness_threads": 2,
+        "staging_location": f"{shared}/staging",
     }
     if "sdk_container_image" in given:
         chosen["sdk_location"] = "container"
@@ -24,33 +38,67 @@ def defaults(task: Task, scratch: str, given: dict[str, Any]) -> dict[str, Any]:
     return chosen
 
 
-def run(pipeline: Any, given: dict[str, Any]) -> None:
-    from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
-    from google.api_core.exceptions import GoogleAPICallError
-
+def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
+    """Gives the folder that holds the result: `shared`, or that of the job which it joined."""
+    if given.get("dry_run") or "template_location" in given:
+        pipeline.run()
+        raise NotRun("The job was built and not submitted.")
+    service = Service(pipeline.options, given["project"], given["region"])
+    name = given.get("job_name", _name(task))
+    running = service.running(name)
+    job = None if running else _submit(pipeline, shared)
+    launches = f"{storage.absolute(given['temp_location'])}/shardwright-jobs"
+    if job:
+        print(f"Dataflow job: {service.url(job)}", file=sys.stderr)
+        launch = msgspec.json.encode(_Launch(task.settings or task.token, shared))
+        with contextlib.suppress(StorageError):  # Only joining it later depends on this.
+            storage.write(f"{launches}/{job}.json", launch)
+    else:
+        job = running or service.running(name) or ""
+        shared = _join(task, f"{launches}/{job}.json", service.url(job))
     try:
-        result = pipeline.run()
-    except GoogleAPICallError as error:
-        raise ShardwrightError(f"Dataflow refused the job: {error.message}") from error
+        failure = service.follow(job)
+    except KeyboardInterrupt:
+        again = " The same command waits for it again, if it has not ended." * bool(task.output)
+        raise StillRunning(f"The job goes on. Cancel it at {service.url(job)}{again}") from None
+    storage.writable(launches).delete(f"{launches}/{job}.json")
+    if failure:
+        remove_folder(shared)
+        raise failure
+    return shared
+
+
+def _name(task: Task) -> str:
+    """Dataflow runs one job of a name at a time, so a conversion is named after its output."""
+    folder = re.sub(r"[^a-z0-9]+", "-", task.output.rpartition("/")[2].lower())[:24].strip("-")
+    unique = digest(task.output) if task.output else task.token
+    return "-".join(filter(None, ("shardwright", task.name, folder, unique[:12])))
+
+
+def _submit(pipeline: Any, shared: str) -> str | None:
+    """The job's id, or None if one of its name has just begun."""
+    try:
+        return str(pipeline.run().job_id())
+    except (DataflowJobAlreadyExistsError, exceptions.Conflict):
+        remove_folder(shared)
+        return None
+    except FAULTS as error:
+        if isinstance(error, exceptions.ClientError):  # After any other, a job may exist.
+            remove_folder(shared)
+        raise refusal(error) from error
     except OSError as error:
         raise StorageError(f"The job could not be staged: {error}") from error
-    if given.get("dry_run") or "template_location" in given:
-        raise NotRun("The job was built and not submitted.")
-    url = (
-        f"https://console.cloud.google.com/dataflow/jobs/{given['region']}/{result.job_id()}"
-        f"?project={given['project']}"
+
+
+def _join(task: Task, path: str, url: str) -> str:
+    with contextlib.suppress(storage.Missing, msgspec.MsgspecError):
+        launch = msgspec.json.decode(storage.read(path), type=_Launch)
+        if launch.settings == task.settings and launch.folder.startswith(
+            path.rpartition("-jobs/")[0]
+        ):
+            print(f"This job is already running, so none was started: {url}", file=sys.stderr)
+            return launch.folder
+    raise ShardwrightError(
+        f"A job for {task.output or 'this --job_name'} is running, and not known to have this "
+        f"source and these settings. Wait for it, or cancel it at {url}"
     )
-    print(f"Dataflow job: {url}", file=sys.stderr)
-    try:
-        state = result.wait_until_finish()
-    except DataflowRuntimeException as error:
-        own = re.findall(
-            r"shardwright\.[\w.]+: (.*?)(?: \[while running|$)", str(error), re.MULTILINE
-        )
-        reason = own[-1] if own else str(error).strip()[-600:]
-        raise ShardwrightError(f"The Dataflow job failed: {reason} See {url}") from error
-    except KeyboardInterrupt:
-        print(f"The Dataflow job goes on. Watch or cancel it at {url}", file=sys.stderr)
-        raise
-    if state != "DONE":
-        raise ShardwrightError(f"The Dataflow job ended as {state}. See {url}")

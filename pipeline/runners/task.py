@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardwright.errors import ShardwrightError
+from shardwright import storage
+from shardwright.errors import ShardwrightError, StorageError
 
 
 class Task(NamedTuple):
@@ -16,12 +17,26 @@ class Task(NamedTuple):
     unit: str
     one_shard_at_a_time: bool = False
     """For batches: they are large, and one of them keeps the cores busy."""
+    output: str = ""
+    """The folder that it writes, if any. One job at a time may do so."""
+    settings: str = ""
+    """A digest, equal for two calls that may share one job."""
+    working_folder: str = ""
+    """Of the dataset that it writes or checks."""
 
 
 class NotRun(ShardwrightError):
     """Beam was asked to check or stage the job, and not to run it."""
 
     exit_status = 0
+
+
+def remove_folder(folder: str) -> None:
+    """Of a job's temporary files. One that stays behind is no reason to fail."""
+    with contextlib.suppress(StorageError):
+        for name in list(storage.walk(folder)):
+            storage.writable(folder).delete(f"{folder}/{name}")
+        storage.writable(folder).prune(folder)
 
 
 @contextlib.contextmanager

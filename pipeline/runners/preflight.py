@@ -1,0 +1,39 @@
+"""Tries what a job will need while a refusal still costs seconds, and no money."""
+
+import sys
+from typing import Any
+
+from shardwright import storage
+from shardwright.pipeline.runners.task import Task
+
+
+def try_writing(folder: str, token: str) -> None:
+    """Lists, writes, reads and removes. The store's refusal names the missing role."""
+    storage.is_folder(folder)
+    storage.write(path := f"{folder}/shardwright-{token}.probe", b"probe")
+    try:
+        storage.read(path)
+    finally:
+        storage.writable(path).delete(path)
+
+
+def for_dataflow(task: Task, given: dict[str, Any]) -> None:
+    """The sources have been read by now, to prepare the job."""
+    from shardwright.storage import gcs
+
+    warned = set()
+    for option in ("temp_location", "staging_location"):
+        if option not in given:
+            continue
+        # Beam's stager asks for the bucket too, and repeats a refused request for minutes.
+        bucket = gcs.store().describe_bucket(folder := storage.absolute(given[option]))
+        try_writing(folder, task.token)
+        if bucket.soft_delete_policy.retention_duration_seconds and bucket.name not in warned:
+            warned.add(bucket.name)
+            print(
+                f"warning: gs://{bucket.name} has soft delete on, so temporary files are billed "
+                f"after they are removed. Give --{option} a bucket without it.",
+                file=sys.stderr,
+            )
+    if task.output:
+        try_writing(task.working_folder, task.token)
