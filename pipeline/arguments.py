@@ -12,7 +12,7 @@ _SOURCE = "a manifest (file or glob), a folder, or TFRecords; local or gs://"
 _MEASURED = {
     "image", "id", "columns", "text_encoding", "range", "max_file_mb", "resize", "upscale",
     "filter", "resizer", "min_side", "max_aspect", "max_pixels", "split_column", "label",
-    "split", "folds", "stratify", "group", "seed", "limit", "labels", "multi_label",
+    "split", "folds", "stratify", "group", "seed", "limit", "labels", "multi_label", "no_shuffle",
 }  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},

@@ -44,6 +44,8 @@ def convert(
 def validate(target: str, json: bool, **options: Any) -> int:
     from shardwright.pipeline import validate as job
 
+    if "image_root" in options and not (options["against_sources"] or "source" in options):
+        print("warning: --image-root does nothing without --against-sources.", file=sys.stderr)
     report = job.validate(target, **options)
     _show(report, text.validation(report), json)
     return 0 if report.ok else 1

@@ -48,9 +48,11 @@ def convert(
 
     with workspace.locked():
         refuse_other_settings(job)
+        stamp = output.call.partition("/")[2]
+        settings = digest([stamp, Settings.of(job), output.max_rejected, output.fresh])
         task = Task(
             "convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch),
-            output.folder, digest([output.call, Settings.of(job)]), workspace.work("")[:-1],
+            output.folder, settings, workspace.work("")[:-1],
         )  # fmt: skip
         summary = runner.run(task, build, Summary)
     summary.warnings[:0] = prepared.warnings

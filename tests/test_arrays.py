@@ -179,3 +179,14 @@ def test_stats_of_a_split_that_the_recipe_makes(pets, out, tmp_path, cli, splits
     np.testing.assert_allclose(found["features"]["image"]["mean"], pixels.mean(axis=(0, 1, 2)))
     result = cli("stats", pets, "--recipe", recipe, "--only-split", "tset")
     assert result.status == 2 and "no split 'tset'" in result.err
+
+
+@pytest.mark.parametrize(
+    "options", [["--limit", 5], ["--limit", 5, "--no-shuffle"], ["--labels", "two.txt"]]
+)
+def test_stats_measures_the_rows_that_convert_takes(pets, out, cli, monkeypatch, options):
+    monkeypatch.chdir(put(pets.with_name("two.txt"), "cat\ndog").parent)
+    cli("convert", pets, out, "--encoding", "png", "--max-rejected", "4", *options)
+    pixels = np.array([one["image"] for one in shardwright.open(out).records()], float)
+    found = json.loads(cli("stats", pets, "--json", *options).out)
+    np.testing.assert_allclose(found["features"]["image"]["mean"], pixels.mean(axis=(0, 1, 2)))

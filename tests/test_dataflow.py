@@ -91,8 +91,15 @@ def test_lost_polls_and_the_jobs_warnings(convert, service, bucket, replay):
     assert not options.get("number_of_worker_harness_threads")
 
 
-def test_a_lasting_refusal_does_not_call_the_job_failed(convert, service, bucket):
-    service.fault = lambda verb, path: (403, "no") if "job-1" in path else None
+def test_a_job_ends_though_its_messages_cannot_be_read(convert, service, replay):
+    service.execute = replay
+    service.fault = lambda verb, path: (403, "no") if path.endswith("/messages") else None
+    assert convert().status == 0
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_lasting_refusal_does_not_call_the_job_failed(convert, service, bucket, status):
+    service.fault = lambda verb, path: (status, "no") if "job-1" in path else None
     result = convert()
     assert result.status == 1 and "may still be running" in result.err and bucket.files("tmp")
 
@@ -136,6 +143,7 @@ def test_after_ctrl_c_the_same_command_joins_the_job(
         dataflow_service.Service, "running", lambda *a: answers.pop() if answers else running(*a)
     )
     service.fault = finish_when_asked
+    monkeypatch.chdir(ROOT / "docs")
     again = convert()
     assert again.status == 0 and "already running" in again.err and "Wrote 12" in again.out
     assert len(service.jobs) == 1 and not bucket.files("tmp")

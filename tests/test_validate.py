@@ -236,7 +236,7 @@ def test_rows_that_share_an_id_are_paired_in_linear_time(monkeypatch, same_codec
     monkeypatch.setattr(matching, "_difference", lambda *a: calls.append(1) or difference(*a))
     stored = [n + 5000 * (n % 20 == 0) for n in range(4000)]
     both = [*side("row", range(4000), 0), *side("record", stored, 0 if same_codec else 2)]
-    problems = list(matching.compare(both, splits_given=True))
+    problems = list(matching.compare(both))
     assert [(p.kind, int(p.message.split()[0])) for p in problems] == [
         ("wrong_picture", n) for n in stored if n >= 5000
     ]
@@ -299,3 +299,48 @@ def test_every_bad_record_is_listed_with_its_id(pets, out):
     rewrite(shards(out)[0], lambda records: [r.features.feature.pop("width") for r in records])
     ids = [problem.ids for problem in shardwright.validate(out).problems]
     assert sorted(ids) == [(f"img/{n:03d}.jpg",) for n in range(12)]
+
+
+@pytest.mark.parametrize("text", ["", "\0" * 99, '{"format_', None])
+def test_a_copy_is_never_taken_for_foreign_records(dataset, tmp_path, cli, text):
+    shutil.rmtree(dataset / ".shardwright")
+    put(
+        dataset / "dataset.json",
+        json.dumps(meta(dataset), sort_keys=True) if text is None else text,
+    )
+    shards(dataset)[1].unlink()
+    ((_, kind),) = found(shardwright.validate(dataset))
+    assert kind == ("missing_shard" if text is None else "bad_metadata")
+    assert cli("convert", dataset, tmp_path / "new").status
+
+
+@pytest.mark.parametrize("stratify", [False, True])
+def test_a_group_that_now_spans_splits(pets, out, stratify):
+    def listing(group):
+        rows = ((f"img/{n:03d}.jpg", "x", group(n)) for n in range(12))
+        return write_csv(pets, [("path", "label", "patient"), *rows])
+
+    shardwright.convert(listing(str), out, folds=2, group="patient", stratify=stratify)
+    assert shardwright.validate(out, against_sources=True).ok
+    listing(lambda _: "one")
+    report = shardwright.validate(out, against_sources=True)
+    assert {problem.kind for problem in report.problems} == {"wrong_split"}
+
+
+def test_the_same_picture_at_another_size(dataset, pets):
+    put(pets.parent / "img/003.jpg", encoded(photo(3, (65, 48))))
+    (problem,) = shardwright.validate(dataset, against_sources=True).problems
+    assert (problem.kind, problem.ids) == ("wrong_picture", ("img/003.jpg",))
+
+
+def test_resaved_images_of_one_id_in_many_shards(tmp_path, out):
+    def save(quality):
+        for n in range(200):
+            put(tmp_path / f"{n}.jpg", encoded(photo(n), quality=quality, subsampling=0))
+
+    rows = (("same", f"{n}.jpg", ("train", "val")[n % 2]) for n in range(200))
+    source = write_csv(tmp_path / "m.csv", [("id", "path", "split"), *rows])
+    save(98)
+    shardwright.convert(source, out, shards=12, name="{split}_{shard}.tfrecord")
+    save(99)
+    assert shardwright.validate(out, against_sources=True).ok

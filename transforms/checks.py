@@ -63,7 +63,7 @@ class CheckDataset(beam.PTransform[PBegin, PCollection[Report]]):
                 (records, rows)
                 | "BothSides" >> beam.Flatten()
                 | "GroupById" >> beam.GroupByKey()
-                | "Compare" >> beam.Map(_compare, job)
+                | "Compare" >> beam.Map(_compare)
             )
             totals = (totals, compared) | "AllFindings" >> beam.Flatten()
         merge = _MergeTotals()  # type: ignore[no-untyped-call]
@@ -145,10 +145,9 @@ def _of_rows(group: Group, checker: Checker, job: Job) -> Iterator[Piece]:
     return _by_id(checker, sources.of_rows(checker.dataset, job, Shard.join(values)))
 
 
-def _compare(group: Group, job: Job) -> Totals:
+def _compare(group: Group) -> Totals:
     fingerprints = itertools.chain.from_iterable(map(spill.unpack, group[1]))
-    problems = matching.compare(fingerprints, splits_given=not job.recipe.splits.shares)
-    return Totals(findings=list(problems))
+    return Totals(findings=list(matching.compare(fingerprints)))
 
 
 def _reconcile(totals: Totals, checker: Checker, strict: bool) -> Report:

@@ -37,7 +37,7 @@ class MeasureBands(JobTransform[PBegin, PCollection[Stats]]):
 
 
 def _chunks(_: bytes, job: Job, split: str | None) -> Iterator[tuple[int, list[Row]]]:
-    wanted = moments.rows_of_split(job, split) if split else job.open().rows
+    wanted = moments.rows_to_measure(job, split)
     yield -1, []  # So that the result is reached even if no row is wanted.
     yield from enumerate(parallel.chunked(wanted, _ROWS_PER_CHUNK))
 

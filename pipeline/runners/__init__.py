@@ -38,6 +38,8 @@ class Runner:
             raise UsageError("--workers must be 1 or more.")
         self._args, self._show = list(beam_args), show_progress
         self._given = parse_beam_args(self._args, command) if beam_args else {}
+        if self._given.get("direct_num_workers", 0) < 0:
+            raise UsageError("--direct_num_workers cannot be negative. Did you mean --workers?")
         name = str(self._given.get("runner", "")).lower()
         self.is_local = name in _LOCAL_RUNNERS
         self._is_dataflow = name in ("dataflow", "dataflowrunner")

@@ -61,7 +61,8 @@ def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
     except KeyboardInterrupt:
         again = " The same command waits for it again, if it has not ended." * bool(task.output)
         raise StillRunning(f"The job goes on. Cancel it at {service.url(job)}{again}") from None
-    storage.writable(launches).delete(f"{launches}/{job}.json")
+    with contextlib.suppress(StorageError):
+        storage.writable(launches).delete(f"{launches}/{job}.json")
     if failure:
         remove_folder(shared)
         raise failure

@@ -1,5 +1,6 @@
 """Dataflow's API: finds a job, and follows it to its end whatever the line does meanwhile."""
 
+import contextlib
 import re
 import sys
 import time
@@ -17,7 +18,12 @@ from shardwright.views.text import printable
 
 FAULTS = (exceptions.GoogleAPIError, GoogleAuthError, requests.RequestException)
 _ENDED = ("DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED")
-_REFUSALS = (exceptions.Unauthorized, exceptions.Forbidden, exceptions.NotFound)
+_REFUSALS = (
+    exceptions.BadRequest,
+    exceptions.Unauthorized,
+    exceptions.Forbidden,
+    exceptions.NotFound,
+)
 _POLL_SECONDS = 5.0
 _POLLS_FOR_A_REASON = 10  # A failed job's error arrives some time after its state.
 _REFUSALS_IN_A_ROW = 12  # A new job may be unknown at first.
@@ -53,7 +59,6 @@ class Service:
         while True:
             try:
                 answer = self._jobs.get_job(self._where | {"job_id": job}, timeout=60)
-                self._show_news(job, seen)
             except FAULTS as error:
                 refusals = refusals + 1 if isinstance(error, (*_REFUSALS, GoogleAuthError)) else 0
                 if refusals >= _REFUSALS_IN_A_ROW:
@@ -65,6 +70,8 @@ class Service:
                 failed_polls += 1
             else:
                 failed_polls = refusals = 0
+                with contextlib.suppress(*FAULTS):  # The state decides, with messages or without.
+                    self._show_news(job, seen)
                 state = answer.current_state.name.removeprefix("JOB_STATE_")
                 errors = [text for text, message in seen.items() if _is_error(message)]
                 waited += state == "FAILED"

@@ -29,12 +29,12 @@ class Fingerprint(NamedTuple):
     """Why a row gives no record. For a listed one, the reason."""
 
 
-def compare(bucket: Iterable[Fingerprint], *, splits_given: bool) -> Iterator[Problem]:
+def compare(bucket: Iterable[Fingerprint]) -> Iterator[Problem]:
     by_id = collections.defaultdict(list)
     for one in bucket:
-        by_id[one.id].append(one if splits_given else one._replace(split=""))
+        by_id[one.id].append(one)
     for same in by_id.values():
-        same.sort(key=lambda one: (one.file, one.position))
+        same.sort(key=lambda one: (one.split, one.position))
         yield from _match(*([f for f in same if f.side == s] for s in ("row", "record", "listed")))
 
 
@@ -107,7 +107,7 @@ def _difference(row: Fingerprint, record: Fingerprint) -> tuple[str, str] | None
         if len(ours) != len(theirs) or _distance(ours, theirs) > _THUMBNAIL_TOLERANCE:
             return "wrong_picture", f"holds another picture than the file of {row.where}"
     if row.split != record.split:
-        return "wrong_split", f"is in {record.split}, but {row.where} says {row.split}"
+        return "wrong_split", f"is in {record.split}, but {row.where} belongs in {row.split}"
     return None
 
 

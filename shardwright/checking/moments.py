@@ -80,14 +80,17 @@ class Stats(msgspec.Struct):
     rejected: list[ListedRow]
 
 
-def rows_of_split(job: Job, split: str) -> Iterator[Row]:
-    """The rows that `convert` puts there. Then the rejected ones, which are in no split."""
-    planner, wanted = Planner(job), {split, split_name(split)}
+def rows_to_measure(job: Job, split: str | None) -> Iterator[Row]:
+    """The rows that `convert` takes, or puts into `split`. Rejected ones are in no split."""
+    if not (split or job.recipe.source.limit or job.vocabulary):
+        yield from job.open().rows
+        return
+    planner = Planner(job)
     for _, piece in planner.pieces():
-        if piece.id.split in wanted:
+        if not split or split_name(piece.id.split) == split_name(split):
             yield from piece.rows.values()
     plan = planner.plan()
-    if plan.labelled and not wanted & plan.labelled.keys():
+    if split and plan.labelled and split_name(split) not in map(split_name, plan.labelled):
         raise UsageError(f"There is no split {split!r}. {choices(split, plan.labelled)}")
     yield from (line.as_row() for line in plan.listed if line.kind == "rejected")
 

@@ -56,7 +56,7 @@ def edits(folder: str, dataset: Metadata) -> Iterator[Problem]:
         if sealed[1] != meaning:
             yield edited("its labels or splits are not those that these shards were written with")
     elif any(numbers != sorted(numbers) for numbers in orders):
-        yield edited("its labels' numbers were changed after it was written")
+        yield edited("its labels are not in the order of their numbers, so it was edited")
 
 
 def unlike(folder: str, expected: dict[str, bytes]) -> Iterator[Problem]:

@@ -70,8 +70,9 @@ def of_records(
         dataset.features.check_schema(fields)
         where = f"record {number // (dataset.batch or 1)}"
         summary = _summary(dataset, fields)
-        return Fingerprint("record", name, shard.name, number, where, shard.split, *summary)
+        return Fingerprint("record", name, shard.name, start + number, where, shard.split, *summary)
 
+    start = dataset.shards.index(shard) << 32
     try:
         yield from parallel.compute(fingerprint, enumerate(with_ids(dataset, shard)), workers)
     except (BadRecord, storage.Missing):

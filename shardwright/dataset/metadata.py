@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from shardwright import storage
-from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
+from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
 from shardwright.dataset.tables import VERSION_1_FEATURES
 from shardwright.errors import DataError, some
 from shardwright.features import FEATURE_TYPES, tag_of
@@ -116,8 +116,13 @@ def is_dataset(folder: str) -> bool:
     """Whether a conversion wrote here, finished or not."""
     if storage.exists(f"{folder}/{WORK_FOLDER}/settings.json"):
         return True
-    path = f"{folder}/{FILE_NAME}"
-    return storage.exists(path) and b'"format_version"' in storage.read(path)[:200]
+    if not storage.exists(path := f"{folder}/{FILE_NAME}"):
+        return False
+    try:
+        keys = msgspec.json.decode(data := storage.read(path), type=dict[str, msgspec.Raw])
+    except (msgspec.MsgspecError, UnicodeError):  # Beside shards, it is ours and damaged.
+        return b'"format_version"' in data or any(map(format_by_name, storage.children(folder)))
+    return "format_version" in keys or {"splits", "vocabulary"} <= keys.keys()
 
 
 def load(folder: str) -> Metadata:

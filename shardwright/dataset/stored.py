@@ -89,7 +89,7 @@ class StoredDataset:
                 for name, split in found.splits.items()
                 for entry in split.shards
             ]
-            return cls(target, shards, found)
+            return cls(target, shards, found, tolerant=tolerant)
         paths = (
             [f"{target}/{n}" for n in _record_files(target)]
             if is_folder

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from msgspec import Meta, Struct, field
 
 from shardwright.containers.fields import Fields, as_text, blobs, ints, values_of
@@ -249,7 +250,9 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def thumbnail(self, key: str, fields: Fields) -> bytes:
         pixels = encode.rgb_of(self._pixels(fields[key].values[0], fields))
         whole = (0, 0, pixels.shape[1], pixels.shape[0])
-        return resample(pixels, whole, (16, 16), "box", simd=False).tobytes()
+        # Each bit of the size becomes a whole value, so that no tolerance covers another size.
+        size = np.unpackbits(np.array(whole[2:], ">u4").view(np.uint8)) * np.uint8(255)
+        return size.tobytes() + resample(pixels, whole, (16, 16), "box", simd=False).tobytes()
 
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         tile.show(encode.rgb_of(values[key]))

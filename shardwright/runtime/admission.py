@@ -4,6 +4,7 @@ A decoder calls `reserve` when it has read a header. The memory is given back wh
 """
 
 import contextlib
+import ctypes
 import mmap
 import os
 import threading
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 _BUDGET = 768 << 20
+_LARGE = 256 << 20
 _BYTES_A_SECOND = 2e6  # Slower than any sound decoder, even on a crowded machine.
 
 _changed = threading.Condition()
@@ -47,6 +49,8 @@ def admitted(ticket: Ticket) -> Iterator[None]:
         yield
     finally:
         _current.ticket = outer
+        if ticket.held > _LARGE:
+            _return_freed_memory()
         release(ticket)
 
 
@@ -84,6 +88,12 @@ def require_memory(size: int) -> None:
         mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY).close()
     except OSError as error:
         raise MemoryError from error
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so each would hold a large image's."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # Other systems lack the call.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _reset() -> None:

@@ -79,7 +79,7 @@ def make_job(
     table = LAYOUTS[layout].read(source, recipe, None)
     if output and table.files:
         _refuse_overlap(output, source, table.files)
-    recipe = _for_measuring(recipe, one_split) if measuring else recipe
+    recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
     job = Job(source, layout, root, recipe, workers=workers, output=output)
     vocabulary = _vocabulary(job, table, folder)
@@ -112,10 +112,11 @@ def _refuse_overlap(output: Output, source: Source, files: Sequence[str]) -> Non
         raise UsageError(_OVERLAP)
 
 
-def _for_measuring(recipe: Recipe, one_split: bool) -> Recipe:
-    roles = ("picture", "boxes", "label") if one_split else ("picture", "boxes")
+def _for_measuring(recipe: Recipe, some_rows: bool) -> Recipe:
+    some_rows = some_rows or bool(recipe.source.limit or recipe.splits.drop)
+    roles = ("picture", "boxes", "label") if some_rows else ("picture", "boxes")
     kept = Features({key: f for key, f in recipe.features.items() if f.role in roles})
-    if one_split:
+    if some_rows:
         return recipe.replace(features=kept)
     return Recipe(features=kept, source=recipe.source, splits=Splits(column=recipe.splits.column))
 
