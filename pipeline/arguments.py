@@ -10,9 +10,9 @@ _BEAM = "Options that Beam knows, such as --runner DataflowRunner, are passed on
 _TARGET = "a dataset folder, or a file, folder or glob of anybody's TFRecords"
 _SOURCE = "a manifest (file or glob), a folder, or TFRecords; local or gs://"
 _MEASURED = {
-    "image", "id", "columns", "text_encoding", "range", "max_file_mb", "resize", "upscale",
-    "filter", "resizer", "min_side", "max_aspect", "max_pixels", "split_column", "label",
-    "split", "folds", "stratify", "group", "seed", "limit", "labels", "multi_label", "no_shuffle",
+    "layout", "image", "id", "columns", "text_encoding", "range", "max_file_mb", "limit", "label",
+    "labels", "multi_label", "resize", "upscale", "filter", "resizer", "min_side", "max_aspect",
+    "max_pixels", "split_column", "split", "folds", "stratify", "group", "seed", "no_shuffle",
 }  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},

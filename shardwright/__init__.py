@@ -49,6 +49,7 @@ def convert(
     beam_args: Sequence[str] = (),
     image_root: _Path | None = None,
     allow_pickle: bool = False,
+    layout: str | None = None,
     image: str | None = None,
     label: str | None = None,
     id: str | None = None,

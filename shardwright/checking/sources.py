@@ -19,7 +19,7 @@ from shardwright.manifest.rows import ListedRow, Row
 from shardwright.planning.job import Job, Output
 from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel
-from shardwright.sources import recognise
+from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
 from shardwright.writing.pool import for_each_row
 from shardwright.writing.samples import encode_row

@@ -46,7 +46,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
     def bind(self, columns: Columns) -> Self:
         if columns.box_attributes is None:
             raise UsageError(
-                f"{columns.source} holds no boxes. Give COCO JSON, a folder of Pascal VOC XML, "
+                f"{columns.source} holds no boxes. Give an annotation tool's export, COCO JSON, "
                 "or a CSV with a row for each box."
             )
         offered = [name for name in ATTRIBUTES if name in columns.box_attributes]
@@ -176,8 +176,8 @@ def _inside(box: Box, width: int, height: int, loaded: LoadedRow) -> Corners | N
         return None
     if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
         raise Reject("bad_box", f"{_describe(box)} lies wholly outside the image. Correct it.")
-    # COCO's x + width can pass the edge by a rounding error, which is not worth listing.
-    if max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1) > 1e-9:
+    # A box can pass the edge by a rounding error, which is not worth listing.
+    if max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1) > 1e-5:
         loaded.adjustments.append(("box_clipped", _describe(box)))
     return max(0, x0) / width, max(0, y0) / height, min(1, x1 / width), min(1, y1 / height)
 

@@ -26,6 +26,19 @@ def usual_order(name: str) -> tuple[int, int, str]:
     return {"train": 0, "val": 1, "test": 2}.get(split_name(name), 3), len(name), name
 
 
+def split_of_folder(path: str) -> str:
+    """From the folders of a relative path, such as `train2017/` or darknet's `obj_val_data/`."""
+    folders = (re.sub(r"^obj_|_data$|\d{4}$", "", name) for name in path.lower().split("/")[:-1])
+    return next((_USUAL[name] for name in folders if name in _USUAL), "")
+
+
+def split_of_list(path: str) -> str:
+    """Of a file that lists a whole split: its folder says, or else one word of its name."""
+    words = re.findall(r"[a-z]+", path.lower().rpartition("/")[2])
+    named = {_USUAL[word] for word in words if word in _USUAL}
+    return split_of_folder(path) or (named.pop() if len(named) == 1 else "")
+
+
 def split_of_file(path: str) -> str:
     """The split that the name of somebody's TFRecord file, or of its folder, announces."""
     *_, folder, name = ("/" + path.lower()).split("/")

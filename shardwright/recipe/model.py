@@ -3,7 +3,7 @@
 import collections
 import math
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -27,7 +27,7 @@ class _Section(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SourceSettings(_Section, frozen=True, kw_only=True):
-    layout: Literal["auto", "samples"] = "auto"
+    layout: str = "auto"
     columns: list[str] | None = None
     text_encoding: str = "utf-8-sig"
     id: str | None = None

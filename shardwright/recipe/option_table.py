@@ -17,6 +17,7 @@ def flag(name: str) -> str:
 
 GROUPS: dict[str, dict[str, Option]] = {
     "manifest": {
+        "layout": Option("source.layout", "word", "NAME", "such as folders, coco or yolo (auto)"),
         "image": Option(
             "<image|array>.from", "text", "COLUMN|TEMPLATE", "such as path or '{id}.jpg'"
         ),

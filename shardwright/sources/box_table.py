@@ -92,17 +92,19 @@ def _number(text: str) -> float:
 
 
 def _grouped(rows: Iterator[Row], image: str, columns: _BoxColumns, units: str) -> Iterator[Row]:
-    images: dict[str, Row] = {}
+    images: dict[tuple[str, str], Row] = {}
     for row in rows:
         path = row.place
         try:
             path = fill(image, row.cells) or path
-            first = images.setdefault(path, Row(row.place, row.cells))
+            first = images.setdefault(
+                (row.folder, path), Row(row.place, row.cells, folder=row.folder)
+            )
             if len({split_name(fill(columns.split, e.cells)) for e in (first, row)}) > 1:
                 raise Reject("bad_cell", f"Row {row.place} puts the image in another split.")
             first.annotation = columns.add(row, first.annotation or Annotation([]))
         except Reject as reject:
-            first = images.setdefault(path, row)
+            first = images.setdefault((row.folder, path), row)
             first.problem = first.problem or reject
     sound = [row.annotation for row in images.values() if row.annotation and not row.problem]
     largest = max((max(box.corners) for found in sound for box in found.boxes), default=0)

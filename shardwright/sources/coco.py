@@ -32,6 +32,7 @@ class _Object(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct):
     id: int
     name: str
+    supercategory: object = None
 
 
 class _File(msgspec.Struct):
@@ -40,7 +41,7 @@ class _File(msgspec.Struct):
     categories: list[_Category] = []
 
 
-def read(path: str, data: bytes) -> Table:
+def read(path: str, data: bytes, first: int) -> Table:
     try:
         coco = msgspec.json.decode(data, type=_File, strict=False)
     except (msgspec.MsgspecError, UnicodeError) as error:
@@ -48,16 +49,27 @@ def read(path: str, data: bytes) -> Table:
             f"{path} is not COCO JSON: {error}. A manifest in JSON is a list of objects, "
             "or has one object a line and the suffix .jsonl."
         ) from error
-    given = {category.id: label_name(category.name) for category in coco.categories}
+    given = {c.id: label_name(c.name) for c in coco.categories if not _is_parent(c, coco, path)}
     uses = collections.Counter(given.values())
     names = {id_: name if uses[name] == 1 else f"{name} ({id_})" for id_, name in given.items()}
+    shift = first if 0 in names and "background" not in names[0].lower() else 0
+    raised = f"The categories' ids were raised by {shift}, since the recipe counts from there."
     return Table(
         ["id", "image"],
         _rows(coco, names),
         _image_folder(path, coco.images),
-        Vocabulary.of({name: number for number, name in names.items()}) if names else None,
+        Vocabulary.of({name: id_ + shift for id_, name in names.items()}) if names else None,
+        [raised] * bool(shift),
         box_attributes=("is_crowd", "area"),
     )
+
+
+def _is_parent(category: _Category, coco: _File, path: str) -> bool:
+    """Roboflow lists the project's name as category 0, which no box has."""
+    if category.id or any(found.category_id == 0 for found in coco.annotations):
+        return False
+    above = (other.supercategory for other in coco.categories if other is not category)
+    return path.endswith("_annotations.coco.json") or category.name in above
 
 
 def _rows(coco: _File, names: dict[int, str]) -> Iterator[Row]:
@@ -101,6 +113,8 @@ def _image_folder(path: str, images: list[_Image]) -> str:
         here,
         f"{here}/images",
         f"{here}/data",
+        f"{here}/{part}",
+        f"{here}/images/{part}",
         f"{above}/{part}",
         f"{above}/images/{part}",
         f"{above}/images",

@@ -12,9 +12,17 @@ from shardwright.manifest.split_names import is_usual_split
 from shardwright.recipe.model import Recipe
 from shardwright.sources.table import Layout, Source, Table
 
+ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".jsonl", ".parquet")
+
 
 def is_junk(name: str) -> bool:
     return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
+
+
+def is_annotation(name: str) -> bool:
+    """By its name alone, so it may be something else."""
+    notice = name.rpartition("/")[2].lower().startswith(("readme", "license", "licence"))
+    return name.lower().endswith(ANNOTATION_SUFFIXES) and not (notice or is_junk(name))
 
 
 def subfolders(folder: str) -> list[str]:
@@ -44,17 +52,19 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     warnings: list[str] = []
 
     def rows() -> Iterator[Row]:
-        skipped, numbers = 0, itertools.count(1)
+        skipped, numbers, unused = 0, itertools.count(1), list[str]()
         for name in storage.walk(folder):
             if not _is_wanted(name, suffixes):
                 skipped += 1
+                unused += [_printable(name)] * (len(unused) < 3 and is_annotation(name))
                 continue
             text = _printable(name)
             cells = dict(zip(columns, [text, *text.split("/")[:-1]], strict=False))
             problem = Reject("bad_name", "The file's name is not UTF-8. Rename it.")
             yield Row(str(next(numbers)), cells, None if text == name else problem)
         if skipped:
-            warnings.append(f"Skipped {skipped:,} file(s) that are hidden or not images.")
+            among = f", such as {', '.join(unused)}" if unused else ""
+            warnings.append(f"Skipped {skipped:,} file(s) that are hidden or not images{among}.")
 
     return Table(columns, rows(), folder, warnings=warnings)
 

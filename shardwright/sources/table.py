@@ -66,6 +66,8 @@ class Layout(NamedTuple):
     """Its last argument is a scratch folder, or None where only the first rows are tried."""
     features: Callable[[Source], Features] | None = None
     """For records, which bring their own features and are transcoded."""
+    claims: Callable[[str, bytes], bool] | None = None
+    """For an export of boxes: whether a file is one of its own, by its name and first bytes."""
 
 
 def suffix_of(path: str) -> str:

@@ -1,21 +1,23 @@
 """Pascal VOC's layout: XML annotations or class masks beside a folder of images."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from xml.etree import ElementTree
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError
-from shardwright.features.protocols import HasBoxes
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import Cells, label_name
 from shardwright.manifest.rows import CORNERS, Annotation, Box, BoxAttribute, Row
+from shardwright.manifest.split_names import split_of_folder
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import parallel
-from shardwright.sources import delimited, folders
+from shardwright.sources import delimited, export, folders
 from shardwright.sources.table import Layout, Source, Table, folder_of
 
 _UNLISTED = "unassigned"
+_ATTRIBUTES = ("difficult", "truncated", "view")
 
 
 def _boxes(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
@@ -26,10 +28,7 @@ def _boxes(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
         root = folder_of(folder)  # The source is the Annotations folder itself.
     names = folders.files_in(held, (".xml",))
     if not names:
-        raise UsageError(
-            f"{folder} holds no Pascal VOC XML, directly or in Annotations/. "
-            "For COCO or a table of boxes, give the file itself."
-        )
+        return _boxes_in_folders(folder)
     images_in, images = _images(root)
     known = set(images.values())
     splits, add_split = _splits(root, "Main")
@@ -47,11 +46,39 @@ def _boxes(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
         return Row(name, cells, annotation=annotation)
 
     rows = (parallel.fetch if storage.at(folder).slow else map)(row, names)
-    attributes = ("difficult", "truncated", "view")
-    table = Table(["id", "image", *splits], rows, images_in, box_attributes=attributes)
+    table = Table(["id", "image", *splits], rows, images_in, box_attributes=_ATTRIBUTES)
     if (bare := len(images) - len(names)) > 0:
         table.warnings.append(f"Skipped {bare:,} image(s) that have no XML file.")
+    if masks := _subfolder(root, "segmentationclass"):
+        table.warnings.append(f"{masks} was not used. --recipe segmentation reads it.")
     return table
+
+
+def _boxes_in_folders(folder: str) -> Table:
+    found = export.Export(folder, "Pascal VOC")
+    names = [name for name in found.names if name.lower().endswith(".xml")]
+    if not names:
+        raise UsageError(
+            f"{folder} holds no Pascal VOC XML, nor boxes in another layout that is known. "
+            "For a table of boxes, give the file itself."
+        )
+
+    def row(name: str) -> Row:
+        cells = {"image": "", "split": split_of_folder(name)}
+        try:
+            stated, annotation = _parse(data := found.read(name))
+            if not _claims(name, data):
+                raise Reject("bad_annotation", "It is not Pascal VOC's XML. Move it away.")
+            cells["image"] = found.image_beside(name, stated)
+        except Reject as reject:
+            return Row(name, cells, reject)
+        return Row(name, cells, annotation=annotation)
+
+    return found.table(found.each(row, names), any(map(split_of_folder, names)), None, _ATTRIBUTES)
+
+
+def _claims(name: str, head: bytes) -> bool:
+    return name.lower().endswith(".xml") and bool(re.search(rb"<annotation[\s>]", head[:1000]))
 
 
 def _masks(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
@@ -100,6 +127,14 @@ def _splits(root: str, task: str) -> tuple[list[str], Callable[[Cells], Cells]]:
     for name, split in lists.items():
         if storage.exists(path := f"{root}/ImageSets/{task}/{name}.txt"):
             listed |= {line.strip(): split for line in delimited.text_lines(path, "utf-8-sig")}
+    if not listed:  # VoTT writes only a list for each class and split, of "a.jpg -1".
+        for name in folders.files_in(f"{root}/ImageSets/{task}", (".txt",)):
+            if split := lists.get(_stem(name).rpartition("_")[2], ""):
+                lines = delimited.text_lines(f"{root}/ImageSets/{task}/{name}", "utf-8-sig")
+                images = (re.sub(r"\s+-?[01]$", "", line.strip()) for line in lines)
+                for image in images:
+                    stem = _stem(image) if image.lower().endswith(IMAGE_SUFFIXES) else image
+                    listed[stem] = split if split != "train" else listed.get(stem, split)
 
     def with_split(cells: Cells) -> Cells:
         return cells | {"split": listed.get(cells["id"], _UNLISTED)}
@@ -140,5 +175,5 @@ def _wants_masks(source: Source, recipe: Recipe) -> bool:
     return source.is_folder and any(drawn_on)
 
 
-BOXES = Layout(lambda source, r: source.is_folder and bool(r.features.having(HasBoxes)), _boxes)
+BOXES = export.layout(_boxes, _claims)
 MASKS = Layout(_wants_masks, _masks)

@@ -75,6 +75,10 @@ class Store(abc.ABC):
         with disk_errors(path), self.open(path) as file:
             return size_and_crc(file)
 
+    def first_children(self, folder: str) -> list[str]:
+        """Like `children`, but a store where listing is slow stops after one page."""
+        return self.children(folder)
+
     def is_folder(self, path: str) -> bool:
         return bool(self.children(path))
 

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import functools
 import io
+import itertools
 import os
 import tempfile
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ from shardwright.storage.gcs_requests import (
 
 _LONGEST_NAME = 1024
 _ONE_REQUEST_BYTES = 256 << 10
+_PAGE = 1000
 _WRITER = "objectAdmin"
 
 
@@ -100,6 +102,9 @@ class GcsStore(WritableStore):
 
     def children(self, folder: str) -> list[str]:
         return sorted(set(self._list(folder, "/")) - {""})
+
+    def first_children(self, folder: str) -> list[str]:
+        return sorted(set(itertools.islice(self._list(folder, "/"), _PAGE)) - {""})
 
     def walk(self, folder: str) -> Iterator[str]:
         return (name for name in self._list(folder, None) if name and not name.endswith("/"))

@@ -29,6 +29,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
     yield from text.table(
         [
             ["source", job.source.location],
+            ["layout", job.layout],
             ["columns", some(prepared.columns, 20)],
             ["features", "; ".join(used).replace("@id", job.recipe.source.id or "the path")],
             ["rows", f"{plan.rows:,}"],

@@ -60,6 +60,8 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
     )
     splits = some((f"{printable(name)} {count:,}" for name, count in done.splits.items()), 12)
     yield f"  {splits}; {counted(done.labels, 'label') if done.labels else 'no labels'}"
+    if done.layout not in ("", "manifest", "folders", "records"):
+        yield f"  read as {done.layout}"
     if done.reused_shards:
         yield f"  kept {counted(done.reused_shards, 'shard')} from an earlier run"
     for kind, counts in done.reasons.items():

@@ -46,7 +46,9 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )
     summary = finished_summary(workspace.folder, dataset, plan.warnings)
-    summary = msgspec.structs.replace(summary, reused_shards=sum(r.reused for r in receipts))
+    summary = msgspec.structs.replace(
+        summary, reused_shards=sum(r.reused for r in receipts), layout=job.layout
+    )
 
     version, state = workspace.version(), workspace.confirm()
     present, ours = visible_names(workspace), our_names(workspace, state)

@@ -19,7 +19,8 @@ from shardwright.planning.job import Job, Output
 from shardwright.recipe import loading, naming, options
 from shardwright.recipe.model import Recipe, Splits, allowed_rejections
 from shardwright.recipe.option_table import flag
-from shardwright.sources import LAYOUTS, label_files, recognise
+from shardwright.sources import LAYOUTS, label_files
+from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
 from shardwright.writing.claim import LIST_FILES
@@ -69,6 +70,11 @@ def make_job(
         state = Workspace(output).state()
         output = dataclasses.replace(output, follows=state.run if state else "")
     recipe, folder = loading.load(os.fspath(recipe_name or "default"))
+    chosen = {"layout": given.get("layout")}
+    recipe = options.apply(recipe, chosen) if chosen["layout"] else recipe
+    if better := suitable_recipe(source, recipe, was_named=bool(recipe_name)):
+        recipe, folder = loading.load(better)
+        recipe = options.apply(recipe, chosen)
     layout = recognise(source, recipe)
     if own_features := LAYOUTS[layout].features:
         recipe = _recipe_of_records(own_features(source), {"recipe": recipe_name, **given})

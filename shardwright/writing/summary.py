@@ -26,6 +26,7 @@ class Summary(msgspec.Struct, frozen=True):
     size: int
     reasons: dict[str, dict[str, int]]
     warnings: list[str]
+    layout: str = ""
 
 
 def count_reasons(listed: Iterable[ListedRow]) -> dict[str, dict[str, int]]:
@@ -56,5 +57,5 @@ def planned_summary(job: Job, plan: Plan) -> Summary:
     return Summary(
         job.output.folder if job.output else "", plan.rows, written, kinds["rejected"],
         kinds["filtered"], splits, len(set(plan.vocabulary.values())), len(plan.shards), 0,
-        job.sample_bytes * written, count_reasons(plan.listed), plan.warnings,
+        job.sample_bytes * written, count_reasons(plan.listed), plan.warnings, job.layout,
     )  # fmt: skip

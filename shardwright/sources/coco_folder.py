@@ -1,0 +1,58 @@
+"""A folder with a COCO file for each split."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator
+
+from shardwright.errors import UsageError
+from shardwright.manifest.rows import Row
+from shardwright.recipe.model import Recipe
+from shardwright.sources import coco, export, typed_tables
+from shardwright.sources.table import Source, Table
+
+_OUTLINES = {b'"segmentation"': "outlines", b'"keypoints"': "keypoints"}
+
+
+def _claims(name: str, head: bytes) -> bool:
+    base = posixpath.basename(name).lower()
+    if not base.endswith(".json") or base.startswith(("captions_", "panoptic_")):
+        return False
+    pairs = (b'"images"', b'"file_name"'), (b'"annotations"', b'"category_id"')
+    return head.startswith(b"{") and any(one in head and other in head for one, other in pairs)
+
+
+def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    found = export.Export(source.location, "COCO")
+    names = found.claimed(".json", _claims)
+    # COCO's own download describes each image several times.
+    names = [name for name in names if posixpath.basename(name).startswith("instances_")] or names
+    files = found.by_split(names)
+
+    def table_of(name: str) -> Table:
+        found.use(name)
+        data = typed_tables.read_whole(path := f"{found.folder}/{name}")
+        for what in (what for key, what in _OUTLINES.items() if key in data):
+            found.note(f"file(s) also have a key for {what}, which was not used")
+        return coco.read(path, data, recipe.labels.first)
+
+    first = table_of(names[0])
+    found.warnings += first.warnings
+
+    def rows() -> Iterator[Row]:
+        tables, earlier = itertools.chain([first], map(table_of, names[1:])), set[str]()
+        for (split, name), table in zip(files.items(), tables, strict=True):
+            if table.vocabulary != first.vocabulary:
+                raise UsageError(f"{names[0]} and {name} list different categories.")
+            folder, ids = posixpath.relpath(f"/{table.root}", f"/{found.folder}"), set()
+            for row in table.rows:
+                ids.add(own := row.cells["id"])
+                image = row.cells.get("image") and found.image_named(row.cells["image"], [folder])
+                row.place, own = f"{name}:{row.place}", f"{split}/{own}" if own in earlier else own
+                row.cells = {"id": own, "image": image or "", "split": split}
+                yield row
+            earlier |= ids
+
+    return found.table(rows(), any(files), first.vocabulary, first.box_attributes or ())
+
+
+LAYOUT = export.layout(_read, _claims)

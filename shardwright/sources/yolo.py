@@ -1,0 +1,100 @@
+"""YOLO: a text file for each image, with a line for each object, in fractions of the image."""
+
+import collections
+import re
+
+from shardwright.errors import Reject, UsageError
+from shardwright.manifest.rows import Annotation, Box, Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.recipe.model import Recipe
+from shardwright.sources import export, yolo_config
+from shardwright.sources.table import Source, Table
+from shardwright.sources.yolo_config import Config
+
+_LAST_IMAGES = re.compile(r"(.*/|)images/", re.IGNORECASE)
+_LARGEST_FRACTION = 1.5
+
+
+def _claims(name: str, head: bytes) -> bool:
+    try:
+        number, *values = map(float, head.partition(b"\n")[0].split())
+    except ValueError:
+        return False
+    fractions = len(values) >= 4 and all(abs(v) <= _LARGEST_FRACTION for v in values[:4])
+    return name.lower().endswith(".txt") and number.is_integer() and fractions
+
+
+def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    found, encoding = export.Export(source.location, "YOLO"), recipe.source.text_encoding
+    config = yolo_config.read(found, encoding)
+    splits = yolo_config.splits_of(found, config, encoding)
+    by_case = {name.lower(): name for name in found.names if name.lower().endswith(".txt")}
+
+    def label_file(image: str) -> str | None:
+        beside = image.rpartition(".")[0] + ".txt"
+        apart = _LAST_IMAGES.sub(r"\1labels/", beside, 1)
+        exact = (name for name in (apart, beside) if name in found.names)
+        return next(exact, None) or by_case.get(apart.lower())
+
+    files = {image: label_file(image) for image in splits}
+    uses = collections.Counter(files.values())
+    if not any(uses):
+        raise UsageError(
+            f"No image in {found.folder} has a YOLO label file. That of images/a.jpg is "
+            "labels/a.txt, or lies beside it."
+        )
+
+    def row(image: str) -> Row:
+        cells, file = {"image": image, "split": splits[image]}, files[image]
+        if file is None:
+            found.note("image(s) have no label file, and were stored without boxes")
+            return Row(image, cells, annotation=Annotation([], fractions=True))
+        lines = enumerate(found.read(file).splitlines(), 1)
+        try:
+            if uses[file] > 1:
+                raise Reject("ambiguous_image", "Several images have this label file. Rename one.")
+            boxes = [_box(found, config, line, f"line {at}") for at, line in lines if line.strip()]
+        except Reject as reject:
+            return Row(file, cells, reject)
+        return Row(file, cells, annotation=Annotation(boxes, fractions=True))
+
+    return found.table(
+        found.each(row, splits), any(splits.values()), _vocabulary(found, config, recipe)
+    )
+
+
+def _vocabulary(found: export.Export, config: Config, recipe: Recipe) -> Vocabulary | None:
+    first = recipe.labels.first
+    if not config.names:
+        found.warnings.append("No data.yaml or classes.txt names the classes, so they are numbers.")
+        return None
+    export.numbered(list(config.names.values()), recipe, found.folder)  # It refuses repeats.
+    if first:
+        found.warnings.append(f"YOLO's class numbers were raised by {first}, the recipe's first.")
+    return Vocabulary.of({name: number + first for number, name in config.names.items()})
+
+
+def _box(found: export.Export, config: Config, line: bytes, place: str) -> Box:
+    try:
+        number, *values = map(float, line.split())
+    except ValueError:
+        raise Reject("bad_box", f"{place} holds something other than numbers.") from None
+    if not number.is_integer() or number < 0 or (config.names and int(number) not in config.names):
+        raise Reject("unknown_label", f"{place}: there is no class {number:g}. Correct it.")
+    label = config.names.get(int(number), str(int(number)))
+    if config.keypoint_values and len(values) == 4 + config.keypoint_values:
+        found.note("object(s) have keypoints, which were not used")
+        values = values[:4]
+    if not all(abs(value) <= _LARGEST_FRACTION for value in values):
+        raise Reject("bad_box", f"{place} is not in fractions of the image. Correct it.")
+    if len(values) == 4:
+        x, y, width, height = values
+        return Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), label, place, {})
+    if len(values) < 6 or len(values) % 2 or config.keypoint_values:
+        detail = f"{place} has {len(values) + 1} fields: no box, polygon, or pose of `kpt_shape`."
+        raise Reject("bad_box", detail)
+    found.note("polygon(s) were stored as their boxes")
+    return export.box_around(zip(values[::2], values[1::2], strict=True), label, place)
+
+
+LAYOUT = export.layout(_read, _claims)
