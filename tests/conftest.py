@@ -62,6 +62,7 @@ def bucket(emulator, monkeypatch):
     from helpers import Bucket
 
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
+    emulator.empty(keep_buckets=False)
     return Bucket(f"b{uuid.uuid4().hex[:12]}", emulator.url)
 
 

@@ -28,6 +28,10 @@ class Emulator:
         self._server = create_server("127.0.0.1", port, in_memory=True)
         self._server.start()
 
+    def empty(self, keep_buckets=True):
+        """It saves a list of all objects at each write, and so gets slower as they add up."""
+        self._server.wipe(keep_buckets)
+
     def close(self):
         self._server.stop()
 

@@ -180,6 +180,7 @@ def test_a_killed_overwrite_leaves_the_earlier_dataset(slow, pets, out):
     assert files(out) == before and shardwright.validate(out, against_sources=True).ok
     again = run(*command)
     assert again.status == 0 and "kept" in again.out and files(out) == slow[1]
+    assert again.err.count("Trying it apart") <= 1
     assert not list(out.rglob("*.staged")) and len(list(out.glob(".shardwright/runs/*"))) == 1
 
 

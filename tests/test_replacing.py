@@ -160,6 +160,8 @@ def test_two_jobs_in_any_order(rivals, before_each_call, request, tmp_path, wher
             won,
         )
         outcomes.add(tuple(won.values()))
+        if where == "bucket":
+            request.getfixturevalue("emulator").empty()
         return one.reached, two.reached
 
     for first_at in itertools.count():
@@ -209,6 +211,8 @@ def test_a_kill_before_any_write(pets, before_each_call, request, tmp_path, wher
         else:
             steps(pets, target, **new)
         assert found() == new_files
+        if bucket:
+            request.getfixturevalue("emulator").empty()
     assert [state for state, _ in itertools.groupby(seen)] == ["old", "swap", "new"]
 
 
@@ -232,6 +236,7 @@ def test_the_same_command_completes_a_swap_without_its_source(pets, out, cli, mo
 
 @pytest.mark.parametrize("options", [{}, {"resize": "8x8", "overwrite": True}])
 def test_a_failed_run_leaves_the_dataset_and_keeps_its_own_shards(pets, out, options):
+    pets.unlink()
     shardwright.convert(pets.parent, out)
     before = files(out)
     put(pets.parent / "img/notes.jpg", "no image")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from shardwright.errors import DataError, DecoderHung, Reject
+from shardwright.errors import DataError, DecoderHung
 from shardwright.features.base import LoadedRow
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
@@ -52,9 +52,7 @@ def _guarded(job: Job, loaded: LoadedRow, work: Callable[[Job, LoadedRow], T]) -
         return work(job, loaded)
     if suspects.is_suspect(loaded.origin, job.token):
         admission.reserve(limits.DECODING_BYTES)
-        try:
-            suspects.try_apart(loaded.origin, _try_one, job, loaded)
-        except Reject as reject:
+        if reject := suspects.verdict(loaded.origin, job.token, _try_one, job, loaded):
             loaded.problem = reject
             loaded.stamps.append(reject.reason)  # No rerun takes this verdict on trust.
     try:

@@ -45,7 +45,7 @@ class _Slots:
 
 
 _slots: dict[int, _Slots | None] = {}
-_lock = threading.Lock()
+_lock, _trying = threading.Lock(), threading.Lock()
 
 
 @contextlib.contextmanager
@@ -74,7 +74,28 @@ def is_suspect(name: str, token: str) -> bool:
     return bool(known) and _key(name).hex() in known
 
 
-def try_apart(name: str, work: Callable[..., object], *arguments: object) -> None:
+def verdict(
+    name: str, token: str, work: Callable[..., object], *arguments: object
+) -> Reject | None:
+    """Many rows may name one file, which a job tries once."""
+    with _trying:
+        known = _verdicts(token)
+        if name not in known:
+            try:
+                _try_apart(name, work, *arguments)
+                known[name] = None
+                _suspects(token).discard(_key(name).hex())
+            except Reject as reject:
+                known[name] = reject
+        return known[name]
+
+
+@functools.lru_cache(4)
+def _verdicts(_token: str) -> dict[str, Reject | None]:
+    return {}
+
+
+def _try_apart(name: str, work: Callable[..., object], *arguments: object) -> None:
     """Raises `Reject` if `work` crashes or hangs in a process of its own."""
     print(f"warning: A run ended while decoding {name!r}. Trying it apart.", file=sys.stderr)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
