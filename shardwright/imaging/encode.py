@@ -56,7 +56,7 @@ def from_file(data: bytes, *, exact: bool = False) -> Array:
 def _colour_jpeg(data: bytes, exact: bool) -> Array | None:
     header = jpeg.header_of(data)
     if header is None or header.progressive:
-        jpeg.limit_scans(data)
+        jpeg.limit_scans(data, header)
     if header is None or header.channels not in ((3,) if exact else (1, 3)):
         return None
     decode.admit(header.size, limits.STORED_PIXELS, 3 + 6 * header.progressive)

@@ -46,13 +46,18 @@ def header_of(data: bytes) -> Header | None:
     return None
 
 
-def limit_scans(data: bytes) -> None:
+def limit_scans(data: bytes, header: Header | None) -> None:
     """Each scan walks the whole picture, so a small file of many could take minutes."""
     at, scans = 2, 0
-    if data.count(b"\xff\xda") <= limits.JPEG_SCANS:
-        return
+    channels = bytes([header.channels]) if header and not header.progressive else None
     while data.startswith(b"\xff\xd8") and (found := _MARKER.search(data, at)) and found[0] != _END:
         scans += found[0] == b"\xff\xda"
+        if (
+            scans == 1
+            and found[0] == b"\xff\xda"
+            and data[found.end() + 2 : found.end() + 3] == channels
+        ):
+            return  # A baseline scan of every channel is the only one that is decoded.
         if scans > limits.JPEG_SCANS:
             detail = f"The JPEG has over {limits.JPEG_SCANS} scans. Save it again, or replace it."
             raise Reject("too_many_scans", detail)

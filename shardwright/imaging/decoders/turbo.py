@@ -10,7 +10,7 @@ SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")
 
 def open_picture(data: bytes, max_pixels: int) -> Picture | None:
     header = jpeg.header_of(data)
-    jpeg.limit_scans(data)
+    jpeg.limit_scans(data, header)
     if header is None:
         return None
     decode.admit(header.size, max_pixels, 4 + 2 * header.channels * header.progressive)
