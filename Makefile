@@ -31,8 +31,9 @@ lint: .venv/.developing
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-# What is left out starts other processes or servers, or imports the training frameworks.
-SLOW := cloud_storage dataflow docs faults images machine package readers recipes replacing runners views
+# What is left out starts other processes or servers, runs many jobs, or imports the frameworks.
+SLOW := cloud_storage dataflow docs exports faults images machine manifests own_pipeline package \
+	readers recipes records_as_source replacing runners views boxes_and_masks extending
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 
