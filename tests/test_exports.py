@@ -9,7 +9,7 @@ from helpers import encoded, examples, files, meta, notes, photo, put, shards, w
 
 import shardwright
 
-SIZE = WIDTH, HEIGHT = 80, 40
+SIZE = 80, 40
 NAMES = ["cat", "dog"]
 # One file name in every split, so that a box beside the wrong image shows.
 TRUTH = {

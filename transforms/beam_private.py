@@ -38,6 +38,12 @@ def dataflow_clients(options: pipeline_options.PipelineOptions) -> tuple[Any, An
     return client._jobs_client, client._messages_client
 
 
+def job_exists_error() -> type[Exception]:
+    from apache_beam.runners.dataflow.internal import apiclient
+
+    return apiclient.DataflowJobAlreadyExistsError
+
+
 def shorten_sampling(milliseconds: int) -> None:
     """Each stage ends by waiting for Beam's profiler to wake, which by default takes 200 ms."""
     with contextlib.suppress(ImportError, AttributeError):  # It is only a short cut.

@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 import msgspec
-from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 from google.api_core import exceptions
 
 from shardwright import storage
@@ -15,6 +14,7 @@ from shardwright.errors import ShardwrightError, StillRunning, StorageError
 from shardwright.pipeline import worker_package
 from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, refusal
 from shardwright.pipeline.runners.task import NotRun, Task, remove_folder
+from shardwright.transforms import beam_private
 from shardwright.writing.settings import digest
 
 
@@ -80,7 +80,7 @@ def _submit(pipeline: Any, shared: str) -> str | None:
     """The job's id, or None if one of its name has just begun."""
     try:
         return str(pipeline.run().job_id())
-    except (DataflowJobAlreadyExistsError, exceptions.Conflict):
+    except (beam_private.job_exists_error(), exceptions.Conflict):
         remove_folder(shared)
         return None
     except FAULTS as error:

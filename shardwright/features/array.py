@@ -102,11 +102,11 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         why = "No file of the first rows was found."
         for trial in present:
             try:
-                values = self._load(trial)
+                values = self._stack(parts := self._parts(trial))
             except Reject as reject:
                 why = reject.detail
             else:
-                seen[values.shape, tuple(part.dtype.name for part in self._parts(trial))] += 1
+                seen[values.shape, tuple(part.dtype.name for part in parts)] += 1
         if not seen:
             raise UsageError(f"Cannot tell the shape and type of {templates[0]!r}. {why}")
         shape, found = seen.most_common(1)[0][0]
@@ -153,7 +153,9 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         return {key: blobs(data)}
 
     def _load(self, loaded: LoadedRow) -> Array:
-        parts = self._parts(loaded)
+        return self._stack(self._parts(loaded))
+
+    def _stack(self, parts: list[Array]) -> Array:
         values = parts[0]
         if isinstance(self.source, list):
             parts = [part if part.ndim > 2 else part[..., None] for part in parts]

@@ -29,7 +29,7 @@ _SIZES = (("width", "height"), ("image_width", "image_height"))
 COLUMNS = {name for names in (*_BY_CORNERS, *_BY_EXTENT, *_SIZES) for name in names}
 _MEASURES = ("score", "confidence", "conf", "area", "difficult", "truncated", "iscrowd")
 # Fractions may overshoot a little. A table in pixels has some corner far beyond this.
-_LARGEST_FRACTION = 1.5
+LARGEST_FRACTION = 1.5
 
 
 def group(
@@ -108,7 +108,7 @@ def _grouped(rows: Iterator[Row], image: str, columns: _BoxColumns, units: str) 
             first.problem = first.problem or reject
     sound = [row.annotation for row in images.values() if row.annotation and not row.problem]
     largest = max((max(box.corners) for found in sound for box in found.boxes), default=0)
-    fractions = units == "fractions" or (units == "auto" and largest <= _LARGEST_FRACTION)
+    fractions = units == "fractions" or (units == "auto" and largest <= LARGEST_FRACTION)
     for row in images.values():
         if row.annotation:
             row.annotation = row.annotation._replace(fractions=fractions)

@@ -26,7 +26,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
         if roots[name].find("track") is not None:
             raise UsageError(f"{path} holds video tracks. Export it as CVAT for images.")
     listed = (node for root in roots.values() for node in root.iterfind("meta/*/labels/label/name"))
-    names = list(dict.fromkeys(label_name((node.text or "").strip()) for node in listed))
+    names = dict.fromkeys(label_name((node.text or "").strip()) for node in listed)
 
     def rows() -> Iterator[Row]:
         for split, name in files.items():
@@ -35,7 +35,9 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
     subsets = (_subset(image) for root in roots.values() for image in root.iterfind("image"))
     has_splits = any(files) or any(subset != "default" for subset in subsets if subset)
-    return found.table(rows(), has_splits, export.numbered(names, recipe, found.folder))
+    return found.table(
+        rows(), has_splits, export.numbered(dict(enumerate(names)), recipe, found.folder)
+    )
 
 
 def _subset(image: ElementTree.Element) -> str:

@@ -3,7 +3,7 @@
 import collections
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from shardwright import storage
@@ -54,9 +54,13 @@ class Export:
     def each(self, work: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
         return parallel.fetch(work, names) if storage.at(self.folder).slow else map(work, names)
 
-    def claimed(self, suffix: str, claims: Claims) -> list[str]:
+    def claimed(self, suffix: str, claims: Claims, stems: Container[str] = ()) -> list[str]:
+        """A file with one of `stems` is taken without a look."""
+
         def is_own(name: str) -> bool:
-            return claims(name, glance.head_of(f"{self.folder}/{name}"))
+            return name[: -len(suffix)] in stems or claims(
+                name, glance.head_of(f"{self.folder}/{name}")
+            )
 
         names = [name for name in self.names if name.lower().endswith(suffix)]
         own = [name for name, ok in zip(names, self.each(is_own, names), strict=True) if ok]
@@ -132,10 +136,11 @@ def box_around(points: Iterable[Sequence[float]], label: str, place: str) -> Box
     return Box((min(xs), min(ys), max(xs), max(ys)), name, place, {})
 
 
-def numbered(names: Sequence[str], recipe: Recipe, file: str) -> Vocabulary | None:
-    if repeated := [name for name, uses in collections.Counter(names).items() if uses > 1]:
+def numbered(names: Mapping[int, str], recipe: Recipe, file: str) -> Vocabulary | None:
+    """`names` count from 0, and the result from the recipe's first label."""
+    if repeated := [name for name, uses in collections.Counter(names.values()).items() if uses > 1]:
         raise UsageError(f"{file} names the class {repeated[0]!r} twice. Rename one.")
-    numbers = {name: number for number, name in enumerate(names, recipe.labels.first)}
+    numbers = {name: number + recipe.labels.first for number, name in names.items()}
     return Vocabulary.of(numbers) if names else None
 
 

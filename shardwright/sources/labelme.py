@@ -44,7 +44,7 @@ def _read(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
     found = export.Export(source.location, "labelme")
     beside = {image.rpartition(".")[0] for image in found.images}
     # A damaged file beside an image is a row to reject, and not some other file.
-    names = found.claimed(".json", lambda n, head: n[:-5] in beside or _claims(n, head))
+    names = found.claimed(".json", _claims, beside)
 
     def row(name: str) -> Row:
         cells = {"image": "", "split": split_of_folder(name)}

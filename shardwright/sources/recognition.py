@@ -20,7 +20,7 @@ def recognise(source: Source, recipe: Recipe) -> str:
     """The layout from which `recipe` can be filled."""
     if (name := recipe.source.layout) not in ("auto", "samples"):
         return _named(name, source, recipe)
-    name = next(name for name, layout in LAYOUTS.items() if layout.recognises(source, recipe))
+    name = _first_taker(source, recipe)
     if LAYOUTS[name].claims:
         seen = glance.look(source.location)
         found = _exports(seen)
@@ -37,8 +37,7 @@ def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str |
         if was_named or layout not in LAYOUTS:
             return None
         return "detection" if LAYOUTS[layout].claims else {"masks": "segmentation"}.get(layout)
-    name = next(name for name, one in LAYOUTS.items() if one.recognises(source, recipe))
-    if name != "folders" or not recipe.features.having(Geometric):
+    if _first_taker(source, recipe) != "folders" or not recipe.features.having(Geometric):
         return None
     seen = glance.look(source.location)
     wanted, what = _annotations(source, seen, recipe)
@@ -48,6 +47,10 @@ def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str |
             f"--recipe {wanted} keeps them, and {_AS_CLASSES}"
         )
     return wanted
+
+
+def _first_taker(source: Source, recipe: Recipe) -> str:
+    return next(name for name, layout in LAYOUTS.items() if layout.recognises(source, recipe))
 
 
 def _named(name: str, source: Source, recipe: Recipe) -> str:
@@ -71,13 +74,12 @@ def _annotations(source: Source, seen: Glance, recipe: Recipe) -> tuple[str | No
             )
         return "detection", f"boxes ({found[name][0]})"
     names = {folder.lower() for folder in seen.folders}
-    if names & {"images/", "jpegimages/"} and names & {"masks/", "segmentationclass/"}:
-        flat = all(folder.count("/") < 2 for folder in seen.with_images)
-        if flat:
-            raise UsageError(
-                f"{source.location} holds images beside masks. --recipe segmentation pairs them, "
-                f"and {_AS_CLASSES}"
-            )
+    flat = all(folder.count("/") < 2 for folder in seen.with_images)
+    if flat and names & {"images/", "jpegimages/"} and names & {"masks/", "segmentationclass/"}:
+        raise UsageError(
+            f"{source.location} holds images beside masks. --recipe segmentation pairs them, "
+            f"and {_AS_CLASSES}"
+        )
     if what := _unsupported(seen):
         raise UsageError(
             f"{source.location} holds {what}, in a layout that is not supported. List its images "

@@ -8,11 +8,11 @@ from shardwright.manifest.rows import Annotation, Box, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
 from shardwright.sources import export, yolo_config
+from shardwright.sources.box_table import LARGEST_FRACTION
 from shardwright.sources.table import Source, Table
 from shardwright.sources.yolo_config import Config
 
 _LAST_IMAGES = re.compile(r"(.*/|)images/", re.IGNORECASE)
-_LARGEST_FRACTION = 1.5
 
 
 def _claims(name: str, head: bytes) -> bool:
@@ -20,7 +20,7 @@ def _claims(name: str, head: bytes) -> bool:
         number, *values = map(float, head.partition(b"\n")[0].split())
     except ValueError:
         return False
-    fractions = len(values) >= 4 and all(abs(v) <= _LARGEST_FRACTION for v in values[:4])
+    fractions = len(values) >= 4 and all(abs(v) <= LARGEST_FRACTION for v in values[:4])
     return name.lower().endswith(".txt") and number.is_integer() and fractions
 
 
@@ -68,10 +68,9 @@ def _vocabulary(found: export.Export, config: Config, recipe: Recipe) -> Vocabul
     if not config.names:
         found.warnings.append("No data.yaml or classes.txt names the classes, so they are numbers.")
         return None
-    export.numbered(list(config.names.values()), recipe, found.folder)  # It refuses repeats.
     if first:
         found.warnings.append(f"YOLO's class numbers were raised by {first}, the recipe's first.")
-    return Vocabulary.of({name: number + first for number, name in config.names.items()})
+    return export.numbered(config.names, recipe, found.folder)
 
 
 def _box(found: export.Export, config: Config, line: bytes, place: str) -> Box:
@@ -85,7 +84,7 @@ def _box(found: export.Export, config: Config, line: bytes, place: str) -> Box:
     if config.keypoint_values and len(values) == 4 + config.keypoint_values:
         found.note("object(s) have keypoints, which were not used")
         values = values[:4]
-    if not all(abs(value) <= _LARGEST_FRACTION for value in values):
+    if not all(abs(value) <= LARGEST_FRACTION for value in values):
         raise Reject("bad_box", f"{place} is not in fractions of the image. Correct it.")
     if len(values) == 4:
         x, y, width, height = values

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
-
 from shardwright.errors import UsageError, some
 from shardwright.manifest.columns import label_name
 from shardwright.manifest.split_names import is_usual_split, split_name, split_of_folder
@@ -65,6 +63,8 @@ def splits_of(found: Export, config: Config, encoding: str) -> dict[str, str]:
 
 
 def _table(found: Export, name: str) -> dict[str, Any]:
+    import yaml
+
     with typed_tables.reading(f"{found.folder}/{name}", "a YOLO dataset's settings"):
         if name.endswith(".data"):
             text = found.read(name).decode()
