@@ -13,6 +13,7 @@ _MEASURED = {
     "layout", "image", "id", "columns", "text_encoding", "range", "max_file_mb", "limit", "label",
     "labels", "multi_label", "resize", "upscale", "filter", "resizer", "min_side", "max_aspect",
     "max_pixels", "split_column", "split", "folds", "stratify", "group", "seed", "no_shuffle",
+    "box_format", "rle", "mask", "no_label", "label_encoding",
 }  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},
@@ -58,6 +59,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--overwrite", action="store_true", help="replace a dataset made with other settings"
     )
+    command.add_argument("--json", action="store_true", help="print the summary as JSON")
     command.add_argument("--fresh", action="store_true", help="reuse no shard of an earlier run")
     command.add_argument(
         "--dry-run", action="store_true", help="show what was understood; write nothing"

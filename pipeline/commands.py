@@ -20,6 +20,7 @@ def convert(
     dry_run: bool,
     overwrite: bool,
     fresh: bool,
+    json: bool,
     runner: Runner,
     max_rejected: str = "1%",
     recipe: str | None = None,
@@ -31,13 +32,13 @@ def convert(
 
     started = time.monotonic()
     target = Output(storage.absolute(output), overwrite, max_rejected, fresh=fresh)
-    if dry_run:
+    if dry_run and not json:
         _print(describe(job.check_call(source, target, recipe, runner, **options)))
         return 0
-    summary = job.convert(source, target, recipe, runner, **options)
+    summary = (job.dry_run if dry_run else job.convert)(source, target, recipe, runner, **options)
     for warning in summary.warnings:
         print(f"warning: {text.printable(warning)}", file=sys.stderr)
-    _print(text.conversion(summary, output, time.monotonic() - started))
+    _show(summary, text.conversion(summary, output, time.monotonic() - started), json)
     return 0
 
 

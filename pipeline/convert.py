@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from shardwright import storage
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, brief
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Output
@@ -55,7 +55,7 @@ def convert(
             output.folder, settings, workspace.work("")[:-1],
         )  # fmt: skip
         summary = runner.run(task, build, Summary)
-    summary.warnings[:0] = prepared.warnings
+    summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
     return summary
 
 
@@ -69,7 +69,8 @@ def dry_run(
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         prepared = check_call(source, output, recipe, runner, spool=folder, **options)
         summary = planned_summary(prepared.job, Planner(prepared.job).plan())
-    summary.warnings[:0] = filter(None, [prepared.not_found, *prepared.warnings])
+    said = filter(None, [prepared.not_found, *prepared.warnings, *summary.warnings])
+    summary.warnings[:] = map(brief, said)
     return summary
 
 

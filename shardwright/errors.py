@@ -1,10 +1,13 @@
 """Failures that stop a job, and faults that concern one row or one record."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import ClassVar, Literal
 
 ListKind = Literal["rejected", "filtered", "adjusted"]
+
+_LONG_PART = re.compile(r"(?<= )'[^']{200,}'|\S{200,}")
 
 
 class ShardwrightError(Exception):
@@ -18,9 +21,15 @@ class UsageError(ShardwrightError, ValueError):
 
     exit_status = 2
 
+    def __str__(self) -> str:
+        return brief(super().__str__())
+
 
 class DataError(ShardwrightError):
     """The data is at fault."""
+
+    def __str__(self) -> str:
+        return brief(super().__str__())
 
 
 class StorageError(ShardwrightError):
@@ -41,7 +50,7 @@ class Reject(Exception):
     kind: ClassVar[ListKind] = "rejected"
 
     def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(reason, detail)
+        super().__init__(reason, detail := brief(detail, 500))
         self.reason = reason
         self.detail = detail
 
@@ -63,7 +72,7 @@ class BadRecord(DataError):
 def choices(given: str, allowed: Iterable[str]) -> str:
     """Lists what is allowed, led by the nearest spelling if there is one."""
     names = list(allowed)
-    near = difflib.get_close_matches(given, names, n=1)
+    near = difflib.get_close_matches(given[:200], [name[:200] for name in names], n=1)
     hint = f"Did you mean {near[0]!r}? " if near else ""
     return f"{hint}Choose from: {some(names, 40)}."
 
@@ -71,7 +80,18 @@ def choices(given: str, allowed: Iterable[str]) -> str:
 def some(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    return ", ".join(cut(name, 200) for name in listed[:most]) + rest
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-(most // 2) :]}"
+
+
+def brief(message: str, most: int = 800) -> str:
+    """A few lines, whatever a cell holds. The end stays, since the remedy stands there."""
+    if len(message) <= most:
+        return message
+    return cut(_LONG_PART.sub(lambda found: cut(found[0], 120), cut(message, 1 << 13)), most)
 
 
 def is_text(value: str) -> bool:

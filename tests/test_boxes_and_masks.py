@@ -283,7 +283,7 @@ def test_real_voc_masks(data, out, tf):
 def test_a_score_is_not_taken_for_the_label(tmp_path, out):
     put(tmp_path / "a.jpg", encoded(photo(0)))
     source = put(tmp_path / "b.csv", "image,score,x,y,w,h\na.jpg,0.9,1,2,30,20\n")
-    with pytest.raises(shardwright.UsageError, match="no label column"):
-        shardwright.convert(source, out, "detection")
+    summary = shardwright.convert(source, out, "detection", dry_run=True)
+    assert summary.label_names == ["object"] and "not used: score" in summary.warnings[0]
     put(source, "image,species,x,y,w,h\na.jpg,emu,1,2,30,20\n")
     assert "'species'" in shardwright.convert(source, out, "detection").warnings[0]

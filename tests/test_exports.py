@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from helpers import encoded, examples, files, meta, notes, photo, put, shards, write_csv
+from PIL import Image
 
 import shardwright
 
@@ -149,6 +150,25 @@ def manifest(folder):
         write_csv(folder / split / "_annotations.csv", [header, *rows])
 
 
+def yolo_in_wrappers(folder):
+    yolo(folder / "download/pets")
+
+
+def open_images(folder):
+    put(folder / "class-descriptions-boxable.csv", "/m/cat,cat\n/m/dog,dog\n/m/emu,emu")
+    images(folder, "{split}/{split}{name}.jpg")
+    for split in SPLITS:
+        rows = [
+            ("ImageID", "LabelName", "XMin", "XMax", "YMin", "YMax"),
+            ("far", "/m/emu", 0, 1, 0, 1),
+        ]
+        for name, boxes in of_split(split).items():
+            rows += [
+                (split + name, f"/m/{c}", x / 80, r / 80, y / 40, b / 40) for c, x, y, r, b in boxes
+            ]
+        write_csv(folder / f"{split}-annotations-bbox.csv", rows)
+
+
 def stored(out):
     """As TensorFlow reads it, with each image known by its bytes."""
     found, keys = {}, {picture(key): key for key in TRUTH}
@@ -172,13 +192,16 @@ def folder(tmp_path):
     "make",
     [
         coco, coco_from_zero, coco_of_roboflow, yolo, yolo_of_polygons, yolo_of_darknet, voc, cvat,
-        labelme, createml, manifest,
+        labelme, createml, manifest, yolo_in_wrappers, open_images,
     ],
 )  # fmt: skip
 def test_every_layout_gives_the_same_boxes(folder, out, make):
     make(folder)
     summary = shardwright.convert(folder, out)
-    assert summary.layout == make.__name__.partition("_")[0] and not summary.reasons
+    assert (
+        summary.layout == make.__name__.partition("_")[0].replace("open", "open-images")
+        and not summary.reasons
+    )
     assert stored(out) == TRUTH and meta(out)["vocabulary"] == {"cat": 1, "dog": 2}
     assert shardwright.validate(out, against_sources=True).ok and not (folder / "ran").exists()
 
@@ -242,21 +265,56 @@ def _boxes_in_class_folders(folder):
         put(folder / name / "a.txt", "0 .5 .5 .2 .2")
 
 
-def _masks(folder):
-    put(folder / "images/a.jpg", picture(("train", "a")))
-    put(folder / "masks/a.png", encoded(photo(0, SIZE).convert("1").convert("L"), "PNG"))
+def _mask(value=1):
+    return encoded(Image.new("L", SIZE, value), "PNG")
 
 
-def _wrapped(folder):
-    images(folder, "seg_{split}/cat/{name}.jpg")
+def _masks_in_class_folders(folder):
+    for name in NAMES:
+        put(folder / name / "a.jpg", picture(("train", "a")))
+        put(folder / name / "a_mask.png", _mask())
 
 
-@pytest.mark.parametrize("make", [_two_exports, _boxes_in_class_folders, _masks, _wrapped])
+def _two_kinds_of_mask(folder):
+    put(folder / "leftImg8bit/val/x/a_leftImg8bit.png", _mask())
+    for kind in ("labelIds", "labelTrainIds", "color"):
+        put(folder / f"gtFine/val/x/a_gtFine_{kind}.png", _mask())
+
+
+def _classes_or_splits(folder):
+    for name in ("bus", "car", "train", "test"):
+        put(folder / name / "a.jpg", picture(("train", "a")))
+
+
+def _table(header, cells):
+    def make(folder):
+        put(folder / "img/a.jpg", picture(("train", "a")))
+        put(folder / "train.csv", f"image_id,{header}\na,{cells}")
+
+    return make
+
+
+def _images_twice(folder):
+    for name in ("small", "large"):
+        put(folder / f"images/{name}/a.jpg", picture(("train", "a")))
+    put(folder / "labels.csv", "file,label\na.jpg,cat")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        _two_exports, _boxes_in_class_folders, _masks_in_class_folders, _two_kinds_of_mask,
+        _classes_or_splits, _images_twice, _table("bbox", "8 4 30 20"),
+        _table("x,y,width,height", "20,20,8,8"), _table("EncodedPixels", "1 3 10 5"),
+    ],
+)  # fmt: skip
 def test_two_readings_stop_the_job_and_each_suggestion_works(folder, tmp_path, cli, make):
     make(folder)
     result = cli("convert", folder, tmp_path / "out")
-    suggestions = re.findall(r"--(?:layout|recipe) \w+", result.err)
-    assert result.status == 2 and suggestions
+    suggestions = re.findall(
+        r"--(?:layout|recipe|mask|rle|box-format|split-column|image-root) [\w/-]+", result.err
+    )
+    assert result.status == 2 and len(suggestions) > 1
     for at, suggestion in enumerate(suggestions):
         assert cli("convert", folder, tmp_path / str(at), *suggestion.split()).status == 0
         assert shardwright.validate(tmp_path / str(at), against_sources=True).ok
@@ -312,6 +370,14 @@ def test_a_hugging_face_folder(folder, out):
         ("exports/roboflow-yolo", "yolo", {"train": 2, "val": 1}),
         ("exports/yolo-darknet", "yolo", {"train": 1}),
         ("exports/yolo-splits", "yolo", {"train": 1, "val": 1}),
+        ("exports/camvid", "masks", {"train": 1, "val": 1, "test": 2}),
+        ("exports/cityscapes", "masks", {"train": 1, "val": 1, "test": 2}),
+        ("exports/cvat-task", "cvat", {"train": 2}),
+        ("exports/kaggle-masks", "masks", {"train": 3}),
+        ("exports/open-images", "open-images", {"train": 2, "val": 1, "test": 1}),
+        ("exports/roboflow-multiclass", "manifest", {"train": 2, "val": 1}),
+        ("cases/nested-folders/data", "folders", {"train": 2, "test": 2, "pred": 1}),
+        ("cases/records-in-split-folders/data", "records", {"train": 2, "val": 2}),
         ("cases/vott-voc/data", "voc", {"train": 2, "val": 2}),
     ],
 )
@@ -320,18 +386,94 @@ def test_real_exports(data, out, name, layout, splits):
     assert (summary.layout, summary.splits) == (layout, splits)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "camvid",
-        "celeba",
-        "cityscapes",
-        "coco-panoptic",
-        "open-images",
-        "roboflow-multiclass",
-        "roboflow-obb",
-    ],
-)
+@pytest.mark.parametrize("name", ["celeba", "coco-panoptic", "roboflow-obb"])
 def test_other_annotations_are_not_taken_for_classes(data, out, name):
     with pytest.raises(shardwright.UsageError, match="not supported"):
         shardwright.convert(data / "exports" / name, out)
+
+
+@pytest.mark.parametrize("kind", ["yolo", "coco", "pascal_voc"])
+def test_what_supervision_writes(folder, out, kind):
+    import supervision as sv
+
+    images(folder, "images/{split}_{name}.jpg")
+    found = {}
+    for (split, name), boxes in TRUTH.items():
+        corners = np.array([box[1:] for box in boxes], float).reshape(-1, 4)
+        classes = np.array([NAMES.index(box[0]) for box in boxes], int)
+        found[f"{folder}/images/{split}_{name}.jpg"] = sv.Detections(corners, class_id=classes)
+    where = {
+        "yolo": {
+            "annotations_directory_path": f"{folder}/labels",
+            "data_yaml_path": f"{folder}/data.yaml",
+        },
+        "coco": {"annotations_path": f"{folder}/all.json"},
+        "pascal_voc": {"annotations_directory_path": f"{folder}/Annotations"},
+    }
+    getattr(sv.DetectionDataset(NAMES, list(found), found), f"as_{kind}")(**where[kind])
+    shardwright.convert(folder, out)
+    keys = {picture(key): key for key in TRUTH}
+    for one in examples(shards(out)):
+        boxes = TRUTH[keys.pop(one["image/encoded"][0])]
+        sides = [one[f"image/object/bbox/{side}"] for side in ("xmin", "ymin", "xmax", "ymax")]
+        assert [text.decode() for text in one["image/object/class/text"]] == [b[0] for b in boxes]
+        assert np.allclose(  # supervision counts VOC's pixels from 1.
+            np.array(sides).T.reshape(-1, 4) * (SIZE * 2),
+            np.reshape([box[1:] for box in boxes], (-1, 4)),
+            atol=1.001 if kind == "pascal_voc" else 0.01,
+        )
+    assert not keys
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "box_format"),
+    [
+        ("x1,y1,w,h", "8,4,32,16", None),
+        ("X Center,Y Center,Width,Height", "24,12,32,16", None),
+        ("x,y,width,height,image_width,image_height", "8,4,32,16,80,40", None),
+        ("x,y,w,h", "24,12,32,16", "cxcywh"),
+        ("bbox", '"[8.0, 4.0, 32, 16]"', "xywh"),
+        ("bbox", "[8 4 40 20]", "XYXY"),
+        ("boxes", '"[[0.3, 0.3, 0.4, 0.4]]"', "cxcywh"),
+        ("objects", '"{""bbox"": [[8, 4, 32, 16]], ""categories"": [""cat""]}"', "xywh"),
+        (";xmin;ymin;xmax;ymax", ";8,000;4,0;40,000;20", None),
+    ],
+)
+def test_spellings_of_a_box(folder, out, header, cells, box_format):
+    put(folder / "a.jpg", picture(("train", "a")))
+    start = "file;label{}\na.jpg;cat{}" if ";" in header else "file,label,{}\na.jpg,cat,{}"
+    put(folder / "t.csv", start.format(header, cells))
+    shardwright.convert(folder, out, box_format=box_format)
+    assert stored(out) == {("train", "a"): [("cat", 8, 4, 40, 20)]}
+
+
+def test_one_class(folder, out):
+    coco(folder)
+    shardwright.convert(folder, out, no_label=True)
+    assert shardwright.validate(out, against_sources=True).splits["train"].boxes == {"object": 2}
+
+
+def test_boxes_of_one_image_stay_together_and_in_one_unit(folder, out):
+    put(folder / "a.jpg", picture(("train", "a")))
+    put(folder / "b.jpg", picture(("train", "b")))
+    rows = "a.jpg,cat,8,4,40,20\n./a.jpg,dog,0,10,80,40\nb.jpg,cat,.1,.1,.5,.5"
+    put(folder / "t.csv", "file,label,xmin,ymin,xmax,ymax\n" + rows)
+    shardwright.convert(folder, out, max_rejected=1)
+    assert (
+        stored(out) == {("train", "a"): TRUTH["train", "a"]}
+        and "fractions" in notes(out)[0]["detail"]
+    )
+
+
+def test_a_listing_that_is_cut_short_hides_no_annotations(folder, out, monkeypatch):
+    from shardwright.sources import glance
+    from shardwright.storage.local import LocalStore
+
+    monkeypatch.setattr(glance, "FIRST_CHILDREN", 2)
+    monkeypatch.setattr(LocalStore, "first_children", lambda s, path: s.children(path)[:2])
+    images(folder, "{name}.jpg")
+    put(folder / "z.json", coco_file("train"))
+    with pytest.raises(shardwright.UsageError, match="--layout coco"):
+        shardwright.convert(folder, out)
+    (folder / "z.json").rename(folder / "annotations.json")
+    assert shardwright.convert(folder, out, layout="coco").labels == 2

@@ -39,7 +39,8 @@ def test_the_bytes_are_those_of_the_first_release(sources, tmp_path, out, case):
 
 
 def test_every_packaged_recipe_is_pinned(cli):
-    assert {line.split()[0] for line in cli("recipe").out.splitlines()} <= PINS["files"].keys()
+    names = {line.split()[0] for line in cli("recipe").out.splitlines()}
+    assert names - PINS["files"].keys() == {"instances"}  # The first release lacked it.
 
 
 @pytest.fixture

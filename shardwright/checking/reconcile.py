@@ -14,6 +14,7 @@ from shardwright.dataset import metadata
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import some
+from shardwright.features.protocols import HasVocabulary
 from shardwright.manifest.vocabulary import is_integer
 
 _WARNINGS = ("duplicate", "leak", "repeated_id", "absent_label")
@@ -90,9 +91,12 @@ def _split(
         dict(sorted(_table(tally, table).items(), key=position))
         for table in ("labels", "boxes", "pixels")
     )
-    return SplitReport(
-        sum(r.records for r in own), sum(r.samples for r in own), labels, boxes, pixels
-    )
+    categories = {
+        key: {label: tally[f"category {key}", label] for label in feature.vocabulary.numbers}
+        for key, feature in dataset.features.having(HasVocabulary).items()
+    }
+    records, samples = sum(r.records for r in own), sum(r.samples for r in own)
+    return SplitReport(records, samples, labels, boxes, pixels, categories)
 
 
 def _named_if_swapped(problem: Problem, result: ShardResult, dataset: StoredDataset) -> Problem:

@@ -18,6 +18,8 @@ class SplitReport(msgspec.Struct, omit_defaults=True):
     """Samples that have each label."""
     boxes: dict[str, int] = {}
     pixels: dict[str, int] = {}
+    categories: dict[str, dict[str, int]] = {}
+    """By key, the counts of labels that have a vocabulary of their own."""
 
 
 class ShardSummary(msgspec.Struct):

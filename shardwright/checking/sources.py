@@ -37,7 +37,8 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     if not (given.location or (settings and settings.source != NOT_RECORDED)):
         raise UsageError(f"{dataset.target} does not say where its source is. Pass --source.")
     location = settings.source if settings else storage.absolute(given.location)
-    source, recipe = dataclasses.replace(given, location=location), dataset.metadata.recipe
+    earlier_root, recipe = settings.image_root if settings else None, dataset.metadata.recipe
+    source = dataclasses.replace(given, location=location, earlier_root=earlier_root)
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
     job = Job(source, recognise(source, recipe), "", recipe, vocabulary, source_bytes=200_000)
     root = storage.absolute(

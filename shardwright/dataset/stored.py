@@ -18,7 +18,7 @@ from shardwright.features.collection import Features
 from shardwright.features.infer import infer
 from shardwright.features.protocols import Identifying, LabelledInText
 from shardwright.features.survey import Survey
-from shardwright.manifest.split_names import split_name, split_of_file
+from shardwright.manifest.split_names import split_name, splits_of_files
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, size_and_crc
@@ -99,8 +99,8 @@ class StoredDataset:
             raise UsageError(f"{target} is no dataset, and no TFRecord file lies there or matches.")
         common = len(storage.common_folder(paths))
         shards = [
-            StoredShard(p, p[common:], split_of_file(p), format_by_name(p) or DEFAULT_FORMAT)
-            for p in paths
+            StoredShard(p, p[common:], split, format_by_name(p) or DEFAULT_FORMAT)
+            for p, split in zip(paths, splits_of_files(paths), strict=True)
         ]
         return cls(target, shards, None, label_key, tolerant)
 

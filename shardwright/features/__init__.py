@@ -9,11 +9,15 @@ from shardwright.errors import UsageError
 from shardwright.features.array import ArrayFeature
 from shardwright.features.base import Feature
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.category import CategoryFeature
 from shardwright.features.column import ColumnFeature
+from shardwright.features.column_list import ListFeature
 from shardwright.features.image import ImageFeature
+from shardwright.features.instances import InstancesFeature
 from shardwright.features.label import LabelFeature
 from shardwright.features.mask import MaskFeature
 from shardwright.features.stored import StoredFeature
+from shardwright.features.target import TargetFeature
 
 FEATURE_TYPES: list[type[Feature]] = [
     ImageFeature,
@@ -23,6 +27,10 @@ FEATURE_TYPES: list[type[Feature]] = [
     MaskFeature,
     BoxesFeature,
     StoredFeature,
+    InstancesFeature,
+    TargetFeature,
+    CategoryFeature,
+    ListFeature,
 ]
 
 

@@ -52,6 +52,8 @@ class LoadedRow:
     pictures: dict[str, Picture] = field(default_factory=dict)
     """Opened while the geometry is planned, so that encoding need not open them again."""
     adjustments: list[tuple[str, str]] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """Counted over the whole job, for the warnings in writing/doubts.py."""
     origin: str = ""
     """Names its files in a message."""
     max_bytes: int = limits.FILE_MB << 20
@@ -101,7 +103,7 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
         """The columns and templates that it reads."""
         return []
 
-    def bind(self, columns: Columns) -> Self | None:
+    def bind(self, columns: Columns) -> "Feature | None":
         """Chooses its columns. None if it is optional and the source lacks them."""
         return self
 

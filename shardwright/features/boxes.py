@@ -42,6 +42,8 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
     units: Literal["auto", "pixels", "fractions"] = "auto"
     frame: Literal["upright", "stored"] = "upright"
     attributes: list[BoxAttribute] | None = None
+    one_class: bool = False
+    """Every box is an "object", whatever the source calls it."""
 
     def bind(self, columns: Columns) -> Self:
         if columns.box_attributes is None:
@@ -57,8 +59,8 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         boxes = row.annotation.boxes if row.annotation else []
         return list(dict.fromkeys(box.label for box in boxes))
 
-    def table_settings(self) -> tuple[str | None, str]:
-        return self.label, self.units
+    def table_settings(self) -> tuple[str | None, str, bool]:
+        return self.label, self.units, self.one_class
 
     def table_rows(self, key: str, fields: Fields) -> list[dict[str, object]]:
         names = values_of(fields, f"{key}/class/text") or values_of(fields, f"{key}/class/label")
@@ -72,13 +74,14 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
         width, height = (1, 1) if annotation.fractions else turned(geometry.upright, turn)
         kept: list[tuple[Box, Corners, float]] = []
+        loaded.remarks += ["box"] * len(annotation.boxes)
         for box in annotation.boxes:
             inside = _inside(box, width, height, loaded)
             upright = inside and turn_corners(inside, turn)
             if upright and (moved := geometry.move(upright)):
                 kept.append((box, moved, _area_factor(upright, moved, geometry)))
             elif upright:
-                loaded.adjustments.append(("box_cropped_away", _describe(box)))
+                loaded.adjustments.append(("box_cropped_away", describe(box)))
         fields = _corner_fields(key, [moved for _, moved, _ in kept])
         fields[f"{key}/class/label"] = ints(loaded.number(box.label) for box, _, _ in kept)
         fields[f"{key}/class/text"] = blobs(*(loaded.name(box.label) for box, _, _ in kept))
@@ -89,17 +92,26 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
             ]
             kind = ATTRIBUTES[name]
             fields[f"{key}/{name}"] = blobs(*values) if kind == "bytes" else Field(kind, values)
-        return fields
+        return fields | self._shapes(key, [box for box, _, _ in kept], loaded, geometry)
+
+    def _shapes(self, key: str, kept: list[Box], loaded: LoadedRow, geometry: Geometry) -> Fields:
+        return {}
+
+    def _moved_shapes(self, key: str, kept: list[int], stored: Fields, to: Geometry) -> Fields:
+        shapes = (f"{key}/mask", f"{key}/keypoint")
+        if stuck := [
+            name for name, held in stored.items() if name.startswith(shapes) and held.values
+        ]:
+            raise UsageError(
+                f"The records hold {stuck[0]}, which cannot be resized with the image."
+            )
+        return {}
 
     def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
         boxes = _corners(key, loaded.stored)
         if geometry.keeps_size or not boxes:
             return {}
         lists = {k: f for k, f in loaded.stored.items() if k.startswith(f"{key}/") and f.values}
-        if stuck := [k for k in lists if k.startswith((f"{key}/mask", f"{key}/keypoint"))]:
-            raise UsageError(
-                f"The records hold {stuck[0]}, which cannot be resized with the image."
-            )
         moved = {i: corners for i, box in enumerate(boxes) if (corners := geometry.move(box))}
         if gone := len(boxes) - len(moved):
             loaded.adjustments.append(("box_cropped_away", f"{gone} of {len(boxes)} boxes"))
@@ -111,6 +123,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         if area := fields.get(f"{key}/area"):
             factors = (_area_factor(boxes[i], corners, geometry) for i, corners in moved.items())
             fields[f"{key}/area"] = floats(a * f for a, f in zip(area.values, factors, strict=True))
+        fields |= self._moved_shapes(key, list(moved), loaded.stored, geometry)
         return fields | _corner_fields(key, list(moved.values()))
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
@@ -134,9 +147,9 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
     def check(self, key: str, fields: Fields, review: Review) -> None:
         boxes = _corners(key, fields)
         ours = self.attributes is not None
-        for name in self.schema(key):
+        for name, spec in self.schema(key).items():
             count = len(values_of(fields, name))
-            if count != len(boxes) and (count or ours):
+            if count != len(boxes) * self._values_a_box(spec) and (count or ours):
                 raise BadRecord(f"{name} has {count} values for {len(boxes)} boxes", "bad_boxes")
         for x0, y0, x1, y1 in boxes:
             if not (0 <= x0 <= x1 <= 1 and 0 <= y0 <= y1 <= 1):
@@ -148,6 +161,9 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         texts = values_of(fields, f"{key}/class/text")
         for name in _names(numbers, texts, review.vocabulary.names):
             review.tallies["boxes", name] += 1
+
+    def _values_a_box(self, spec: FieldSpec) -> int:
+        return 1
 
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         numbers, texts = (values[f"{key}/class/{name}"].tolist() for name in ("label", "text"))
@@ -162,7 +178,7 @@ def _names(numbers: list[int], texts: list[bytes], known: dict[int, str]) -> lis
     return [known.get(number, str(number)) for number in numbers]
 
 
-def _describe(box: Box) -> str:
+def describe(box: Box) -> str:
     return "{} ({}): {:g}, {:g} to {:g}, {:g}".format(box.place, box.label, *box.corners)
 
 
@@ -170,15 +186,15 @@ def _inside(box: Box, width: int, height: int, loaded: LoadedRow) -> Corners | N
     """The box in fractions, clipped to the image. None if it has no area."""
     x0, y0, x1, y1 = box.corners
     if not all(map(math.isfinite, box.corners)) or x0 > x1 or y0 > y1:
-        raise Reject("bad_box", f"{_describe(box)} has a minimum past its maximum. Correct it.")
+        raise Reject("bad_box", f"{describe(box)} has a minimum past its maximum. Correct it.")
     if x0 == x1 or y0 == y1:
-        loaded.adjustments.append(("box_without_area", _describe(box)))
+        loaded.adjustments.append(("box_without_area", describe(box)))
         return None
     if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
-        raise Reject("bad_box", f"{_describe(box)} lies wholly outside the image. Correct it.")
+        raise Reject("bad_box", f"{describe(box)} lies wholly outside the image. Correct it.")
     # A box can pass the edge by a rounding error, which is not worth listing.
     if max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1) > 1e-5:
-        loaded.adjustments.append(("box_clipped", _describe(box)))
+        loaded.adjustments.append(("box_clipped", describe(box)))
     return max(0, x0) / width, max(0, y0) / height, min(1, x1 / width), min(1, y1 / height)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
-from shardwright.features.protocols import Labelled, SizedByClasses
+from shardwright.features.protocols import Labelled, Outlined, SizedByClasses
 from shardwright.manifest.vocabulary import Vocabulary
 
 P = TypeVar("P")
@@ -36,6 +36,11 @@ class Features(dict[str, Feature]):
         return [template for f in self.values() if f.suffixes for template in f.templates()]
 
     @functools.cached_property
+    def outlined(self) -> list[str]:
+        """Those that are drawn from the outlines of a source's objects."""
+        return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]
+
+    @functools.cached_property
     def _having(self) -> dict[type, Any]:
         return {}
 
@@ -59,6 +64,13 @@ class Features(dict[str, Feature]):
     def present(self, fields: Fields) -> Iterator[tuple[str, Feature]]:
         """All but the label of an unlabelled sample."""
         return ((key, f) for key, f in self.items() if f.role != "label" or key in fields)
+
+    def is_labelled(self, key: str, fields: Fields) -> bool:
+        numbered = self.having(Labelled).get(key)
+        may_be_empty = getattr(self[key], "may_be_empty", False)
+        return key in fields and (
+            not numbered or may_be_empty or bool(numbered.label_numbers(key, fields))
+        )
 
     def label_numbers(self, fields: Fields) -> list[int]:
         return [n for key, f in self.having(Labelled).items() for n in f.label_numbers(key, fields)]

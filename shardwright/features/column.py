@@ -9,14 +9,15 @@ from shardwright.containers.fields import Field, Fields, Kind
 from shardwright.errors import Reject
 from shardwright.features.base import Feature, FieldSpec, LoadedRow
 from shardwright.imaging.geometry import Geometry
+from shardwright.manifest.cells import TRUTHS, with_point
 from shardwright.manifest.columns import ID, Columns, fill, without_zero_fraction
+from shardwright.manifest.rows import OWN_COLUMNS
+from shardwright.manifest.survey import CellSurvey
 from shardwright.runtime import limits
 
 ColumnType = Literal["text", "int", "float", "bool"]
 
 _KINDS: dict[str, Kind] = {"text": "bytes", "int": "int64", "float": "float", "bool": "int64"}
-_TRUTHS = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
-_LARGEST_FLOAT32 = 3.4028234e38
 
 
 class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
@@ -30,6 +31,20 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
         if (self.source is None) == (self.value is None):
             raise ValueError("a column feature needs either `from` or `value`")
 
+    def fit(self, key: str, survey: CellSurvey) -> dict[str, Feature]:
+        from shardwright.features.column_list import ListFeature  # It is a kind of this one.
+
+        if isinstance(self, ListFeature) or not (self.source and any(survey.lists(self.source))):
+            return {key: self}
+        if self.dtype != "text":
+            return {key: ListFeature(source=self.source, dtype=self.dtype, fill=self.fill)}
+        if self.source not in OWN_COLUMNS:
+            survey.said.append(
+                f"The lists in {self.source!r} were stored as text. --keep {self.source}:list "
+                "stores them as lists."
+            )
+        return {key: self}
+
     def bind(self, columns: Columns) -> Self:
         return self.replace(source=columns.require(self.source, "--keep")) if self.source else self
 
@@ -39,20 +54,25 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         text = (fill(self.source, loaded.row) if self.source else self.value) or self.fill or ""
         try:
-            return {key: Field(_KINDS[self.dtype], [self._parse(text)])}
+            values = [self._parse(item, loaded.row.decimal_comma) for item in self._items(text)]
+            return {key: Field(_KINDS[self.dtype], values)}
         except (ValueError, KeyError):
             detail = f"{key} is {text!r}, which is not a valid {self.dtype}. Correct the cell."
             raise Reject("bad_cell", detail) from None
 
-    def _parse(self, text: str) -> bytes | int | float:
+    def _items(self, text: str) -> list[str]:
+        return [text]
+
+    def _parse(self, text: str, decimal_comma: bool) -> bytes | int | float:
         if self.dtype == "text":
             return text.encode()
+        text = with_point(text, decimal_comma)
         if self.dtype == "float":
-            if math.isfinite(real := float(text)) and abs(real) > _LARGEST_FLOAT32:
+            if math.isfinite(real := float(text)) and abs(real) > limits.FLOAT32:
                 raise ValueError(text)
             return real
         if self.dtype == "bool":
-            return _TRUTHS[without_zero_fraction(text).lower()]
+            return TRUTHS[without_zero_fraction(text).lower()]
         if (whole := int(without_zero_fraction(text))) not in limits.INT64:
             raise ValueError(text)
         return whole

@@ -149,6 +149,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         unchanged = self.encoding == "jpeg" and geometry.keeps_size and not self.reencode
         data = (unchanged and picture.as_jpeg()) or self._bytes(self._render(picture, geometry))
         fields = {key: blobs(data)}
+        loaded.remarks += picture.remarks
         shape = dict(zip(_SHAPE, (*geometry.canvas[::-1], 3), strict=True))
         for fact, name in self.keys.items():
             fields[name] = ints([shape[fact]]) if fact in shape else blobs(self._text(fact, data))

@@ -2,19 +2,24 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-import msgspec
 import numpy as np
 from msgspec import Meta, field
 
 from shardwright.containers.fields import Fields, blobs, floats, ints
 from shardwright.containers.tfrecord import tensor
-from shardwright.errors import BadRecord, Reject, UsageError
+from shardwright.errors import BadRecord, Reject, UsageError, some
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
+from shardwright.features.category import CategoryFeature
 from shardwright.imaging.geometry import Geometry
+from shardwright.manifest.cells import TRUTHS, as_list
 from shardwright.manifest.columns import LABEL_COLUMNS, Columns, fill, label_name
 from shardwright.manifest.rows import Row
+from shardwright.manifest.survey import FLAGS, CellSurvey, flag
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
+
+# For labels that come as a list or as columns, so that no name is cut in two.
+_NO_SEPARATOR = "\n"
 
 
 class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
@@ -29,8 +34,60 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
     name_keys: list[str] = []
     """Further keys, which hold the label as text."""
     classes: int | None = None
+    columns: list[str] | None = None
+    """One for each class, which holds 1 where the row has it."""
+    may_be_empty: bool = False
+    """A row whose list is empty, or whose columns are all 0, is labelled too."""
+
+    def fit(self, key: str, survey: CellSurvey) -> dict[str, Feature]:
+        source = self.source
+        if not (source or self.columns):
+            source = survey.columns.usual(LABEL_COLUMNS, "label", "--label")
+        names = self.columns or survey.several(source)
+        if not (names or source) and survey.class_columns:
+            names = [survey.titles.get(name, name) for name in survey.class_columns]
+        if names:
+            return self._fit_columns(key, names, survey)
+        if self.separator or not (
+            source and survey.columns.has(source) and any(survey.lists(source))
+        ):
+            return {key: self}
+        if all(len(items) < 2 for items in survey.lists(source, whole=True)):
+            return {key: self}
+        survey.said.append(f"The cells of {source!r} hold lists, so a row may have several labels.")
+        return {key: self.replace(separator=_NO_SEPARATOR, may_be_empty=True)}
+
+    def _fit_columns(self, key: str, names: list[str], survey: CellSurvey) -> dict[str, Feature]:
+        values, counts = set[str](), set[int]()
+        for cells in survey.cells(*names, whole=True):
+            flags = list(map(flag, cells))
+            values.update(flags)
+            counts.update([sum(TRUTHS.get(one, 0) for one in flags)] * any(flags))
+            if len(values) > 100:
+                break
+        first = {flag(cell) for cells in survey.cells(*names) for cell in cells}
+        if not (self.columns or first <= FLAGS) and (self.source or not survey.class_columns):
+            survey.said.append(f"{some(names)} each got a vocabulary. The label is {names[0]!r}.")
+            own = {name: CategoryFeature(source=name).fit(name, survey)[name] for name in names}
+            return {**own, key: self.replace(source=names[0])}
+        if {"0", "-1"} <= values:
+            raise UsageError(
+                f"{some(names)} hold 0 and -1, so -1 may mean absent or uncertain. Replace it, or "
+                "keep the numbers with --label-encoding float."
+            )
+        survey.classes = [label_name(name) for name in names]
+        separator = self.separator or (None if counts <= {1} else _NO_SEPARATOR)
+        return {
+            key: self.replace(
+                source=None, columns=names, separator=separator, may_be_empty=bool(separator)
+            )
+        }
 
     def bind(self, columns: Columns) -> Self | None:
+        if self.columns:
+            for name in self.columns:
+                columns.require(name, "--label")
+            return self
         if self.source is None:
             usual = columns.usual(LABEL_COLUMNS, "label", "--label")
             return self.replace(source=usual) if usual else None
@@ -47,27 +104,36 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         return self.replace(classes=classes) if self.one_hot else self
 
     def templates(self) -> list[str]:
-        return [self.source] if self.source else []
+        return self.columns or ([self.source] if self.source else [])
 
     def label_names(self, row: Row) -> list[str]:
-        text = fill(self.source, row) if self.source else ""
-        names = _listed(text)
-        if names is None:
-            names = text.split(self.separator) if self.separator else [text]
+        if self.columns:
+            names = [name for name in self.columns if _is_set(name, row)]
+            text = ", ".join(names)
+        else:
+            text = fill(self.source, row) if self.source else ""
+            listed = as_list(text)
+            plain = text.split(self.separator) if self.separator else [text]
+            names = plain if listed is None else listed
         names = [label_name(name) for name in names if name.strip()]
         if len(names) > 1 and not self.separator:
             raise Reject("bad_cell", f"{text} holds several labels. Pass --multi-label.")
         return list(dict.fromkeys(names))
 
+    def lacks_label(self, row: Row) -> bool:
+        if self.may_be_empty:
+            return not any(fill(template, row) for template in self.templates())
+        return not self.label_names(row)
+
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         names = self.label_names(loaded.row)
-        if not names:
+        if not names and self.lacks_label(loaded.row):
             return {}
         numbers = [loaded.number(name) for name in names]
         fields = {name_key: blobs(*map(loaded.name, names)) for name_key in self.name_keys}
         value: Array = np.array(numbers if self.separator else numbers[0], np.int64)
         if self.one_hot:
-            if min(numbers) < 0:
+            if min(numbers, default=0) < 0:
                 raise Reject("bad_cell", "A negative label has no place in a one-hot vector.")
             value = np.zeros(loaded.vocabulary.classes, np.float32)
             value[numbers] = 1
@@ -115,11 +181,7 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             review.require_label(number)
 
 
-def _listed(text: str) -> list[str] | None:
-    """A list in JSON Lines, Parquet or a DataFrame arrives as JSON text."""
-    if not text.startswith("["):
-        return None
-    try:
-        return [str(name) for name in msgspec.json.decode(text, type=list[str | int | float])]
-    except msgspec.MsgspecError:
-        return None
+def _is_set(column: str, row: Row) -> bool:
+    if (text := flag(fill(column, row))) not in FLAGS:
+        raise Reject("bad_cell", f"{column} is {text!r}, and not 0 or 1. Correct the cell.")
+    return bool(TRUTHS.get(text))

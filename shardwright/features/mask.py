@@ -1,6 +1,5 @@
 """A class for every pixel, stored as a grey PNG in the image's geometry."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -13,11 +12,13 @@ from shardwright import storage
 from shardwright.containers.fields import Fields, blobs
 from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
-from shardwright.imaging import decode, encode
+from shardwright.features.boxes import describe
+from shardwright.imaging import colours, decode, encode, outlines
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
-from shardwright.imaging.geometry import Geometry, turn_pixels
-from shardwright.imaging.resample import resample
+from shardwright.imaging.geometry import Geometry, turn_pixels, turned
+from shardwright.imaging.resample import move_mask
 from shardwright.manifest.columns import MASK_COLUMNS, Columns
+from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from shardwright.imaging.tile import Tile
 
 _COLOUR_BYTES = 32  # For each pixel, while colours are turned into classes.
+_IGNORED = "__ignore__"  # labelme's name for pixels that do not count.
 ClassId = Annotated[int, Meta(ge=0, le=255)]
 
 
@@ -39,28 +41,49 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     ignore: ClassId = 255
     frame: Literal["upright", "stored"] = "upright"
     format_key: str | None = None
+    rle: Literal["columns", "rows"] | None = None
+    """Set where the cells hold starts and lengths, in place of paths."""
+    label: str | None = None
+    """The class column beside such cells."""
 
     def __post_init__(self) -> None:
         for colour in self.colours if isinstance(self.colours, dict) else ():
-            _packed(colour)
+            colours.packed(colour)
 
     def resolve(self, key: str, folder: str) -> Self:
         if not isinstance(self.colours, str):
             return self
         path = storage.join(folder, self.colours)
-        data = storage.read(path).removeprefix(b"\xef\xbb\xbf")
         try:
-            colours = msgspec.json.decode(data, type=dict[str, ClassId])
-            return self.replace(colours={f"#{_packed(c):06x}": n for c, n in colours.items()})
+            text = storage.read(path).decode("utf-8-sig")
+            if not path.lower().endswith(".json") and (classes := colours.legend(text)):
+                return self.replace(colours=colours.colour_map(classes))
+            given = msgspec.json.decode(text, type=dict[str, ClassId])
+            return self.replace(colours={f"#{colours.packed(c):06x}": n for c, n in given.items()})
+        except storage.Missing:
+            raise
         except (msgspec.MsgspecError, ValueError) as error:
             example = '{"0,0,0": 0, "#800000": 1}'
             raise UsageError(f"{path} is not a colour map like {example}: {error}") from error
 
+    def uses_outlines(self) -> bool:
+        return bool(self.rle) or self.source is None
+
     def bind(self, columns: Columns) -> Self:
-        return self.replace(source=columns.choose(self.source, MASK_COLUMNS, "mask", "--mask"))
+        has_files = self.source or any(map(columns.has, MASK_COLUMNS))
+        if self.rle or (columns.box_attributes is not None and not has_files):
+            return self
+        source = columns.choose(self.source, MASK_COLUMNS, "mask", "--mask")
+        found = dict(columns.colours) if columns.colours else None
+        return self.replace(source=source, colours=self.colours or found)
+
+    def label_names(self, row: Row) -> list[str]:
+        boxes = row.annotation.boxes if row.annotation and self.uses_outlines() else []
+        return list(dict.fromkeys(box.label for box in boxes if box.label != _IGNORED))
 
     def infer(self, trials: Sequence[LoadedRow]) -> Self:
-        assert self.source
+        if self.source is None or self.rle:
+            return self
         refusals = []
         for trial in trials:
             try:
@@ -75,27 +98,48 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         return self
 
     def templates(self) -> list[str]:
-        return [self.source] if self.source else []
+        return [self.source] if self.source and not self.rle else []
 
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
-        assert self.source
-        return self._store(
-            key, self._classes(loaded.file(self.source), loaded.max_pixels), geometry
-        )
+        assert geometry
+        if self.uses_outlines():
+            classes = self._drawn(loaded, geometry)
+        else:
+            classes = self._classes(loaded.file(self.source or ""), loaded.max_pixels)
+            classes = self._upright(classes, geometry)
+        counts = Image.fromarray(classes).histogram()
+        loaded.remarks += (f"mask {n}" for n, count in enumerate(counts) if count)
+        return self._store(key, classes, geometry)
+
+    def _drawn(self, loaded: LoadedRow, geometry: Geometry) -> Array:
+        """Where objects overlap, the later one wins."""
+        annotation = loaded.row.annotation
+        assert annotation
+        turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
+        size = turned(geometry.upright, turn)
+        decode.admit(size, loaded.max_pixels, 4)
+        classes = np.zeros(size[::-1], np.uint8)
+        for box in annotation.boxes:
+            if not box.outlines:
+                loaded.adjustments.append(("box_without_mask", describe(box)))
+            number = self.ignore if box.label == _IGNORED else loaded.number(box.label)
+            classes[outlines.draw(box, size, annotation.fractions)] = number
+        return turn_pixels(classes, turn)
 
     def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
         if geometry.keeps_size:
             return {}
-        return self._store(
-            key, self._classes(loaded.stored[key].values[0], loaded.max_pixels), geometry
+        classes = self.replace(colours=None)._classes(
+            loaded.stored[key].values[0], loaded.max_pixels
         )
+        return self._store(key, self._upright(classes, geometry), geometry)
 
-    def _store(self, key: str, classes: Array, geometry: Geometry | None) -> Fields:
-        assert geometry
+    def _upright(self, classes: Array, geometry: Geometry) -> Array:
         size = (classes.shape[1], classes.shape[0])
-        classes = turn_pixels(classes, geometry.annotation_turn(size, self.frame, "mask"))
-        classes = resample(classes, geometry.crop, geometry.scaled, "nearest", simd=False)
-        fields = {key: blobs(encode.to_file(geometry.pad(classes, self.ignore), "png"))}
+        return turn_pixels(classes, geometry.annotation_turn(size, self.frame, "mask"))
+
+    def _store(self, key: str, upright: Array, geometry: Geometry) -> Fields:
+        fields = {key: blobs(encode.to_file(move_mask(upright, geometry, self.ignore), "png"))}
         return fields | ({self.format_key: blobs("png")} if self.format_key else {})
 
     def _classes(self, data: bytes, max_pixels: int = limits.STORED_PIXELS) -> Array:
@@ -108,31 +152,16 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
             decode.admit(image.size, max_pixels, _COLOUR_BYTES)
         with decode.decoding():
             image.load()
-        values = self._from_colours(image) if by_colour else np.asarray(image)
+        known = self.colours if isinstance(self.colours, dict) else {}
+        values = np.asarray(image.convert("RGB") if by_colour else image)
+        values = colours.from_colours(values, known) if by_colour else values
         if values.dtype.kind == "f" or values.min() < 0 or values.max() > 255:
             raise Reject("wrong_type", "The mask's values are not classes from 0 to 255.")
         classes = (values != 0 if image.mode == "1" else values).astype(np.uint8)
+        if known and not by_colour:
+            is_white = image.mode == "1" and 0xFFFFFF in map(colours.packed, known)
+            classes = colours.from_greys(classes * 255 if is_white else classes, known, self.ignore)
         return turn_pixels(classes, decode.orientation_of(image))
-
-    def _from_colours(self, image: Image.Image) -> Array:
-        rgb = np.asarray(image.convert("RGB")).astype(np.uint32)
-        if not isinstance(self.colours, dict) and (rgb == rgb[..., :1]).all():
-            return rgb[..., 0]
-        packed = rgb[..., 0] << 16 | rgb[..., 1] << 8 | rgb[..., 2]
-        found = np.unique(packed)
-        known = (
-            {_packed(c): n for c, n in self.colours.items()}
-            if isinstance(self.colours, dict)
-            else {}
-        )
-        if unknown := [f"#{colour:06x}" for colour in found.tolist() if colour not in known]:
-            raise Reject(
-                "unknown_colour" if known else "colour_mask",
-                f"The mask has colours without a class: {', '.join(unknown[:8])}. Give a colour "
-                f'map with --colour-map FILE.json, such as {{"{unknown[0]}": 0}}.',
-            )
-        table = np.array([known[colour] for colour in found.tolist()], np.uint8)
-        return table[np.searchsorted(found, packed)]
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
         main = FieldSpec("bytes", 1, 0, "class mask", "png", "uint8", (-1, -1, 1))
@@ -167,12 +196,3 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def extract(self, key: str, fields: Fields) -> tuple[str, bytes]:
         return ".png", fields[key].values[0]
-
-
-def _packed(colour: str) -> int:
-    if re.fullmatch(r"#[0-9a-fA-F]{6}", colour):
-        return int(colour[1:], 16)
-    parts = [int(part) for part in re.findall(r"\d+", colour)]
-    if len(parts) != 3 or max(parts) > 255:
-        raise ValueError(f"the colour {colour!r} is neither '#rrggbb' nor 'r,g,b'")
-    return int.from_bytes(bytes(parts), "big")

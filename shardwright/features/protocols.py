@@ -7,6 +7,8 @@ from shardwright.containers.fields import Fields
 from shardwright.features.base import Feature, LoadedRow, Values
 from shardwright.imaging.geometry import Geometry
 from shardwright.manifest.rows import Row
+from shardwright.manifest.survey import CellSurvey
+from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime.dtypes import Array
 
 if TYPE_CHECKING:
@@ -17,6 +19,12 @@ if TYPE_CHECKING:
 class ReadsSideFiles(Protocol):
     def resolve(self, key: str, folder: str) -> Feature:
         """Takes in the files that it names, so that a stored recipe stands alone."""
+
+
+@runtime_checkable
+class FitsCells(Protocol):
+    def fit(self, key: str, survey: CellSurvey) -> dict[str, Feature]:
+        """What takes its place, given what the cells hold. It comes before `bind`."""
 
 
 @runtime_checkable
@@ -66,6 +74,35 @@ class Labelled(Protocol):
 
 
 @runtime_checkable
+class NamesLabels(Protocol):
+    def label_names(self, row: Row) -> list[str]:
+        """Those that need a number."""
+
+
+@runtime_checkable
+class MayBeUnlabelled(Protocol):
+    def lacks_label(self, row: Row) -> bool: ...
+
+
+@runtime_checkable
+class Tabulated(Protocol):
+    def cell(self, key: str, fields: Fields) -> str:
+        """Its value, for a caption or a manifest."""
+
+
+@runtime_checkable
+class HasVocabulary(Protocol):
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """Its own, apart from the dataset's."""
+
+
+@runtime_checkable
+class Outlined(Protocol):
+    def uses_outlines(self) -> bool: ...
+
+
+@runtime_checkable
 class LabelledInText(Protocol):
     def label_texts(self, key: str, fields: Fields) -> list[str]:
         """Labels that are stored without a number."""
@@ -84,8 +121,8 @@ class Identifying(Protocol):
 
 @runtime_checkable
 class HasBoxes(Protocol):
-    def table_settings(self) -> tuple[str | None, str]:
-        """The label column and the units of a table that has a row for each box."""
+    def table_settings(self) -> tuple[str | None, str, bool]:
+        """The label column and the units of a table of boxes, and whether all are one class."""
 
     def table_rows(self, key: str, fields: Fields) -> list[dict[str, object]]: ...
 

@@ -131,6 +131,11 @@ class Geometry:
         # The margin is about what float32 can tell apart.
         return (x0, y0, x1, y1) if min(x1 - x0, y1 - y0) > 1e-7 else None
 
+    def move_point(self, x: float, y: float) -> tuple[float, float] | None:
+        left, top, right, bottom = self.crop
+        inside = left <= x * self.upright[0] <= right and top <= y * self.upright[1] <= bottom
+        return (self._along(0, x), self._along(1, y)) if inside else None
+
     def pad(self, pixels: Array, value: int) -> Array:
         if self.scaled == self.canvas:
             return pixels

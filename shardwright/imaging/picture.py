@@ -1,7 +1,7 @@
 """One source image, from its header to upright pixels in a given geometry."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Picture:
     """RGB or RGBX pixels. It may divide the size by its argument, where that saves time."""
     as_jpeg: Callable[[], bytes | None] = lambda: None
     """The file itself, if it is an upright RGB JPEG that decodes to the end without complaint."""
+    remarks: set[str] = field(default_factory=set)
+    """What decoding found that is legal and unlikely to be meant."""
 
     @classmethod
     def from_pixels(cls, pixels: Array) -> "Picture":

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from shardwright.imaging.geometry import Corners, Size
+from shardwright.imaging.geometry import Corners, Geometry, Size
 from shardwright.runtime import admission
 from shardwright.runtime.dtypes import Array
 
@@ -38,6 +38,11 @@ def resample(pixels: Array, crop: Corners, size: Size, kernel: Filter, *, simd: 
     four = pixels.shape[2:] == (4,)
     image = _as_image(pixels) if four else Image.fromarray(pixels)
     return np.asarray(image.resize(size, Image.Resampling[kernel.upper()], crop))
+
+
+def move_mask(upright: Array, geometry: Geometry, padding: int) -> Array:
+    scaled = resample(upright, geometry.crop, geometry.scaled, "nearest", simd=False)
+    return geometry.pad(scaled, padding)
 
 
 def _first_step(pixels: Array, crop: Corners, size: Size) -> tuple[Array, Corners] | None:

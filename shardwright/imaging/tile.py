@@ -32,6 +32,8 @@ class Tile:
     picture: Image.Image | None = None
     masks: list[tuple[Array, int | None]] = field(default_factory=list)
     boxes: list[tuple[Corners, str]] = field(default_factory=list)
+    points: list[Array] = field(default_factory=list)
+    """Each is y, x and COCO's visibility."""
 
     def show(self, pixels: Array) -> None:
         self.picture = self.picture or Image.fromarray(pixels)
@@ -69,6 +71,9 @@ class Tile:
             image.paste(layer.convert("RGB"), mask=opacity)
         for corners, name in self.boxes:
             self._outline(image, corners, name)
+        for y, x, visibility in self.points:
+            ink = "white" if visibility > 1 else "grey"
+            ImageDraw.Draw(image).circle((x * image.width, y * image.height), 3, ink, "black")
         return image
 
     def _outline(self, image: Image.Image, corners: Corners, name: str) -> None:

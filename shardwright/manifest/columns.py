@@ -4,11 +4,11 @@ import functools
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from shardwright.errors import Reject, UsageError, choices
+from shardwright.errors import Reject, UsageError, choices, some
 
 Cells = dict[str, str]
 
@@ -82,10 +82,10 @@ def _compile(template: str) -> tuple[str | _Field, ...]:
     for found in _FIELD.finditer(template):
         if found["change"] and found["change"] not in _CHANGES:
             raise UsageError(f"In {template!r}: {choices(found['change'], _CHANGES)}")
-        field = _Field(
+        part = _Field(
             column_name(found["column"]), _part(found), int(found["width"] or 0), found["change"]
         )
-        parts += [template[end : found.start()], field]
+        parts += [template[end : found.start()], part]
         end = found.end()
     parts.append(template[end:])
     if any(isinstance(part, str) and set(part) & set("{}") for part in parts):
@@ -122,6 +122,11 @@ class Columns:
     names: Sequence[str]
     box_attributes: Sequence[str] | None = None
     """None where the source has no boxes."""
+    keypoints: Sequence[str] = ()
+    colours: Mapping[str, int] | None = None
+    """Of the masks, where a file of the source gives them."""
+    inferred: Mapping[str, str] = field(default_factory=dict)
+    """By what it is for, a template that the cells themselves point to."""
 
     def has(self, template: str) -> bool:
         return all(name in (*self.names, ID, PATH, SPLIT) for name in columns_in(template))
@@ -149,11 +154,12 @@ class Columns:
 
     def choose(self, given: str | None, names: Sequence[str], what: str, flag: str) -> str:
         """The column or template that was given, or else the one with a usual name."""
+        given = given or self.inferred.get(what)
         chosen = self.require(given, flag) if given else self.usual(names, what, flag)
         if chosen is None:
             raise UsageError(
                 f"{self.source} has no {what} column with a usual name. Its columns are: "
-                f"{', '.join(self.names)}. Name one with {flag} COLUMN, or give a template such as "
+                f"{some(self.names, 20)}. Name one with {flag} COLUMN, or give a template such as "
                 f"{flag} '{{{self.names[0]}}}.jpg'. If the file has no header, name its columns, "
                 "as in --columns path,label."
             )

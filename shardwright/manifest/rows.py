@@ -1,5 +1,6 @@
 """One row of a source, and the line that lists it where it is left out or adjusted."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
@@ -11,7 +12,22 @@ from shardwright.manifest.columns import ID, PATH, SPLIT, Cells
 BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+ONE_CLASS = "object"
 OWN_COLUMNS = {ID: "id", PATH: "path", SPLIT: "split"}
+
+
+class Outline(NamedTuple):
+    """An object's pixels as its source writes them. A worker parses and draws them."""
+
+    kind: Literal["coco", "cvat", "png", "columns", "rows"]
+    """`coco` is the JSON of a `segmentation`, and stands for every tool's polygons."""
+    data: bytes
+    window: tuple[int, ...] = ()
+    """Left, top, width and height, where it covers only a part of the image."""
+
+    @classmethod
+    def of_polygon(cls, points: Iterable[Sequence[float]]) -> Self:
+        return cls("coco", msgspec.json.encode([[value for point in points for value in point]]))
 
 
 class Box(NamedTuple):
@@ -20,6 +36,10 @@ class Box(NamedTuple):
     place: str
     """Where the user finds it, such as "row 7"."""
     attributes: dict[BoxAttribute, Any]
+    outlines: tuple[Outline, ...] = ()
+    """Their union is the object."""
+    keypoints: tuple[float, ...] = ()
+    """An x, a y and COCO's visibility for each of the source's keypoints."""
 
 
 class Annotation(NamedTuple):
@@ -48,6 +68,7 @@ class Row(msgspec.Struct):
     group: str = ""
     lacks_label: bool = False
     """The recipe has a key for a label, and this row's cell is empty."""
+    decimal_comma: bool = False
 
     def get(self, column: str, /) -> str | None:
         if column in OWN_COLUMNS and column not in self.cells:

@@ -45,3 +45,14 @@ def split_of_file(path: str) -> str:
     words = [*re.findall(r"fold\d+|[a-z]+", name), folder]
     found = (word for word in words if word in _USUAL or re.fullmatch(r"fold\d+", word))
     return split_name(next(found, UNNAMED))
+
+
+def splits_of_files(paths: list[str]) -> list[str]:
+    """Beside `val-00000-of-00001`, `val_hard-00000-of-00001` is a split of its own."""
+    found = [re.fullmatch(r"(?:.*/)?(.+)-\d{5}-of-\d{5}[^/]*", path) for path in paths]
+    prefixes = [match[1] if match else "" for match in found]
+    exact = {split_name(prefix) for prefix in prefixes if is_usual_split(prefix)}
+    return [
+        prefix if prefix and split in exact and not is_usual_split(prefix) else split
+        for prefix, split in zip(prefixes, map(split_of_file, paths), strict=True)
+    ]

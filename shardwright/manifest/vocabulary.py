@@ -3,6 +3,7 @@
 import collections
 import functools
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -59,8 +60,8 @@ class Vocabulary:
         return Vocabulary({label: self.numbers[label] for label in labels}, self.classes, aliases)
 
 
-def differing_in_case(names: Iterable[str]) -> list[list[str]]:
+def looking_alike(names: Iterable[str]) -> list[list[str]]:
     spellings = collections.defaultdict(list)
     for name in sorted(names):
-        spellings[name.casefold()].append(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".。")].append(name)
     return [same for same in spellings.values() if len(same) > 1]

@@ -1,29 +1,110 @@
 """Gives a source's labels their numbers, and says what is doubtful about them."""
 
+import collections
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
+from shardwright import storage
 from shardwright.errors import UsageError, some
-from shardwright.manifest.vocabulary import Vocabulary, differing_in_case, is_integer
+from shardwright.imaging import colours
+from shardwright.manifest.vocabulary import Vocabulary, is_integer, looking_alike
 from shardwright.planning.job import Job
+from shardwright.recipe.model import Recipe
+from shardwright.sources import label_files
+from shardwright.sources.rows import is_one_class
+from shardwright.sources.table import Table
+
+_MANY = 10
+_BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?")
+
+
+def given_vocabulary(job: Job, table: Table, folder: str) -> Vocabulary | None:
+    """That of --labels, or else the source's own. `folder` is the recipe's."""
+    labels = job.recipe.labels
+    if labels.names is not None:
+        given = label_files.listed(labels.names, labels.first)
+    elif labels.file is not None:
+        path, charset = storage.join(folder, labels.file), job.recipe.source.text_encoding
+        given = label_files.read(path, labels.first, charset, job.source)
+    else:
+        return None if is_one_class(job.recipe) and not job.transcodes else table.vocabulary
+    if job.transcodes and table.vocabulary and given != table.vocabulary:
+        raise UsageError("Records keep their label numbers, so --labels cannot change them.")
+    return given
+
+
+def given_colours(job: Job, folder: str) -> dict[str, int] | None:
+    """A tool's label file has the masks' colours too."""
+    file = job.recipe.labels.file
+    if not (file and job.recipe.features.in_role("mask")):
+        return None
+    path = storage.join(folder, file)
+    classes = label_files.legend_in(path, job.recipe.source.text_encoding)
+    try:
+        return colours.colour_map(classes) if classes else None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}. Change one.") from None
+
+
+def draws_classes(recipe: Recipe) -> bool:
+    return any(recipe.features[key].role == "mask" for key in recipe.features.outlined)
 
 
 def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     """The dataset's vocabulary, and one of the labels as the source writes them."""
     whole = job.vocabulary or Vocabulary.from_names(seen, job.recipe.labels.first)
     job.recipe.features.with_classes(whole.classes)  # It refuses too many.
+    if draws_classes(job.recipe) and not job.transcodes:
+        drawn = _with_background(whole, sorted_names=not job.vocabulary)
+        written = Vocabulary({name: drawn.numbers[name] for name in seen & drawn.numbers.keys()})
+        named = Vocabulary.of({name: n for name, n in drawn.numbers.items() if n})
+        return drawn, written if written.numbers else named.lookup(seen)
     written = whole.lookup(seen)
     if written.aliases and "0" in seen and min(whole.names) == 1:
         raise UsageError(
             "The source's labels are numbers from 0, but the names in --labels count from 1. "
             "Leave --labels out, or write the names into the source."
         )
+    leading = [re.match(r"\d+(?=[\s:,.]+\D)", name) for name in whole.numbers if written.aliases]
+    if leading and all(leading) and any(int(m[0]) != whole.numbers[m.string] for m in leading if m):
+        raise UsageError(
+            f"The names in --labels, such as {next(iter(whole.numbers))!r}, start with other "
+            "numbers than their lines give. Save them as a CSV with the columns id and name."
+        )
     return whole, written
 
 
+def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
+    """Pixels that no object covers are 0, and so is a class that is named for them."""
+    own = next((name for name in classes.numbers if _BACKGROUND.fullmatch(name)), None)
+    numbers = dict(classes.numbers)
+    if own and (sorted_names or classes.numbers[own] == 1) and 0 not in classes.names:
+        numbers = {name: n - (n > numbers[own]) for name, n in numbers.items()} | {own: 0}
+    elif 0 not in classes.names:
+        numbers["no object" if own else "background"] = 0
+    if not all(0 <= number < 255 for number in numbers.values()):
+        raise UsageError("A mask holds classes from 0 to 254. Give smaller numbers with --labels.")
+    return Vocabulary.of(numbers)
+
+
 def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterator[str]:
-    for spellings in itertools.islice(differing_in_case(seen), 5):
-        yield f"The labels {' and '.join(map(repr, spellings))} differ only in letter case."
+    yield from look_alikes("labels", seen)
+    if len(seen) >= _MANY and len(seen) > 0.9 * rows and job.recipe.features.in_role("label"):
+        remedy = "Is that the right column? Choose another with --label, or pass --no-label."
+        if all(_NUMBER.fullmatch(name) for name in seen):
+            remedy = "If they are quantities, --label-encoding float stores them as such."
+        yield f"There are {len(seen):,} labels for {rows:,} rows. {remedy}"
+    elif (
+        not job.vocabulary
+        and all(map(_NUMBER.fullmatch, seen))
+        and any("." in name for name in seen)
+    ):
+        yield (
+            "The labels were numbered as names. If they are quantities, --label-encoding float "
+            "stores them as such."
+        )
     if len(seen) == 1 and rows > 1 and job.recipe.features.in_role("label"):
         yield f"Every row has the same label, {min(seen)!r}."
     if job.vocabulary:
@@ -39,3 +120,20 @@ def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterat
             f"Most labels are integers, but not {some(map(repr, sorted(seen - numeric)))}. "
             "So all were numbered as sorted names, and none kept its value."
         )
+
+
+def look_alikes(what: str, names: Iterable[str]) -> Iterator[str]:
+    for spellings in itertools.islice(looking_alike(names), 5):
+        in_case = len({name.casefold() for name in spellings}) == 1
+        how = "letter case" if in_case else "a full stop, or the width or case of their letters"
+        yield f"The {what} {' and '.join(map(repr, spellings[:5]))} differ only in {how}."
+
+
+def disjoint_splits(labels: dict[str, set[str]]) -> Iterator[str]:
+    """`labels` has those of each split."""
+    used = {split: names for split, names in labels.items() if names}
+    uses = collections.Counter(name for names in used.values() for name in names)
+    apart = [split for split, names in used.items() if all(uses[name] == 1 for name in names)]
+    if len(used) > 1 and apart:
+        examples = (f"{split} has {some(map(repr, sorted(used[split])), 2)}" for split in apart[:2])
+        yield f"{some(apart)} share(s) no label with another split: {'; '.join(examples)}."

@@ -60,3 +60,4 @@ class Plan(msgspec.Struct):
     labelled: dict[str, bool] = {}
     listed: list[ListedRow] = []
     warnings: list[str] = []
+    splits_from: str = ""

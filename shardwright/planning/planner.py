@@ -18,6 +18,7 @@ from shardwright.planning.plan import Plan, Shard, ShardId
 from shardwright.planning.sizes import shard_sizes
 from shardwright.planning.spool import Spool
 from shardwright.runtime.dtypes import Array
+from shardwright.sources.table import Table
 
 
 class _Fate(enum.IntEnum):
@@ -44,9 +45,13 @@ class Planner:
         shuffled = np.argsort(census.order, kind="stable")
         self._repeats = self._repeated_ids(shuffled)
         order = self._kept(shuffled if job.recipe.shards.shuffle else np.arange(len(shuffled)))
+        self._split_labels: dict[str, set[str]] = {}
         self._fill_shards(order, *self._assign_splits(order))
+        self._plan.splits_from = _splits_from(job, table)
         self._check_names(whole)
         self._plan.warnings += labels.warnings(job, seen, self.labels, len(self._fate))
+        self._plan.warnings += labels.look_alikes("splits", self._plan.labelled)
+        self._plan.warnings += labels.disjoint_splits(self._split_labels)
         self._dealt = False
 
     def pieces(self) -> Iterator[tuple[int, Shard]]:
@@ -123,12 +128,14 @@ class Planner:
             self._position[rows] = np.arange(len(rows))
             plan.shards += [ShardId(name, index, len(sizes)) for index in range(len(sizes))]
             plan.sizes += sizes
+            sets = (self._census.label_sets[at] for at in np.unique(self._census.labels[rows]))
+            self._split_labels[name] = {label for held in sets for label in held}
             has_labels = (
                 recipe.features.in_role("label") and not self._census.lacks_label[rows].any()
             )
             plan.labelled[name] = bool(has_labels)
         bare = [name for name, labelled in plan.labelled.items() if not labelled]
-        if recipe.features.in_role("label") and set(bare) - {"test"}:
+        if recipe.features.in_role("label") and set(bare) - {"test", "pred"}:
             plan.warnings.append(f"No row of {some(bare)} has a label.")
 
     def _check_names(self, vocabulary: Vocabulary) -> None:
@@ -182,3 +189,12 @@ class Planner:
             return Filtered("limit", f"Past the limit of {self._job.recipe.source.limit} rows.")
         assert row.problem
         return row.problem
+
+
+def _splits_from(job: Job, table: Table) -> str:
+    splits = job.recipe.splits
+    if splits.shares:
+        return "--folds" if splits.folds else "--split"
+    if splits.column == "split" and table.splits_from:
+        return table.splits_from
+    return f"the column {splits.column!r}" if splits.column else ""

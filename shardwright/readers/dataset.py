@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
 from shardwright.features.base import Values
+from shardwright.features.protocols import HasVocabulary
+from shardwright.manifest.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,8 +29,13 @@ class Dataset:
     @property
     def labels(self) -> list[str] | dict[int, str]:
         """`labels[number]` is a label's name: a list where the numbers run 0, 1, 2, else a dict."""
-        names = self._dataset.vocabulary.names
-        return list(names.values()) if list(names) == list(range(len(names))) else dict(names)
+        return _by_number(self._dataset.vocabulary)
+
+    @property
+    def vocabularies(self) -> dict[str, list[str] | dict[int, str]]:
+        """By key, the same for each label that is numbered apart."""
+        own = self._dataset.features.having(HasVocabulary)
+        return {key: _by_number(feature.vocabulary) for key, feature in own.items()}
 
     @property
     def splits(self) -> dict[str, int]:
@@ -89,6 +96,11 @@ class Dataset:
         from shardwright.views import preview
 
         return preview.grid(self._dataset, split, grid)
+
+
+def _by_number(vocabulary: Vocabulary) -> list[str] | dict[int, str]:
+    names = vocabulary.names
+    return list(names.values()) if list(names) == list(range(len(names))) else dict(names)
 
 
 @contextlib.contextmanager

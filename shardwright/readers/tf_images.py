@@ -9,6 +9,7 @@ import tensorflow as tf
 from shardwright.errors import UsageError
 from shardwright.features.base import Values
 from shardwright.features.collection import Features
+from shardwright.features.instances import MASK_STACK
 
 _SCALES: dict[str, tuple[Sequence[float], Sequence[float]]] = {
     "0-1": ([0.0], [255.0]),
@@ -37,13 +38,21 @@ class Changes:
             raise UsageError("random_crop would leave the boxes behind. Use resize.")
         if isinstance(self.scale, str) and self.scale not in _SCALES:
             raise UsageError("scale is '0-1', 'imagenet', or a pair of means and deviations.")
+        stacks = [key for key, spec in features.schema.items() if spec.meaning == MASK_STACK]
 
         def change(values: Values, chance: Any) -> Any:
             values = values | self._reshaped(values, picture, masks, chance)
+            values |= {
+                key: _resized_stack(values[key], self._size) for key in stacks if self.resize
+            }
             values[picture] = self._scaled(values[picture])
             return (values[picture], values[target or ""]) if self.pairs else values
 
         return change
+
+    @property
+    def _size(self) -> Sequence[int]:
+        return (self.resize,) * 2 if isinstance(self.resize, int) else self.resize or ()
 
     def _reshaped(self, values: Values, picture: str, masks: list[str], chance: Any) -> Values:
         planes = {key: values[key] for key in (picture, *masks)}
@@ -55,8 +64,9 @@ class Changes:
                 key: plane[top : top + side, left : left + side] for key, plane in planes.items()
             }
         if self.resize:
-            size = (self.resize,) * 2 if isinstance(self.resize, int) else self.resize
-            planes = {key: _resized(plane, size, key in masks) for key, plane in planes.items()}
+            planes = {
+                key: _resized(plane, self._size, key in masks) for key, plane in planes.items()
+            }
         return planes
 
     def _scaled(self, pixels: Any) -> Any:
@@ -64,6 +74,15 @@ class Changes:
             return pixels
         mean, deviation = _SCALES[self.scale] if isinstance(self.scale, str) else self.scale
         return (tf.cast(pixels, tf.float32) - list(mean)) / list(deviation)
+
+
+def _resized_stack(masks: Any, size: Sequence[int]) -> Any:
+    resized = tf.cond(
+        tf.size(masks) > 0,
+        lambda: tf.image.resize(masks[..., None], size, "nearest")[..., 0],
+        lambda: tf.zeros([0, *size], masks.dtype),
+    )
+    return tf.ensure_shape(resized, [None, *size])
 
 
 def _resized(plane: Any, size: Sequence[int], is_mask: bool) -> Any:

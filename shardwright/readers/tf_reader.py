@@ -77,7 +77,7 @@ def read(dataset: StoredDataset, split: str | None, order: Order, changes: Chang
 
 def _padding(spec: Any) -> Any:
     """Lists of numbers are padded with -1, since 0 is a label."""
-    if spec.shape.rank is None or (spec.shape.rank > 2 and not spec.shape.is_fully_defined()):
+    if spec.shape.rank is None or (spec.shape.rank > 2 and not spec.shape[1:].is_fully_defined()):
         raise UsageError("These images may differ in size, so a batch of them needs `resize`.")
     return tf.constant(-1, tf.int64) if spec.dtype == tf.int64 else tf.zeros([], spec.dtype)
 

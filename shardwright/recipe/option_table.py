@@ -21,9 +21,14 @@ GROUPS: dict[str, dict[str, Option]] = {
         "image": Option(
             "<image|array>.from", "text", "COLUMN|TEMPLATE", "such as path or '{id}.jpg'"
         ),
-        "label": Option("<label>.from", "text", "COLUMN", "default: the one with a usual name"),
+        "label": Option(
+            "<label>.from", "text", "COLUMN[,...]", "default: the one with a usual name"
+        ),
+        "no_label": Option("", "switch", "", "store no label; boxes are all one class"),
         "id": Option("source.id", "text", "COLUMN", "default: a column named id, or the path"),
-        "keep": Option("", "list", "COLUMN[:TYPE]", "store a column as text, int, float or bool"),
+        "keep": Option(
+            "", "list", "COLUMN[:TYPE]", "store a column as text, int, float, bool, list or label"
+        ),
         "columns": Option("source.columns", "list", "A,B,...", "names for a file with no header"),
         "text_encoding": Option("source.text_encoding", "text", "NAME", "default: UTF-8"),
         "limit": Option("source.limit", "int", "N", "a trial run on N rows of the shuffled order"),
@@ -33,7 +38,10 @@ GROUPS: dict[str, dict[str, Option]] = {
     "labels": {
         "labels": Option("labels.file", "path", "FILE", "a vocabulary, or an earlier dataset"),
         "label_encoding": Option(
-            "<label>.one_hot", "word", "KIND", "index, one-hot, tensor or one-hot-tensor"
+            "<label>.one_hot",
+            "word",
+            "KIND",
+            "index, one-hot, tensor, one-hot-tensor, or float for regression",
         ),
         "multi_label": Option(
             "<label>.separator", "text", "SEPARATOR", "cells hold several labels"
@@ -66,12 +74,16 @@ GROUPS: dict[str, dict[str, Option]] = {
         ),
         "max_pixels": Option("<image>.max_pixels", "int", "N", "reject larger images (150000000)"),
     },
-    "arrays and masks": {
+    "arrays, boxes and masks": {
         "stats": Option(
             "<array>.stats", "path", "FILE", "normalise with the output of stats --json"
         ),
         "mask": Option("<mask>.from", "text", "COLUMN|TEMPLATE", "default: a column named mask"),
-        "colour_map": Option("<mask>.colours", "path", "FILE", "JSON from colours to classes"),
+        "colour_map": Option("<mask>.colours", "path", "FILE", "from colours to classes"),
+        "rle": Option(
+            "<mask>.rle", "word", "columns|rows", "the direction of a table's run lengths"
+        ),
+        "box_format": Option("source.box_format", "word", "xyxy|xywh|cxcywh", "of a table's boxes"),
     },
     "splits": {
         "split": Option("splits.ratios", "text", "NAME=SHARE,...", "such as train=0.8,val=0.2"),

@@ -14,6 +14,7 @@ from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
 
 Table = dict[str, Any]
 
+_BOXES = ("boxes", "instances")
 _COLUMN_TYPES = {
     "str": "text",
     "string": "text",
@@ -30,10 +31,12 @@ def apply(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     given = {name: value for name, value in options.items() if value is not None}
     if name := min(given.keys() - RECIPE_OPTIONS.keys(), default=""):
         raise UsageError(f"There is no option {name!r}. {choices(name, RECIPE_OPTIONS)}")
-    for one, other in (("split", "folds"), ("shards", "records_per_shard")):
-        if one in given and other in given:
+    for one, other in (("split", "folds"), ("shards", "records_per_shard"), ("label", "no_label")):
+        if one in given and given.get(other, False) is not False:
             raise UsageError(f"Give either {flag(one)} or {flag(other)}, not both.")
-    for name, value in given.items():
+    # --label means something else beside --rle, and these two replace the label's feature.
+    rank = {"rle": -1, "label_encoding": 1, "no_label": 2}
+    for name, value in sorted(given.items(), key=lambda item: rank.get(item[0], 0)):
         for key in _SPECIAL.get(name, _plain)(written, name, value):
             flags[key] = flag(name)
     try:
@@ -73,12 +76,26 @@ def _plain(written: Table, name: str, value: Any) -> list[str]:
 
 def _label(written: Table, name: str, value: Any) -> list[str]:
     types = {feature["type"] for feature in written["features"].values()}
-    if "label" not in types and "boxes" in types:
-        _feature(written, ["boxes"], name)[1]["label"] = value
+    value = value if isinstance(value, str) else ",".join(value)
+    if "target" in types:
+        _feature(written, ["target"], name)[1]["from"] = value
+        return []
+    objects = (f for f in written["features"].values() if f["type"] in _BOXES or f.get("rle"))
+    if "label" not in types and (feature := next(objects, None)):
+        feature["label"] = value
         return []
     if "label" not in types:
         written["features"]["label"] = {"type": "label"}
     return _set(written, name, value, optional=False)
+
+
+def _no_label(written: Table, name: str, value: Any) -> list[str]:
+    for key, feature in list(written["features"].items()) if value else ():
+        if feature["type"] in ("label", "target"):
+            del written["features"][key]
+        elif feature["type"] in _BOXES:
+            feature["one_class"] = True
+    return []
 
 
 def _labels(written: Table, name: str, value: Any) -> list[str]:
@@ -88,9 +105,16 @@ def _labels(written: Table, name: str, value: Any) -> list[str]:
 
 
 def _label_encoding(written: Table, name: str, value: Any) -> list[str]:
-    encodings = ("index", "one-hot", "tensor", "one-hot-tensor")
+    encodings = ("index", "one-hot", "tensor", "one-hot-tensor", "float")
     if value not in encodings:
         raise UsageError(f"{flag(name)}: {choices(str(value), encodings)}")
+    if value == "float":
+        where, label = _feature(written, ["label", "target"], name)
+        written["features"][where.removeprefix("features.")] = {
+            "type": "target",
+            "from": label.get("from"),
+        }
+        return []
     return _set(written, name, "one-hot" in value, tensor="tensor" in value)
 
 
@@ -101,7 +125,9 @@ def _keep(written: Table, name: str, value: Any) -> list[str]:
         if column in written["features"]:
             raise UsageError(f"--keep {column}: the records have a key of that name already.")
         dtype = _COLUMN_TYPES.get(dtype.lower(), dtype.lower()) or "text"
-        written["features"][column] = {"type": "column", "from": column, "dtype": dtype}
+        kind = {"list": "list", "label": "category"}.get(dtype)
+        typed = {"type": kind} if kind else {"type": "column", "dtype": dtype}
+        written["features"][column] = typed | {"from": column}
         keys.append(f"features.{column}.dtype")
     return keys
 
@@ -125,6 +151,7 @@ def _items(value: Any) -> list[str]:
 
 _SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
     "label": _label,
+    "no_label": _no_label,
     "labels": _labels,
     "label_encoding": _label_encoding,
     "keep": _keep,

@@ -7,6 +7,8 @@ from shardwright.sources import (
     folders,
     labelme,
     manifests,
+    masks,
+    open_images,
     records,
     voc,
     yolo,
@@ -22,7 +24,8 @@ LAYOUTS: dict[str, Layout] = {
     "cvat": cvat.LAYOUT,
     "labelme": labelme.LAYOUT,
     "createml": createml.LAYOUT,
-    "masks": voc.MASKS,
+    "open-images": open_images.LAYOUT,
+    "masks": masks.LAYOUT,
     "folders": folders.CLASSES,
     "manifest": manifests.LAYOUT,
 }

@@ -1,115 +1,143 @@
-"""Turns a table with a row for each box into one with a row for each image."""
+"""A table of boxes: a row for each, or a row for each image with its boxes in one cell."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 
-from shardwright.errors import Reject, UsageError
+import msgspec
+
+from shardwright.errors import Reject
 from shardwright.features.protocols import HasBoxes
+from shardwright.manifest import cells
 from shardwright.manifest.columns import (
     ID_COLUMNS,
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
     SPLIT_COLUMNS,
-    Columns,
+    columns_in,
     fill,
     label_name,
 )
-from shardwright.manifest.rows import CORNERS, Annotation, Box, Row
-from shardwright.manifest.split_names import split_name
+from shardwright.manifest.rows import ONE_CLASS, Annotation, Box, Row
+from shardwright.recipe.model import Recipe
+from shardwright.sources import box_columns, grouping
 from shardwright.sources.table import Table
 
-_BY_CORNERS = (
-    CORNERS,
-    ("x_min", "y_min", "x_max", "y_max"),
-    ("x1", "y1", "x2", "y2"),
-    ("left", "top", "right", "bottom"),
-)
-_BY_EXTENT = (("x", "y", "w", "h"), ("bbox_x", "bbox_y", "bbox_width", "bbox_height"))
-_SIZES = (("width", "height"), ("image_width", "image_height"))
-COLUMNS = {name for names in (*_BY_CORNERS, *_BY_EXTENT, *_SIZES) for name in names}
 _MEASURES = ("score", "confidence", "conf", "area", "difficult", "truncated", "iscrowd")
 # Fractions may overshoot a little. A table in pixels has some corner far beyond this.
 LARGEST_FRACTION = 1.5
 
 
-def group(
-    source: str, table: Table, image: str | None, split: str | None, boxes: HasBoxes
-) -> Table:
-    columns = Columns(source, table.columns)
+class _Objects(msgspec.Struct):
+    """As Hugging Face's `metadata.jsonl` holds them."""
+
+    bbox: list[tuple[float, float, float, float]]
+    categories: list[str | int] = []
+    category: list[str | int] = []
+    label: list[str | int] = []
+
+
+def group(source: str, table: Table, image: str | None, recipe: Recipe, boxes: HasBoxes) -> Table:
+    columns = table.offered(source)
     image = columns.choose(image, IMAGE_COLUMNS, "image", "--image")
-    corners = next((c for c in (*_BY_CORNERS, *_BY_EXTENT) if all(map(columns.has, c))), None)
-    if corners is None:
-        raise UsageError(
-            f"{source} has no box columns. They are named xmin, ymin, xmax and ymax, or x, y, w "
-            f"and h. Its columns are: {', '.join(table.columns)}."
-        )
-    taken = {*COLUMNS, *IMAGE_COLUMNS, *ID_COLUMNS, *SPLIT_COLUMNS, image, ""}
-    spare = [name for name in table.columns if name not in taken]
-    label, units = boxes.table_settings()
-    if not label and len(spare) == 1 and spare[0] not in (*LABEL_COLUMNS, *_MEASURES):
-        label = spare[0]
-        table.warnings.append(f"The one column left, {label!r}, was taken for the boxes' label.")
-    label = columns.choose(label, LABEL_COLUMNS, "label", "--label")
-    split = split or next(filter(columns.has, SPLIT_COLUMNS), "split")
-    sizes = next((pair for pair in _SIZES if all(map(columns.has, pair))), None)
-    rows = _grouped(table.rows, image, _BoxColumns(corners, label, split, sizes), units)
-    return dataclasses.replace(table, box_attributes=(), rows=rows)
+    own = box_columns.choose(source, table.columns, recipe.source.box_format)
+    taken = {
+        *box_columns.NAMES,
+        *IMAGE_COLUMNS,
+        *ID_COLUMNS,
+        *SPLIT_COLUMNS,
+        *columns_in(image),
+        "",
+    }
+    spare = [name for name in table.columns if name not in taken and name not in _MEASURES]
+    label, units, one_class = boxes.table_settings()
+    if one_class or not (label or spare) or (own.names == ("objects",) and not label):
+        label = None
+    else:
+        if not label and len(spare) == 1 and spare[0] not in LABEL_COLUMNS:
+            label = spare[0]
+            table.warnings.append(
+                f"The one column left, {label!r}, was taken for the boxes' label."
+            )
+        label = columns.choose(label, LABEL_COLUMNS, "label", "--label")
+    if not (label or one_class or own.names == ("objects",)):
+        table.warnings.append(f"There is no label column, so every box is an {ONE_CLASS!r}.")
+    split, reader = grouping.split_column(columns, recipe.splits.column), _Reader(own, label)
+    used = {*own.names, *own.image_size, *(columns_in(label) if label else ())}
+
+    def rows() -> Iterator[Row]:
+        yield from _with_units(grouping.by_image(table.rows, image, split, reader.add), units)
+
+    spare = [name for name in table.spare if name not in used]
+    return dataclasses.replace(table, box_attributes=(), rows=rows(), spare=spare)
 
 
 @dataclasses.dataclass(frozen=True)
-class _BoxColumns:
-    corners: tuple[str, ...]
-    label: str
-    split: str
-    sizes: tuple[str, str] | None
+class _Reader:
+    columns: box_columns.BoxColumns
+    label: str | None
 
     def add(self, row: Row, annotation: Annotation) -> Annotation:
-        place, cells = f"row {row.place}", row.cells
-        if row.problem:
-            raise Reject(row.problem.reason, f"{place}: {row.problem.detail}")
-        label = label_name(fill(self.label, cells))
-        texts = [cells.get(name, "") for name in self.corners]
+        place, texts = f"row {row.place}", [row.cells.get(name, "") for name in self.columns.names]
         if not any(texts):  # An image without objects.
             return annotation
-        if not label:
-            raise Reject("missing_label", f"{place} has a box but no label. Give it one.")
         try:
-            x0, y0, x1, y1 = map(_number, texts)
-            size = [round(_number(cells.get(name) or "0")) for name in self.sizes or ()]
-        except (ValueError, OverflowError):
-            raise Reject("bad_box", f"{place}: {', '.join(texts)} are not four numbers.") from None
-        if self.corners in _BY_EXTENT:
-            x1, y1 = x0 + x1, y0 + y1
-        annotation.boxes.append(Box((x0, y0, x1, y1), label, place, {}))
-        return annotation._replace(size=(size[0], size[1])) if size and all(size) else annotation
+            found = list(self._objects(row, texts))
+            sides = (row.cells.get(name) or "0" for name in self.columns.image_size)
+            size = tuple(round(cells.number(side, row.decimal_comma)) for side in sides)
+        except (ValueError, OverflowError, msgspec.MsgspecError):
+            detail = f"{place}: {', '.join(texts)} are not four numbers for each label."
+            raise Reject("bad_box", detail) from None
+        for label, numbers in found:
+            if not label:
+                raise Reject("missing_label", f"{place} has a box but no label. Give it one.")
+            annotation.boxes.append(Box(self._corners(*numbers), label, place, {}))
+        if not (size and all(size)):
+            return annotation
+        if annotation.size not in (None, size):
+            raise Reject("size_mismatch", f"{place} gives the image another size. Correct it.")
+        return annotation._replace(size=(size[0], size[1]))
+
+    def _objects(self, row: Row, texts: list[str]) -> Iterator[tuple[str, list[float]]]:
+        written = fill(self.label, row.cells) if self.label else ONE_CLASS
+        if len(texts) == 4:
+            yield label_name(written), [cells.number(text, row.decimal_comma) for text in texts]
+            return
+        if texts[0].startswith("{"):
+            held = msgspec.json.decode(texts[0], type=_Objects)
+            numbers = [value for box in held.bbox for value in box]
+            labels = list(map(str, held.categories or held.category or held.label)) or None
+        else:
+            numbers = [float(word) for word in re.findall(r"[^\s,;\[\]()]+", texts[0])]
+            labels = cells.as_list(written)
+            if len(numbers) > 4 and not re.match(r"[\[(]\s*[\[(]", texts[0]):
+                raise ValueError  # Several boxes need brackets, or decimal commas would pass.
+        boxes = [numbers[at : at + 4] for at in range(0, len(numbers), 4)]
+        if len(numbers) % 4:
+            raise ValueError
+        names = [written] * len(boxes) if labels is None else labels
+        yield from zip(map(label_name, names), boxes, strict=True)
+
+    def _corners(self, a: float, b: float, c: float, d: float) -> tuple[float, float, float, float]:
+        if self.columns.format == "cxcywh":
+            return a - c / 2, b - d / 2, a + c / 2, b + d / 2
+        return (a, b, c, d) if self.columns.format == "xyxy" else (a, b, a + c, b + d)
 
 
-def _number(text: str) -> float:
-    whole, comma, fraction = text.partition(",")
-    if comma and len(fraction) == 3 and whole.lstrip("-") != "0":
-        raise ValueError(text)  # 1,234 could be a thousand or one.
-    return float(text.replace(",", "."))
-
-
-def _grouped(rows: Iterator[Row], image: str, columns: _BoxColumns, units: str) -> Iterator[Row]:
-    images: dict[tuple[str, str], Row] = {}
-    for row in rows:
-        path = row.place
-        try:
-            path = fill(image, row.cells) or path
-            first = images.setdefault(
-                (row.folder, path), Row(row.place, row.cells, folder=row.folder)
-            )
-            if len({split_name(fill(columns.split, e.cells)) for e in (first, row)}) > 1:
-                raise Reject("bad_cell", f"Row {row.place} puts the image in another split.")
-            first.annotation = columns.add(row, first.annotation or Annotation([]))
-        except Reject as reject:
-            first = images.setdefault((row.folder, path), row)
-            first.problem = first.problem or reject
-    sound = [row.annotation for row in images.values() if row.annotation and not row.problem]
+def _with_units(rows: list[Row], units: str) -> Iterator[Row]:
+    sound = [row.annotation for row in rows if row.annotation and not row.problem]
     largest = max((max(box.corners) for found in sound for box in found.boxes), default=0)
     fractions = units == "fractions" or (units == "auto" and largest <= LARGEST_FRACTION)
-    for row in images.values():
+    for row in rows:
         if row.annotation:
             row.annotation = row.annotation._replace(fractions=fractions)
+            values = [value for box in row.annotation.boxes for value in box.corners]
+            if (
+                units == "auto"
+                and not fractions
+                and max(values, default=2) <= 1
+                and any(v % 1 for v in values)
+            ):
+                detail = "Its boxes look like fractions, and other rows' like pixels. Use one unit."
+                row.problem = row.problem or Reject("bad_box", detail)
         yield row

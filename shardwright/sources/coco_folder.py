@@ -4,13 +4,10 @@ import itertools
 import posixpath
 from collections.abc import Iterator
 
-from shardwright.errors import UsageError
 from shardwright.manifest.rows import Row
 from shardwright.recipe.model import Recipe
 from shardwright.sources import coco, export, typed_tables
 from shardwright.sources.table import Source, Table
-
-_OUTLINES = {b'"segmentation"': "outlines", b'"keypoints"': "keypoints"}
 
 
 def _claims(name: str, head: bytes) -> bool:
@@ -22,7 +19,7 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.Export(source.location, "COCO")
+    found = export.Export(source, recipe, "COCO")
     names = found.claimed(".json", _claims)
     # COCO's own download describes each image several times.
     names = [name for name in names if posixpath.basename(name).startswith("instances_")] or names
@@ -31,19 +28,22 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     def table_of(name: str) -> Table:
         found.use(name)
         data = typed_tables.read_whole(path := f"{found.folder}/{name}")
-        for what in (what for key, what in _OUTLINES.items() if key in data):
-            found.note(f"file(s) also have a key for {what}, which was not used")
-        return coco.read(path, data, recipe.labels.first)
+        table = coco.read(path, data, recipe, source)
+        found.warnings += [said for said in table.warnings if said not in found.warnings]
+        return table
 
     first = table_of(names[0])
-    found.warnings += first.warnings
+    attributes = list(first.box_attributes or ())
+    later = (typed_tables.read_whole(f"{found.folder}/{name}") for name in names[1:])
+    if first.keypoints and "mask" not in attributes and any(map(coco.OUTLINE.search, later)):
+        attributes.append("mask")
 
     def rows() -> Iterator[Row]:
         tables, earlier = itertools.chain([first], map(table_of, names[1:])), set[str]()
         for (split, name), table in zip(files.items(), tables, strict=True):
-            if table.vocabulary != first.vocabulary:
-                raise UsageError(f"{names[0]} and {name} list different categories.")
-            folder, ids = posixpath.relpath(f"/{table.root}", f"/{found.folder}"), set()
+            coco.require_alike(first, table, f"{names[0]} and {name}")
+            root = found.folder if source.image_root else table.root
+            folder, ids = posixpath.relpath(f"/{root}", f"/{found.folder}"), set()
             for row in table.rows:
                 ids.add(own := row.cells["id"])
                 image = row.cells.get("image") and found.image_named(row.cells["image"], [folder])
@@ -52,7 +52,9 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 yield row
             earlier |= ids
 
-    return found.table(rows(), any(files), first.vocabulary, first.box_attributes or ())
+    table = found.table(rows(), export.FILES * any(files), first.vocabulary, attributes)
+    table.keypoints = first.keypoints
+    return table
 
 
 LAYOUT = export.layout(_read, _claims)

@@ -43,8 +43,8 @@ def _claims(name: str, head: bytes) -> bool:
     return name.lower().endswith(".json") and head.startswith(b"[") and keys
 
 
-def _read(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.Export(source.location, "Create ML")
+def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    found = export.Export(source, recipe, "Create ML")
     files = found.by_split(found.claimed(".json", _claims))
 
     def rows(split: str, name: str) -> Iterator[Row]:
@@ -65,7 +65,8 @@ def _read(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
                 row.problem = reject
             yield row
 
-    return found.table((row for item in files.items() for row in rows(*item)), any(files))
+    every = (row for item in files.items() for row in rows(*item))
+    return found.table(every, export.FILES * any(files))
 
 
 LAYOUT = export.layout(_read, _claims)

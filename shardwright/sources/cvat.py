@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from shardwright.errors import Reject, UsageError
 from shardwright.manifest.columns import label_name
-from shardwright.manifest.rows import Annotation, Box, Row
+from shardwright.manifest.rows import Annotation, Box, Outline, Row
 from shardwright.recipe.model import Recipe
 from shardwright.sources import export, typed_tables
 from shardwright.sources.table import Source, Table
@@ -18,7 +18,7 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.Export(source.location, "CVAT")
+    found = export.Export(source, recipe, "CVAT")
     files, roots = found.by_split(found.claimed(".xml", _claims)), {}
     for name in files.values():
         with typed_tables.reading(path := f"{found.folder}/{name}", "CVAT's XML"):
@@ -34,9 +34,10 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 yield _row(found, name, number, image, split)
 
     subsets = (_subset(image) for root in roots.values() for image in root.iterfind("image"))
-    has_splits = any(files) or any(subset != "default" for subset in subsets if subset)
+    named = any(subset != "default" for subset in subsets if subset)
+    splits_from = "CVAT's subsets" if named else export.FILES * any(files)
     return found.table(
-        rows(), has_splits, export.numbered(dict(enumerate(names)), recipe, found.folder)
+        rows(), splits_from, export.numbered(dict(enumerate(names)), recipe, found.folder)
     )
 
 
@@ -56,7 +57,7 @@ def _row(
         boxes = (_box(found, shape, at) for at, shape in enumerate(image, 1))
         size = (width, height) if width and height else None
         row.annotation = Annotation(list(filter(None, boxes)), size)
-    except (KeyError, ValueError) as error:
+    except (KeyError, ValueError, OverflowError) as error:
         row.problem = Reject("bad_annotation", f"An attribute is missing or wrong ({error}).")
     except Reject as reject:
         row.problem = reject
@@ -64,20 +65,27 @@ def _row(
 
 
 def _box(found: export.Export, shape: ElementTree.Element, number: int) -> Box | None:
-    held, place = shape.attrib, f"shape {number}"
+    held, place, outlines = shape.attrib, f"shape {number}", list[Outline]()
+    if float(held.get("rotation", "0")) % 180:
+        raise Reject("bad_box", f"{place} is rotated, and oriented boxes are not supported.")
     if shape.tag == "box":
-        if float(held.get("rotation", "0")) % 180:
-            raise Reject("bad_box", f"{place} is rotated, and oriented boxes are not supported.")
-        points = [[held["xtl"], held["ytl"]], [held["xbr"], held["ybr"]]]
+        points = [[float(held[x]), float(held[y])] for x, y in (("xtl", "ytl"), ("xbr", "ybr"))]
     elif shape.tag == "polygon":
-        found.note("polygon(s) were stored as their boxes")
-        points = [point.split(",") for point in held["points"].split(";")]
+        points = [[*map(float, point.split(","))] for point in held["points"].split(";")]
+        outlines.append(Outline.of_polygon(points))
+    elif shape.tag == "mask":
+        x, y, width, height = (int(float(held[key])) for key in ("left", "top", "width", "height"))
+        points = [[x, y], [x + width, y + height]]
+        outlines.append(Outline("cvat", held["rle"].encode(), (x, y, width, height)))
     else:
         found.note(f"shape(s) of the kind {shape.tag[:40]!a} were not used")
         return None
+    if not held["label"].strip():
+        found.note("shape(s) have no label, and were not used")
+        return None
     if shape.find("attribute") is not None:
         found.note("shape(s) have attributes, which were not used")
-    return export.box_around(([*map(float, point)] for point in points), held["label"], place)
+    return found.shaped(export.box_around(points, held["label"], place), outlines)
 
 
 LAYOUT = export.layout(_read, _claims)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.errors import DataError, UsageError
 from shardwright.manifest import spreadsheet
+from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
 from shardwright.sources import grid
 from shardwright.sources.table import Table, unpacked
@@ -18,26 +19,37 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.MANIFEST_ROW_CHARACTERS)
 
 
 def read(path: str, encoding: str, expected: grid.Expected) -> Table:
-    return grid.to_table(path, rows(path, encoding, expected), expected)
+    separator, lines = _separated(path, encoding, expected, (*_SEPARATORS, " "))
+    table = grid.to_table(path, lines, expected)
+    if separator == ";":
+        table.rows = map(_with_decimal_comma, table.rows)
+    return table
 
 
-def rows(
-    path: str, encoding: str, expected: grid.Expected, *, spaces: bool = True
-) -> Iterator[grid.Line]:
+def _with_decimal_comma(row: Row) -> Row:
+    row.decimal_comma = True
+    return row
+
+
+def rows(path: str, encoding: str, expected: grid.Expected) -> Iterator[grid.Line]:
+    """Never split at spaces."""
+    return _separated(path, encoding, expected, _SEPARATORS)[1]
+
+
+def _separated(
+    path: str, encoding: str, expected: grid.Expected, candidates: tuple[str, ...]
+) -> tuple[str, Iterator[grid.Line]]:
     lines = text_lines(path, encoding)
     head: list[str] = []
     filled = 0
     while filled < grid.LINES_EXAMINED and len(head) < 10_000 and (line := next(lines, None)):
         head.append(line)
         filled += bool(line.strip(" \t\r\n,;|"))
-    candidates = (*_SEPARATORS, " ") if spaces else _SEPARATORS
     separator = max(candidates, key=lambda candidate: _fit(head, candidate, expected))
     parsed = _parse(path, itertools.chain(head, lines), separator)
-    return (
-        _with_spaced_paths(parsed, len(expected.given))
-        if separator == " " and expected.given
-        else parsed
-    )
+    if separator == " " and expected.given:
+        parsed = _with_spaced_paths(parsed, len(expected.given))
+    return separator, parsed
 
 
 def text_lines(path: str, encoding: str) -> Iterator[str]:
@@ -71,6 +83,8 @@ def _parse(path: str, lines: Iterable[str], separator: str) -> Iterator[grid.Lin
     number = 1
     try:
         for cells in reader:
+            if separator == " " and cells and not cells[-1]:
+                cells.pop()  # The line ends in a space.
             yield number, [spreadsheet.unguarded(cell.strip()) for cell in cells]
             number = reader.line_num + 1
     except csv.Error as error:

@@ -7,31 +7,34 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import TypeVar
 
 from shardwright import storage
-from shardwright.errors import Reject, UsageError, some
+from shardwright.errors import Reject, UsageError
 from shardwright.features.protocols import HasBoxes
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import label_name
-from shardwright.manifest.rows import Box, Row
+from shardwright.manifest.rows import Box, Outline, Row
 from shardwright.manifest.split_names import split_of_list
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import parallel
 from shardwright.sources import glance
-from shardwright.sources.folders import is_annotation, is_junk
+from shardwright.sources.files import is_junk, unused
 from shardwright.sources.table import Layout, Source, Table
 
 T = TypeVar("T")
 Claims = Callable[[str, bytes], bool]
 
+FOLDERS, FILES = "the folders' names", "the names of the files and their folders"
+KEEP_THEM = "--recipe instances keeps them"
 _SIDE_FOLDER = re.compile(r"(?<![^/])((jpeg)?images?|imgs?|annotations?|labels?|xmls?)/", re.I)
 
 
 class Export:
     """Names are relative to the folder."""
 
-    def __init__(self, folder: str, title: str) -> None:
-        self.folder, self.title = folder, title
-        self.names = {name: None for name in storage.walk(folder) if not is_junk(name)}.keys()
+    def __init__(self, source: Source, recipe: Recipe, title: str) -> None:
+        self.folder, self.title = source.folder, title
+        self.keeps_shapes = bool(recipe.features.outlined)
+        self.names = {name: None for name in storage.walk(self.folder) if not is_junk(name)}.keys()
         self.images = [name for name in self.names if name.lower().endswith(IMAGE_SUFFIXES)]
         self.warnings: list[str] = []
         self._used: set[str] = set()
@@ -50,6 +53,11 @@ class Export:
     def note(self, what: str) -> None:
         """Counts one of something that the user should know of, such as "points were not used"."""
         self._notes.append(what)
+
+    def shaped(self, box: Box, outlines: Sequence[Outline]) -> Box:
+        if outlines and not self.keeps_shapes:
+            self.note(f"outline(s) were stored as their boxes. {KEEP_THEM}")
+        return box._replace(outlines=tuple(outlines)) if self.keeps_shapes else box
 
     def each(self, work: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
         return parallel.fetch(work, names) if storage.at(self.folder).slow else map(work, names)
@@ -104,11 +112,14 @@ class Export:
     def table(
         self,
         rows: Iterable[Row],
-        has_splits: bool,
+        splits_from: str,
         vocabulary: Vocabulary | None = None,
-        attributes: Sequence[str] = (),
+        attributes: Sequence[str] | None = (),
     ) -> Table:
-        """Rows have the cells `image` and `split`, and may have an `id`."""
+        """Rows have the cells `image` and `split`, and may have an `id`.
+
+        `splits_from` is empty where there are no splits.
+        """
 
         def accounted() -> Iterator[Row]:
             for row in rows:
@@ -117,16 +128,13 @@ class Export:
                 yield row
             counts = collections.Counter(self._notes)
             self.warnings += (f"{count:,} {what}." for what, count in sorted(counts.items()))
-            others = [name for name in self.names if is_annotation(name)]
-            for what, names in (("image", self.images), ("other file", others)):
-                if unused := [name for name in names if name not in self._used]:
-                    self.warnings.append(
-                        f"{len(unused):,} {what}(s) are no part of the {self.title} export, and "
-                        f"were not used: {some(map(ascii, unused), 3)}."
-                    )
+            names = [name for name in self.names if name not in self._used]
+            self.warnings += unused(names, f"are no part of the {self.title} export")
 
-        columns = ["id", "image", *["split"] * has_splits]
-        return Table(columns, accounted(), self.folder, vocabulary, self.warnings, attributes)
+        columns = ["id", "image", *["split"] * bool(splits_from)]
+        table = Table(columns, accounted(), self.folder, vocabulary, self.warnings, attributes)
+        table.splits_from = splits_from
+        return table
 
 
 def box_around(points: Iterable[Sequence[float]], label: str, place: str) -> Box:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
-from shardwright.manifest.columns import column_name
+from shardwright.manifest.columns import ID_COLUMNS, IMAGE_COLUMNS, column_name
 from shardwright.manifest.rows import Row
-from shardwright.sources.table import Table, folder_of
+from shardwright.sources.files import folder_of
+from shardwright.sources.table import Table
 
 Line = tuple[int, list[str]]
 
@@ -56,7 +57,8 @@ def to_table(path: str, lines: Iterator[Line], expected: Expected) -> Table:
     head = list(itertools.islice(lines, LINES_EXAMINED))
     if not head:
         raise DataError(f"{path} has no rows.")
-    columns, start = _header(path, head, expected)
+    titles, start = _header(path, head, expected)
+    columns = titles if titles is AUTOML_BOXES else [column_name(title) for title in titles]
     above = _above_the_data(head) if expected.given else 0
     skipped = (
         Row(row.place, row.cells, Filtered("header", "It lies above the data, and names no file."))
@@ -64,7 +66,7 @@ def to_table(path: str, lines: Iterator[Line], expected: Expected) -> Table:
     )
     rest = _rows(columns, itertools.chain(head[start + above :], lines))
     rows = itertools.chain(skipped, rest)
-    return Table(columns, rows, folder_of(path))
+    return Table(columns, rows, folder_of(path), titles=dict(zip(columns, titles, strict=True)))
 
 
 def _above_the_data(head: list[Line]) -> int:
@@ -74,7 +76,9 @@ def _above_the_data(head: list[Line]) -> int:
 
 def _header(path: str, head: list[Line], expected: Expected) -> tuple[list[str], int]:
     if expected.given:
-        return [column_name(name) for name in expected.given], 0
+        return list(expected.given), 0
+    if (at := _header_of_row_names(head)) is not None:
+        return ["image", *filter(None, head[at][1])], at + 1
     if found := best_header(head, expected):
         at = found[1]
     else:
@@ -82,7 +86,19 @@ def _header(path: str, head: list[Line], expected: Expected) -> tuple[list[str],
         at = next(at for at, (_, cells) in enumerate(head) if sum(map(bool, cells)) >= filled)
         if names_file(head[at][1]):
             return _without_header(path, head[at], expected), 0
-    return [column_name(cell) for cell in head[at][1]], at + 1
+    return head[at][1], at + 1
+
+
+def _header_of_row_names(head: list[Line]) -> int | None:
+    """CelebA, and R's `write.table`, give the first column no name, so the rest would slip."""
+    at = next((at for at, (_, cells) in enumerate(head) if names_file(cells)), 0)
+    names = head[at - 1][1] if at else []
+    count = sum(map(bool, names))
+    if not (names and names[0]) or {*map(column_name, names)} & {*IMAGE_COLUMNS, *ID_COLUMNS}:
+        return None
+    rows = [cells for _, cells in head[at:]]
+    fits = all(names_file(row[:1]) and sum(map(bool, row)) == count + 1 for row in rows)
+    return at - 1 if fits and count > 1 and not any(" " in name for name in names) else None
 
 
 def _without_header(path: str, first: Line, expected: Expected) -> list[str]:

@@ -10,15 +10,17 @@ from shardwright import storage
 from shardwright.containers.tfrecord import protos
 from shardwright.dataset import metadata
 from shardwright.errors import UsageError, is_text
+from shardwright.imaging import colours
 from shardwright.manifest.columns import column_name, label_name, without_zero_fraction
 from shardwright.manifest.vocabulary import Vocabulary, is_integer
 from shardwright.sources import delimited, grid, typed_tables
-from shardwright.sources.table import Source, cell_text, suffix_of
+from shardwright.sources.files import suffix_of
+from shardwright.sources.table import Source, cell_text
 
 _SURELY_NAMES = ("name", "names", "class_name", "label_name")
 _SURELY_NUMBERS = ("number", "index", "idx")
 _NAME_HEADERS = (*_SURELY_NAMES, "label", "labels", "class", "classes", "category")
-_NUMBER_HEADERS = (*_SURELY_NUMBERS, "class_id", "label_id", "id")
+_NUMBER_HEADERS = (*_SURELY_NUMBERS, "class_id", "label_id", "id", "pixel_value")
 _HEADERS = grid.Expected(_NAME_HEADERS + _NUMBER_HEADERS)
 
 
@@ -33,11 +35,20 @@ def read(path: str, first: int, encoding: str, source: Source) -> Vocabulary:
             pairs = _from_object(path, msgspec.json.decode(typed_tables.read_whole(path)), first)
     elif suffix == ".pbtxt":
         pairs = _from_label_map(path, "".join(delimited.text_lines(path, encoding)))
+    elif classes := legend_in(path, encoding):
+        pairs = _numbered((name for name, _ in classes), first)
     elif suffix in (".csv", ".tsv"):
         pairs = _from_table(path, encoding, first)
     else:
         pairs = _numbered(delimited.text_lines(path, encoding), first)
     return _vocabulary(path, pairs)
+
+
+def legend_in(path: str, encoding: str) -> colours.Legend | None:
+    """The classes of a text file that gives each a colour."""
+    if suffix_of(path) not in (".txt", ".csv", ".tsv"):
+        return None
+    return colours.legend("".join(delimited.text_lines(path, encoding)))
 
 
 def listed(names: list[str | int] | dict[str, int], first: int) -> Vocabulary:
@@ -58,7 +69,7 @@ def _from_object(path: str, held: Any, first: int) -> list[tuple[str, str]]:
 
 
 def _from_table(path: str, encoding: str, first: int) -> list[tuple[str, str]]:
-    table = _without_other_columns(list(delimited.rows(path, encoding, _HEADERS, spaces=False)))
+    table = _without_other_columns(list(delimited.rows(path, encoding, _HEADERS)))
     rows = [filled for cells in table if (filled := list(filter(None, cells)))]
     if all(len(row) == 1 for row in rows):
         titled = bool(rows) and column_name(rows[0][0]) in _NAME_HEADERS

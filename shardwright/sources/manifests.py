@@ -1,102 +1,127 @@
 """Manifests: one file, or a glob of files with the same columns."""
 
+import contextlib
 import dataclasses
 import itertools
 import posixpath
-import re
 from collections.abc import Iterator
 
 from shardwright import storage
-from shardwright.errors import UsageError, some
+from shardwright.errors import Reject, UsageError, some
+from shardwright.features.mask import MaskFeature
 from shardwright.features.protocols import Geometric, HasBoxes
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
-from shardwright.manifest import columns
+from shardwright.manifest import columns, survey
 from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import split_of_list
-from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
-from shardwright.sources import box_table, coco, delimited, glance, grid, typed_tables
-from shardwright.sources.folders import is_annotation
-from shardwright.sources.table import Layout, Source, Table, folder_of, suffix_of
+from shardwright.sources import (
+    box_columns,
+    box_table,
+    coco,
+    delimited,
+    grid,
+    locating,
+    run_table,
+    typed_tables,
+)
+from shardwright.sources.files import folder_of, is_wanted, suffix_of, unused
+from shardwright.sources.table import Layout, Source, Table
 
 _OLD_WORKBOOKS = (".xls", ".ods", ".numbers")
-_IMAGE_NAME = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)).encode(), re.IGNORECASE)
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    table, features = _joined(source, recipe), recipe.features
-    image = next(iter(features.having(Geometric)), None)
-    boxes = next(iter(features.having(HasBoxes).values()), None)
-    if image and boxes and table.box_attributes is None:
-        path = next(iter(features[image].templates()), None)
-        return box_table.group(source.location, table, path, recipe.splits.column, boxes)
+    features = recipe.features
+    key = next(iter(features.having(Geometric)), None)
+    image = next(iter(features[key].templates()), None) if key else None
+    paths = locating.tables_of(source) if source.is_folder else source.files()
+    first = _file(paths[0], source, recipe)
+    if first.box_attributes is None:
+        first.spare = list(filter(None, first.columns))
+        if key and not image and (found := locating.image_template(source, first)):
+            first.inferred["image"] = found
+    template = image or first.inferred.get("image")
+    template = template or next((c for c in first.columns if c in columns.IMAGE_COLUMNS), None)
+    table = _joined(source, recipe, paths, first, template)
+    if source.is_folder:
+        _account_for_folder(source, table, paths, template)
+    if paths[0].endswith("/_classes.csv"):
+        table.class_columns = first.columns[1:]
+    elif source.is_folder:
+        table.class_columns = survey.flag_columns(table.spare, table.peek())
+    if not key or table.box_attributes is not None:
+        return table
+    for mask in (feature for feature in features.values() if isinstance(feature, MaskFeature)):
+        if mask.rle:
+            return run_table.group(source.location, table, image, recipe, mask)
+        run_table.refuse_without_order(source.location, table, mask.source)
+    for boxes in features.having(HasBoxes).values():
+        return box_table.group(source.location, table, image, recipe, boxes)
     return table
 
 
-def _joined(source: Source, recipe: Recipe) -> Table:
-    paths = _in_folder(source.location) if source.is_folder else source.files()
-    first = _file(paths[0], source, recipe)
-    if source.is_folder:
-        first.warnings.append(_taken(source.location, paths))
-    if len(paths) == 1:
-        return first
-    common = len(storage.common_folder(paths))
-    roots = {path.rpartition("/")[0] for path in paths}
+def _joined(
+    source: Source, recipe: Recipe, paths: list[str], first: Table, template: str | None
+) -> Table:
+    def placed(path: str, table: Table) -> Table:
+        if source.is_folder and template and not source.image_root:
+            table.root = locating.image_folder(source, table, template, path)
+        return table
+
+    placed(paths[0], first)
+    common = len(source.folder) + 1 if source.is_folder else len(storage.common_folder(paths))
     splits = {path: split_of_list(path[common:]) for path in paths}
-    named = all(splits.values()) and len(set(splits.values())) > 1
+    named = all(splits.values()) and (len(set(splits.values())) > 1 or source.is_folder)
     named &= not (
         recipe.splits.column not in (None, "split") or {*first.columns} & {*columns.SPLIT_COLUMNS}
     )
-    if named:
-        first.warnings.append("The splits come from the names of the files and their folders.")
+    if len(paths) == 1 and not named:
+        return first
+    beside = len({folder_of(path) for path in paths}) == 1
+    root = first.root if beside and not (source.is_folder and paths[1:]) else paths[0][: common - 1]
 
     def rows() -> Iterator[Row]:
-        tables = itertools.chain([first], (_file(path, source, recipe) for path in paths[1:]))
-        for path, table in zip(paths, tables, strict=True):
-            _require_alike(first, table, paths[0], path)
+        later = (placed(path, _file(path, source, recipe)) for path in paths[1:])
+        for path, table in zip(paths, itertools.chain([first], later), strict=True):
+            _require_alike(first, table, paths[0], path, may_lack=source.is_folder)
+            first.warnings += [said for said in table.warnings if said not in first.warnings]
             folder = posixpath.relpath(f"/{table.root}", f"/{root}")
-            if folder == "." or (source.image_root and len(roots) == 1):
+            if folder == "." or (source.image_root and beside):
                 folder = ""
             for row in table.rows:
-                row.place = f"{path[common:]}:{row.place}"
+                row.place = f"{path[common:]}:{row.place}" if paths[1:] else row.place
                 row.folder = folder
                 row.cells |= {"split": splits[path]} if named else {}
+                if source.is_folder and folder and template:  # Each split may have an a.jpg.
+                    with contextlib.suppress(Reject):
+                        row.id = f"{folder}/{columns.fill(template, row.cells)}"
                 yield row
 
-    root = paths[0][: common - 1] if len(roots) > 1 else first.root
+    said = "the names of the tables and their folders" * named
     return dataclasses.replace(
-        first, columns=first.columns + ["split"] * named, rows=rows(), root=root
+        first, columns=first.columns + ["split"] * named, rows=rows(), root=root, splits_from=said
     )
 
 
-def tables_in(seen: glance.Glance) -> list[str]:
-    """Those at the top or one folder down that name image files."""
-    return [
-        name
-        for name, head in seen.heads.items()
-        if name.count("/") < 2
-        and suffix_of(name) in (".csv", ".tsv", ".jsonl", ".parquet")
-        and (_IMAGE_NAME.search(head) or name.endswith("metadata.parquet"))
-    ]
+def _account_for_folder(source: Source, table: Table, paths: list[str], image: str | None) -> None:
+    start, read = len(source.folder) + 1, table.rows
+    table.warnings.append(f"The rows are those of {some((path[start:] for path in paths), 3)}.")
 
+    def rows() -> Iterator[Row]:
+        used = set(paths)
+        for row in read:
+            with contextlib.suppress(Reject):
+                for name in [columns.fill(image or columns.PATH, row.cells), *row.cells.values()]:
+                    if is_wanted(name.rpartition("/")[2]):
+                        folder = storage.join(table.root, row.folder)
+                        used.add(storage.normal(storage.join(folder, name)))
+            yield row
+        names = [n for n in storage.walk(source.folder) if f"{source.folder}/{n}" not in used]
+        table.warnings += unused(names, "are in no table that was read")
 
-def _taken(folder: str, paths: list[str]) -> str:
-    beside = {f"{f}/{n}" for f in {folder, *map(folder_of, paths)} for n in storage.children(f)}
-    others = sorted(filter(is_annotation, (p[len(folder) + 1 :] for p in beside - set(paths))))
-    said = f"The rows are those of {some((path[len(folder) + 1 :] for path in paths), 3)}."
-    return said + f" Not used: {some(map(ascii, others), 3)}." * bool(others)
-
-
-def _in_folder(folder: str) -> list[str]:
-    names = tables_in(glance.look(folder))
-    splits = set(map(split_of_list, names)) - {""}
-    if len(names) != 1 and (not names or len(splits) < len(names)):
-        raise UsageError(
-            f"{folder} holds {some(names) or 'no table that names images'}. Give the table that "
-            "is meant as the source, or pass --layout folders to use none."
-        )
-    return [f"{folder}/{name}" for name in names]
+    table.rows = rows()
 
 
 def _file(path: str, source: Source, recipe: Recipe) -> Table:
@@ -107,9 +132,7 @@ def _file(path: str, source: Source, recipe: Recipe) -> Table:
         data = typed_tables.read_whole(path)
         listed = data[:100].lstrip().startswith(b"[")
         return (
-            typed_tables.json_array(path, data)
-            if listed
-            else coco.read(path, data, recipe.labels.first)
+            typed_tables.json_array(path, data) if listed else coco.read(path, data, recipe, source)
         )
     if suffix in (".parquet", ".pq"):
         return typed_tables.parquet(path)
@@ -124,15 +147,18 @@ def _file(path: str, source: Source, recipe: Recipe) -> Table:
     return delimited.read(path, encoding, _expected(recipe))
 
 
-def _require_alike(first: Table, table: Table, first_path: str, path: str) -> None:
-    boxes = {"boxes"} if first.box_attributes != table.box_attributes else set()
-    if missing := boxes | (set(first.columns) ^ set(table.columns)):
+def _require_alike(first: Table, table: Table, first_path: str, path: str, may_lack: bool) -> None:
+    """Kaggle's `test.csv` lacks the labels."""
+    boxes = {"boxes"} if (first.box_attributes is None) != (table.box_attributes is None) else set()
+    differing = boxes | (set(first.columns) ^ set(table.columns))
+    if differing and may_lack and differing <= set(first.columns):
+        table.warnings.append(f"{path} lacks {some(sorted(differing))}, so those cells are empty.")
+    elif differing:
         raise UsageError(
-            f"{first_path} and {path} differ in the columns {some(sorted(missing))}. "
+            f"{first_path} and {path} differ in the columns {some(sorted(differing))}. "
             "Give every file the same columns, or convert them one by one."
         )
-    if (first.vocabulary or Vocabulary()) != (table.vocabulary or Vocabulary()):
-        raise UsageError(f"{first_path} and {path} list different categories.")
+    coco.require_alike(first, table, f"{first_path} and {path}")
 
 
 def _expected(recipe: Recipe) -> grid.Expected:
@@ -142,8 +168,9 @@ def _expected(recipe: Recipe) -> grid.Expected:
     names |= {*columns.IMAGE_COLUMNS, *columns.LABEL_COLUMNS, *columns.MASK_COLUMNS}
     names |= {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS}
     boxes = bool(recipe.features.having(HasBoxes))
+    names |= {*run_table.COLUMNS} if recipe.features.in_role("mask") else set()
     return grid.Expected(
-        names | box_table.COLUMNS if boxes else names, recipe.source.columns, boxes
+        names | box_columns.NAMES if boxes else names, recipe.source.columns, boxes
     )
 
 

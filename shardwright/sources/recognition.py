@@ -1,18 +1,20 @@
 """Tells a source's layout and its recipe, or stops where two readings are possible."""
 
+import dataclasses
 import re
 
 from shardwright.errors import UsageError, choices, some
 from shardwright.features.protocols import Geometric, HasBoxes
-from shardwright.manifest.split_names import split_of_folder, split_of_list
+from shardwright.manifest.columns import MASK_COLUMNS
+from shardwright.manifest.split_names import split_of_list
 from shardwright.recipe.model import Recipe
-from shardwright.sources import LAYOUTS, glance, manifests
-from shardwright.sources.glance import IMAGE_FOLDER, Glance
+from shardwright.sources import LAYOUTS, box_columns, glance, locating, mask_names, run_table
+from shardwright.sources.files import IMAGE_FOLDER
+from shardwright.sources.glance import Glance
 from shardwright.sources.table import Source
 
 _ANNOTATION_FOLDER = re.compile(r"anno(tations?)?|labels?|masks?|segmentation\w+|gt\w*", re.I)
 _ORIENTED_BOX = re.compile(rb"(-?[\d.]+ ){8}[^\d\s.-]\S* [012]\s*$", re.MULTILINE)
-_BOX_COLUMNS = re.compile(rb"\bx_?min\b.*\by_?max\b", re.IGNORECASE)
 _AS_CLASSES = "--layout folders takes its folders for classes."
 
 
@@ -21,14 +23,27 @@ def recognise(source: Source, recipe: Recipe) -> str:
     if (name := recipe.source.layout) not in ("auto", "samples"):
         return _named(name, source, recipe)
     name = _first_taker(source, recipe)
-    if LAYOUTS[name].claims:
-        seen = glance.look(source.location)
-        found = _exports(seen)
-        if name not in found and (found or manifests.tables_in(seen)):
+    if LAYOUTS[name].claims or (name == "masks" and not _mask_folders(source.seen)):
+        found = _exports(source.seen)
+        if name not in found and (found or locating.tables_in(source.seen)):
             return _only(found, source) if found else "manifest"
-    elif name == "folders" and _has_manifest(glance.look(source.location), recipe):
+    elif name == "folders" and _has_manifest(source.seen, recipe):
         return "manifest"
     return name
+
+
+def refuse_if_missed(source: Source, names: list[str]) -> None:
+    """For files that the full listing of class folders met, and the bounded look could not."""
+    for name in (f"{source.location}/{name}"[len(source.folder) + 1 :] for name in names):
+        folder = name.rpartition("/")[0] + "/" * ("/" in name)
+        if folder in source.seen.cut_short and name not in source.seen.heads:
+            heads = {name: glance.head_of(f"{source.folder}/{name}")}
+            late = dataclasses.replace(source.seen, heads=heads)
+            remedies = [f"--layout {layout} reads it" for layout in _exports(late)]
+            if locating.tables_in(late) and len(_classes(set(late.images))) < 2:
+                remedies.append("Give that file as the source")
+            if remedies:
+                raise UsageError(f"{source.folder} also holds {name}. {remedies[0]}. {_AS_CLASSES}")
 
 
 def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str | None:
@@ -39,8 +54,7 @@ def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str |
         return "detection" if LAYOUTS[layout].claims else {"masks": "segmentation"}.get(layout)
     if _first_taker(source, recipe) != "folders" or not recipe.features.having(Geometric):
         return None
-    seen = glance.look(source.location)
-    wanted, what = _annotations(source, seen, recipe)
+    wanted, what = _annotations(source, source.seen, recipe)
     if wanted and was_named:
         raise UsageError(
             f"{source.location} holds {what}, which this recipe would pass over. "
@@ -58,7 +72,7 @@ def _named(name: str, source: Source, recipe: Recipe) -> str:
         raise UsageError(f"There is no layout {name!r}. {choices(name, LAYOUTS)}")
     if name not in ("records", "manifest") and not source.is_folder:
         raise UsageError(f"--layout {name} reads a folder, and {source.location} is none.")
-    if LAYOUTS[name].claims and not recipe.features.having(HasBoxes):
+    if LAYOUTS[name].claims and not (recipe.features.having(HasBoxes) or recipe.features.outlined):
         raise UsageError(f"--layout {name} gives boxes, so it needs --recipe detection.")
     return name
 
@@ -67,35 +81,40 @@ def _annotations(source: Source, seen: Glance, recipe: Recipe) -> tuple[str | No
     if found := _exports(seen):
         name = _only(found, source)
         holders = {path.rpartition("/")[0] + "/" for path in found[name]}
-        if len(classes := _classes(holders.intersection(seen.with_images))) > 1:
-            raise UsageError(
-                f"{source.location} holds boxes in folders that may be classes "
-                f"({some(sorted(classes), 3)}). --layout {name} keeps the boxes, and {_AS_CLASSES}"
-            )
+        _refuse_if_classes(source, holders.intersection(seen.images), "boxes", name)
         return "detection", f"boxes ({found[name][0]})"
-    names = {folder.lower() for folder in seen.folders}
-    flat = all(folder.count("/") < 2 for folder in seen.with_images)
-    if flat and names & {"images/", "jpegimages/"} and names & {"masks/", "segmentationclass/"}:
-        raise UsageError(
-            f"{source.location} holds images beside masks. --recipe segmentation pairs them, "
-            f"and {_AS_CLASSES}"
-        )
-    if what := _unsupported(seen):
+    what = _unsupported(seen)
+    if not what and (folders := _mask_folders(seen)):
+        _refuse_if_classes(source, set(mask_names.mixed_folders(seen)), "masks", "masks")
+        return "segmentation", f"masks ({folders[0] or 'beside the images'})"
+    if not what and _has_manifest(seen, recipe):
+        header = locating.header_of(seen.heads[table := _first_table(seen)])
+        if box_columns.has_boxes(header):
+            return "detection", f"boxes ({table})"
+        has_masks = {*MASK_COLUMNS, *run_table.SURE_COLUMNS}.intersection(header)
+        return "segmentation" if has_masks else None, f"masks ({table})"
+    if what := what or _unknown_folder(seen):
         raise UsageError(
             f"{source.location} holds {what}, in a layout that is not supported. List its images "
             f"in a manifest, with their labels, masks or boxes. {_AS_CLASSES}"
         )
-    if _has_manifest(seen, recipe):
-        headers = (seen.heads[name].partition(b"\n")[0] for name in manifests.tables_in(seen))
-        return "detection" if all(map(_BOX_COLUMNS.search, headers)) else None, "boxes"
-    tops = [folder for folder in seen.folders if folder.count("/") == 1]
-    wrappers = [t for t in tops if split_of_list(t[:-1]) and t not in seen.with_images]
-    if len(wrappers) > max(1, len(tops) / 2) and not any(map(split_of_folder, wrappers)):
-        raise UsageError(
-            f"{source.location} holds {some(wrappers)}, which may be splits or classes. As splits, "
-            f"name them train, val and test, with the classes just below. {_AS_CLASSES}"
-        )
     return None, ""
+
+
+def _first_table(seen: Glance) -> str:
+    return min(locating.tables_in(seen), key=lambda name: split_of_list(name) != "train")
+
+
+def _mask_folders(seen: Glance) -> list[str]:
+    return mask_names.mask_folders(seen) or mask_names.mixed_folders(seen)
+
+
+def _refuse_if_classes(source: Source, folders: set[str], what: str, layout: str) -> None:
+    if len(classes := _classes(folders)) > 1:
+        raise UsageError(
+            f"{source.location} holds {what} in folders that may be classes "
+            f"({some(sorted(classes), 3)}). --layout {layout} keeps the {what}, and {_AS_CLASSES}"
+        )
 
 
 def _exports(seen: Glance) -> dict[str, list[str]]:
@@ -117,15 +136,15 @@ def _only(found: dict[str, list[str]], source: Source) -> str:
 
 def _classes(folders: set[str]) -> set[str]:
     """What class folders would make of these folders of images."""
-    parts = ([p for p in f.split("/") if p and not split_of_folder(f"{p}/")] for f in folders)
+    parts = ([p for p in f.split("/") if p and not split_of_list(p)] for f in folders)
     return {found[0] for found in parts if found and not IMAGE_FOLDER.fullmatch(found[0])}
 
 
 def _has_manifest(seen: Glance, recipe: Recipe) -> bool:
     """Beside class folders a table is only a list, unless it is Hugging Face's."""
-    tables = manifests.tables_in(seen) if recipe.features.having(Geometric) else []
+    tables = locating.tables_in(seen) if recipe.features.having(Geometric) else []
     of_the_hub = any(name.rpartition("/")[2].startswith("metadata.") for name in tables)
-    classes = _classes(set(seen.with_images))
+    classes = _classes(set(seen.images))
     return bool(tables) and (len(classes) < 2 or (of_the_hub and _names_files(seen, tables)))
 
 
@@ -139,8 +158,10 @@ def _unsupported(seen: Glance) -> str | None:
             return f"panoptic segments ({name})"
         if name.endswith(".txt") and _ORIENTED_BOX.match(head):
             return f"oriented boxes ({name})"
-        if name.rpartition("/")[2] == "_classes.csv":
-            return f"a column for each class ({name})"
+    return None
+
+
+def _unknown_folder(seen: Glance) -> str | None:
     names = {folder: folder[:-1].rpartition("/")[2] for folder in seen.folders}
     beside_images = any(map(IMAGE_FOLDER.fullmatch, names.values()))
     for folder, name in names.items():

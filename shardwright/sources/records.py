@@ -17,18 +17,22 @@ from shardwright.manifest.columns import column_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import UNNAMED
 from shardwright.recipe.model import Recipe
-from shardwright.sources import folders, typed_tables
-from shardwright.sources.table import Layout, Source, Table, suffix_of
+from shardwright.sources import typed_tables
+from shardwright.sources.files import folder_of, subfolders, suffix_of
+from shardwright.sources.table import Layout, Source, Table
 
 _MANIFESTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx")
 _LONGEST_CELL = 1024
 
 
-def _recognises(source: Source, _recipe: Recipe) -> bool:
+def _recognises(source: Source, recipe: Recipe) -> bool:
     if source.is_folder:
-        named = any(map(format_by_name, storage.children(source.location)))
-        loose = named and not folders.subfolders(source.location)
-        return loose or metadata.is_dataset(source.location)
+        named = any(
+            map(format_by_name, storage.at(source.location).first_children(source.location))
+        )
+        if (named and not subfolders(source.location)) or metadata.is_dataset(source.location):
+            return True
+        return recipe.source.layout == "auto" and source.seen.has_records and not source.seen.images
     path = source.files()[0]
     if suffix_of(path) in _MANIFESTS + typed_tables.PICKLE_SUFFIXES:
         return False
@@ -69,9 +73,12 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
 
     columns = list(dict.fromkeys([*map(column_name, plain), "split"]))
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
-    return Table(
-        columns, rows(), dataset.target, vocabulary, files=[s.path for s in dataset.shards]
-    )
+    table = Table(columns, rows(), dataset.target, vocabulary, splits_from="the records' files")
+    table.files = [shard.path for shard in dataset.shards]
+    beside = storage.children(folder_of(table.files[0])) if source.is_folder else []
+    if not vocabulary and (maps := [name for name in beside if name.endswith(".pbtxt")]):
+        table.unused_names = f"{folder_of(table.files[0])}/{maps[0]}"
+    return table
 
 
 def _row(dataset: StoredDataset, plain: list[str], fields: Fields, place: str) -> Row:
@@ -83,7 +90,10 @@ def _row(dataset: StoredDataset, plain: list[str], fields: Fields, place: str) -
         if not isinstance(value, bytes) or len(value) <= _LONGEST_CELL
     }
     labels = tuple(dataset.label_names(fields))
-    return Row(place, cells, id=dataset.id_of(fields) or place, labels=labels)
+    row = Row(place, cells, id=dataset.id_of(fields) or place, labels=labels)
+    required = dataset.features.in_role("label")
+    row.lacks_label = not all(dataset.features.is_labelled(key, fields) for key in required)
+    return row
 
 
 def _inflate(shard: StoredShard, copy: str) -> str:

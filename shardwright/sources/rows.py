@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from shardwright.errors import Filtered, Reject, as_utf8, is_text
-from shardwright.features.protocols import Labelled
+from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
+from shardwright.features.protocols import HasBoxes, MayBeUnlabelled, NamesLabels
 from shardwright.manifest.columns import ID, columns_in, fill
-from shardwright.manifest.rows import OWN_COLUMNS, Row
+from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
 from shardwright.sources.table import Table
@@ -16,23 +16,49 @@ def read_rows(table: Table, recipe: Recipe) -> Iterator[Row]:
     features = recipe.features
     templates = (template for feature in features.values() for template in feature.templates())
     needed = {name for template in templates for name in columns_in(template)} - set(OWN_COLUMNS)
-    labelled = [(f, features[key].role == "label") for key, f in features.having(Labelled).items()]
+    naming, required = (
+        features.having(NamesLabels).values(),
+        features.having(MayBeUnlabelled).values(),
+    )
     start, _, stop = (recipe.source.range or ":").partition(":")
     wanted = range(int(start or 0), int(stop or 1 << 62))
-    for index, row in enumerate(table.rows):
+    rows = map(_as_one_class, table.rows) if is_one_class(recipe) else table.rows
+    for index, row in enumerate(_some_outlined(rows) if features.outlined else rows):
         row.index = index
         try:
             _identify(row, recipe)
-            for feature, required in labelled if row.problem is None else ():
-                own = row.labels if row.record else tuple(feature.label_names(row))
-                row.labels = own if row.record else row.labels + own
-                row.lacks_label |= required and not own
+            if row.problem is None and not row.record:
+                row.labels = tuple(name for feature in naming for name in feature.label_names(row))
+                row.lacks_label = any(feature.lacks_label(row) for feature in required)
         except Reject as reject:
             row.problem = row.problem or reject
         if index not in wanted:
             row.problem = Filtered("range", f"Outside the range {recipe.source.range}.")
         row.cells = {name: cell for name, cell in row.cells.items() if name in needed}
         yield _encodable(row)
+
+
+def is_one_class(recipe: Recipe) -> bool:
+    return any(boxes.table_settings()[2] for boxes in recipe.features.having(HasBoxes).values())
+
+
+def _as_one_class(row: Row) -> Row:
+    if row.annotation:
+        row.annotation.boxes[:] = (box._replace(label=ONE_CLASS) for box in row.annotation.boxes)
+    return row
+
+
+def _some_outlined(rows: Iterator[Row]) -> Iterator[Row]:
+    has_boxes = has_shapes = False
+    for row in rows:
+        boxes = row.annotation.boxes if row.annotation and not has_shapes else []
+        has_boxes |= bool(boxes)
+        has_shapes |= any(box.outlines or box.keypoints for box in boxes)
+        yield row
+    if has_boxes and not has_shapes:
+        raise UsageError(
+            "The source has boxes, and no outline of any. --recipe detection keeps them."
+        )
 
 
 def _encodable(row: Row) -> Row:

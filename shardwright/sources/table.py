@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import functools
 import gzip
+import itertools
 import lzma
 import math
 import zlib
@@ -16,11 +17,11 @@ import msgspec
 from shardwright import storage
 from shardwright.errors import DataError, UsageError
 from shardwright.features.collection import Features
+from shardwright.manifest.columns import Columns
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
-
-PACKED = (".gz", ".xz", ".bz2")
+from shardwright.sources import glance
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,24 @@ class Source:
     location: str
     image_root: str | None = None
     allow_pickle: bool = False
+    earlier_root: str | None = None
+    """Where a finished conversion found the images, which settles a choice between folders."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "seen"}
 
     @functools.cached_property
     def is_folder(self) -> bool:
         return storage.is_folder(self.location)
+
+    @functools.cached_property
+    def folder(self) -> str:
+        """Below any folders that only wrap it, as those of an unpacked download do."""
+        return glance.unwrapped(self.location)
+
+    @functools.cached_property
+    def seen(self) -> glance.Glance:
+        return glance.look(self.folder)
 
     def files(self) -> list[str]:
         if paths := storage.matching(self.location):
@@ -56,6 +71,30 @@ class Table:
     """None where the rows have no boxes."""
     files: Sequence[str] = ()
     """Source files that a conversion could mistake for its own shards."""
+    splits_from: str = ""
+    """Where a `split` cell that the layout made came from."""
+    keypoints: Sequence[str] = ()
+    colours: dict[str, int] | None = None
+    colours_from: str = ""
+    """Set where no file gave them."""
+    inferred: dict[str, str] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
+    """The columns' names as they are written."""
+    class_columns: Sequence[str] = ()
+    unused_names: str = ""
+    """A file that would name the labels, and is used only on request."""
+    spare: Sequence[str] = ()
+    """The columns of a user's own that the layout has not used."""
+
+    def offered(self, source: str) -> Columns:
+        return Columns(
+            source, self.columns, self.box_attributes, self.keypoints, self.colours, self.inferred
+        )
+
+    def peek(self, count: int = 200) -> list[Row]:
+        head = list(itertools.islice(self.rows, count))
+        self.rows = itertools.chain(head, self.rows)
+        return head
 
 
 class Layout(NamedTuple):
@@ -68,17 +107,6 @@ class Layout(NamedTuple):
     """For records, which bring their own features and are transcoded."""
     claims: Callable[[str, bytes], bool] | None = None
     """For an export of boxes: whether a file is one of its own, by its name and first bytes."""
-
-
-def suffix_of(path: str) -> str:
-    """The suffix that tells the format, below any that tells the compression."""
-    name = path.lower().rpartition("/")[2]
-    name = name.rpartition(".")[0] if name.endswith(PACKED) else name
-    return "." + name.rpartition(".")[2] if "." in name else ""
-
-
-def folder_of(path: str) -> str:
-    return path.rpartition("/")[0] or "/"
 
 
 @contextlib.contextmanager

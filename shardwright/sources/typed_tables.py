@@ -15,7 +15,8 @@ from shardwright.manifest.columns import LABEL_COLUMNS, SPLIT_COLUMNS, column_na
 from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
 from shardwright.sources import delimited, grid
-from shardwright.sources.table import Source, Table, cell_text, folder_of, unpacked
+from shardwright.sources.files import folder_of
+from shardwright.sources.table import Source, Table, cell_text, unpacked
 
 PICKLE_SUFFIXES = (".pkl", ".pickle")
 _OBJECTS_EXAMINED = 1000

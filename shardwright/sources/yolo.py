@@ -4,7 +4,7 @@ import collections
 import re
 
 from shardwright.errors import Reject, UsageError
-from shardwright.manifest.rows import Annotation, Box, Row
+from shardwright.manifest.rows import Annotation, Box, Outline, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
 from shardwright.sources import export, yolo_config
@@ -25,8 +25,9 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found, encoding = export.Export(source.location, "YOLO"), recipe.source.text_encoding
+    found, encoding = export.Export(source, recipe, "YOLO"), recipe.source.text_encoding
     config = yolo_config.read(found, encoding)
+    config.first = recipe.labels.first
     splits = yolo_config.splits_of(found, config, encoding)
     by_case = {name.lower(): name for name in found.names if name.lower().endswith(".txt")}
 
@@ -58,16 +59,17 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             return Row(file, cells, reject)
         return Row(file, cells, annotation=Annotation(boxes, fractions=True))
 
-    return found.table(
-        found.each(row, splits), any(splits.values()), _vocabulary(found, config, recipe)
-    )
+    splits_from = "YOLO's settings and lists" if config.entries else export.FOLDERS
+    vocabulary = _vocabulary(found, config, recipe)
+    table = found.table(found.each(row, splits), splits_from * any(splits.values()), vocabulary)
+    table.keypoints = config.keypoints
+    return table
 
 
 def _vocabulary(found: export.Export, config: Config, recipe: Recipe) -> Vocabulary | None:
     first = recipe.labels.first
     if not config.names:
         found.warnings.append("No data.yaml or classes.txt names the classes, so they are numbers.")
-        return None
     if first:
         found.warnings.append(f"YOLO's class numbers were raised by {first}, the recipe's first.")
     return export.numbered(config.names, recipe, found.folder)
@@ -80,20 +82,32 @@ def _box(found: export.Export, config: Config, line: bytes, place: str) -> Box:
         raise Reject("bad_box", f"{place} holds something other than numbers.") from None
     if not number.is_integer() or number < 0 or (config.names and int(number) not in config.names):
         raise Reject("unknown_label", f"{place}: there is no class {number:g}. Correct it.")
-    label = config.names.get(int(number), str(int(number)))
-    if config.keypoint_values and len(values) == 4 + config.keypoint_values:
-        found.note("object(s) have keypoints, which were not used")
-        values = values[:4]
+    label = config.names.get(int(number), str(int(number) + config.first))
+    keypoints: tuple[float, ...] = ()
+    if config.keypoints and len(values) == 4 + len(config.keypoints) * config.keypoint_fields:
+        values, keypoints = values[:4], _keypoints(found, values[4:], config.keypoint_fields)
     if not all(abs(value) <= LARGEST_FRACTION for value in values):
         raise Reject("bad_box", f"{place} is not in fractions of the image. Correct it.")
     if len(values) == 4:
         x, y, width, height = values
-        return Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), label, place, {})
-    if len(values) < 6 or len(values) % 2 or config.keypoint_values:
+        corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return Box(corners, label, place, {}, (), keypoints)
+    if len(values) < 6 or len(values) % 2 or config.keypoints:
         detail = f"{place} has {len(values) + 1} fields: no box, polygon, or pose of `kpt_shape`."
         raise Reject("bad_box", detail)
-    found.note("polygon(s) were stored as their boxes")
-    return export.box_around(zip(values[::2], values[1::2], strict=True), label, place)
+    points = list(zip(values[::2], values[1::2], strict=True))
+    return found.shaped(export.box_around(points, label, place), [Outline.of_polygon(points)])
+
+
+def _keypoints(found: export.Export, values: list[float], fields: int) -> tuple[float, ...]:
+    if not found.keeps_shapes:
+        found.note(f"object(s) have keypoints, which were not used. {export.KEEP_THEM}")
+        return ()
+    if fields == 3:
+        return tuple(values)
+    # Without a visibility, a point that is absent is negative, or at the origin.
+    points = zip(values[::2], values[1::2], strict=True)
+    return tuple(v for x, y in points for v in (x, y, 2 * (min(x, y) >= 0 and max(x, y) > 0)))
 
 
 LAYOUT = export.layout(_read, _claims)

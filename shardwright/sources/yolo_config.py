@@ -18,7 +18,9 @@ _NAME_FILES = re.compile(r"(^|/)classes\.txt$|\.names$", re.IGNORECASE)
 @dataclass
 class Config:
     names: dict[int, str] = field(default_factory=dict)
-    keypoint_values: int = 0
+    first: int = 0
+    keypoints: list[str] = field(default_factory=list)
+    keypoint_fields: int = 0
     entries: list[tuple[str, str]] = field(default_factory=list)
     """Each split with a folder or a list of its images, as written."""
 
@@ -86,8 +88,12 @@ def _config(table: dict[str, Any]) -> Config:
     config = Config({int(at): label_name(name.strip()) for at, name in pairs})
     if config.names and int(table.get("nc", len(config.names))) != len(config.names):
         raise ValueError(f"nc is {table['nc']}, but it names {len(config.names)} classes")
-    count, values = table.get("kpt_shape", (0, 0))
-    config.keypoint_values = int(count) * int(values)
+    count, config.keypoint_fields = map(int, table.get("kpt_shape", (0, 2)))
+    if config.keypoint_fields not in (2, 3) or not 0 <= count <= 10_000:
+        raise ValueError("kpt_shape is a count of keypoints, and 2 or 3")
+    named = table.get("kpt_names", [])
+    named = next(iter(named.values()), []) if isinstance(named, dict) else named
+    config.keypoints = list(map(str, named if len(named) == count else range(count)))
     for key in filter(is_usual_split, table):
         entries = table[key] if isinstance(table[key], list) else [table[key]]
         written = (entry for entry in entries if entry not in ("", "null", "~"))

@@ -70,6 +70,10 @@ def join(folder: str, name: str) -> str:
     return posixpath.join(folder, name)
 
 
+def normal(path: str) -> str:
+    return path if "://" in path else posixpath.normpath(path)
+
+
 def common_folder(paths: list[str]) -> str:
     """With its final slash."""
     return os.path.commonprefix(paths).rpartition("/")[0] + "/"  # noqa: RUF071

@@ -14,6 +14,7 @@ from shardwright.errors import StorageError, UsageError
 Checksum = tuple[int, int]
 """A file's size and CRC32C."""
 
+FIRST_CHILDREN = 1000
 ABSENT = "0"
 """The version of a file that is not there."""
 
@@ -76,7 +77,7 @@ class Store(abc.ABC):
             return size_and_crc(file)
 
     def first_children(self, folder: str) -> list[str]:
-        """Like `children`, but a store where listing is slow stops after one page."""
+        """Like `children`, but it may stop once it has `FIRST_CHILDREN` names or more."""
         return self.children(folder)
 
     def is_folder(self, path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 import uuid
@@ -11,6 +12,7 @@ from typing import IO, Any
 from shardwright.runtime import admission
 from shardwright.storage.base import (
     ABSENT,
+    FIRST_CHILDREN,
     Conflict,
     Draft,
     Missing,
@@ -53,11 +55,16 @@ class LocalStore(WritableStore):
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
-    def children(self, folder: str) -> list[str]:
+    def children(self, folder: str, most: int | None = None) -> list[str]:
         if not os.path.isdir(folder):
             return []
         with disk_errors(folder), os.scandir(folder) as entries:
-            return sorted(entry.name + "/" * _is_folder(entry) for entry in entries)
+            return sorted(
+                entry.name + "/" * _is_folder(entry) for entry in itertools.islice(entries, most)
+            )
+
+    def first_children(self, folder: str) -> list[str]:
+        return self.children(folder, 20 * FIRST_CHILDREN)
 
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         real = os.path.realpath(folder)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from shardwright import storage
-from shardwright.errors import Reject, some
+from shardwright.errors import Reject, brief, cut, some
 from shardwright.planning.planner import Planner
 from shardwright.views import text
 from shardwright.writing.prepare import Prepared
@@ -16,7 +16,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
     plan = Planner(job).plan()
     summary = planned_summary(job, plan)
     reads = {
-        k: f.templates() or ["its boxes"] * (f.role == "boxes")
+        k: f.templates() or ["its objects"] * (f.role in ("boxes", "mask"))
         for k, f in job.recipe.features.items()
     }
     used = (f"{key} from {some(templates, 2)}" for key, templates in reads.items() if templates)
@@ -24,7 +24,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
         s.file_name(job.recipe, -(-n // (job.recipe.shards.batch or 1)))
         for s, n in zip(plan.shards, plan.sizes, strict=True)
     )
-    labels = (f"{name} ({number})" for name, number in plan.vocabulary.items())
+    labels = (f"{cut(name, 40)} ({number})" for name, number in plan.vocabulary.items())
     estimate = f"about {text.size(summary.size)}" if job.sample_bytes else "unknown"
     yield from text.table(
         [
@@ -39,6 +39,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
                 f"{len(plan.vocabulary):,}: {some(labels, 10)}" if plan.vocabulary else "none",
             ],
             ["splits", some((f"{name} {rows:,}" for name, rows in summary.splits.items()), 12)],
+            ["splits from", summary.splits_from or "nowhere"],
             ["shards", f"{len(plan.shards):,}: {some(names, 2)}"],
             ["size", estimate],
             *_paths(prepared),
@@ -46,7 +47,8 @@ def describe(prepared: Prepared) -> Iterator[str]:
     )
     refusal = [f"A real run would stop here. {prepared.not_found}"] if prepared.not_found else []
     yield from (
-        f"warning: {text.printable(r)}" for r in (*prepared.warnings, *plan.warnings, *refusal)
+        f"warning: {text.printable(brief(r))}"
+        for r in (*prepared.warnings, *plan.warnings, *refusal)
     )
     yield "Nothing was written."
 
@@ -56,4 +58,4 @@ def _paths(prepared: Prepared) -> Iterator[list[str]]:
         with contextlib.suppress(Reject):
             for path in list(prepared.job.paths(row).values())[:2]:
                 unreachable = prepared.not_found or not storage.exists(path)
-                yield [f"row {row.place}", path + " (missing)" * bool(unreachable)]
+                yield [f"row {row.place}", cut(path, 400) + " (missing)" * bool(unreachable)]

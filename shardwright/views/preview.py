@@ -13,7 +13,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Drawn, Geometric
+from shardwright.features.protocols import Drawn, Geometric, Tabulated
 from shardwright.imaging.tile import Tile, font
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
@@ -111,7 +111,8 @@ def _in_turn(streams: Iterable[Iterator[Fields]]) -> Iterable[Fields]:
 
 
 def _labels(dataset: StoredDataset, fields: Fields) -> str:
-    return ", ".join(dataset.label_names(fields))
+    cells = (f.cell(key, fields) for key, f in dataset.features.having(Tabulated).items())
+    return ", ".join(dict.fromkeys(filter(None, [*dataset.label_names(fields), *cells])))
 
 
 def _compose(dataset: StoredDataset, cells: list[Cell], columns: int, side: int) -> Image.Image:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardwright.checking.report import Problem, Report
-from shardwright.errors import some
+from shardwright.errors import cut, some
 
 if TYPE_CHECKING:
     from shardwright.checking.moments import Stats
@@ -59,9 +59,11 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
         f"{counted(done.shards, 'shard')}, {size(done.size)}, {seconds:.1f} s"
     )
     splits = some((f"{printable(name)} {count:,}" for name, count in done.splits.items()), 12)
-    yield f"  {splits}; {counted(done.labels, 'label') if done.labels else 'no labels'}"
-    if done.layout not in ("", "manifest", "folders", "records"):
-        yield f"  read as {done.layout}"
+    names = ", ".join(printable(cut(name, 24)) for name in done.label_names[:5])
+    labels = f"{counted(done.labels, 'label')}: {names}{', ...' * (done.labels > 5)}"
+    yield f"  {splits}; {labels if done.labels else 'no class labels'}"
+    origin = f"splits from {printable(done.splits_from)}" if done.splits_from else "no splits given"
+    yield f"  layout {done.layout}; {origin}"
     if done.reused_shards:
         yield f"  kept {counted(done.reused_shards, 'shard')} from an earlier run"
     for kind, counts in done.reasons.items():
@@ -79,6 +81,9 @@ def validation(report: Report) -> Iterator[str]:
         yield from table(_narrow([*rows, ["records", *(s.records for s in splits.values())]]))
         for title in ("boxes", "pixels"):
             if rows := _label_rows(title, {n: getattr(s, title) for n, s in splits.items()}):
+                yield from ("", *table(_narrow(rows)))
+        for key in next(iter(splits.values())).categories:
+            if rows := _label_rows(key, {n: s.categories[key] for n, s in splits.items()}):
                 yield from ("", *table(_narrow(rows)))
         yield ""
     yield from _findings("warning", report.warnings)

@@ -19,6 +19,7 @@ from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
 from shardwright.writing.accounts import describe, list_files, why_it_fails
 from shardwright.writing.claim import LIST_FILES, our_names, refuse_strangers, visible_names
+from shardwright.writing.doubts import doubts
 from shardwright.writing.settings import Settings
 from shardwright.writing.summary import Summary, finished_summary
 from shardwright.writing.swap import complete_swap
@@ -45,9 +46,15 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
     dataset.files = sorted(
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )
-    summary = finished_summary(workspace.folder, dataset, plan.warnings)
+    summary = finished_summary(
+        workspace.folder, dataset, [*plan.warnings, *doubts(dataset, receipts)]
+    )
     summary = msgspec.structs.replace(
-        summary, reused_shards=sum(r.reused for r in receipts), layout=job.layout
+        summary,
+        reused_shards=sum(receipt.reused for receipt in receipts),
+        layout=job.layout,
+        splits_from=plan.splits_from,
+        decoded=sum(receipt.rows for receipt in receipts if not receipt.reused),
     )
 
     version, state = workspace.version(), workspace.confirm()

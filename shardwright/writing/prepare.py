@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
@@ -11,11 +11,13 @@ from shardwright.dataset.exports import exports_for
 from shardwright.errors import DataError, Filtered, UsageError
 from shardwright.features.base import Feature
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Geometric, Labelled, ReadsSideFiles
-from shardwright.manifest.columns import ID_COLUMNS, SPLIT_COLUMNS, Columns
+from shardwright.features.protocols import FitsCells, Geometric, HasBoxes, Labelled, ReadsSideFiles
+from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS
 from shardwright.manifest.rows import Row
+from shardwright.manifest.survey import CellSurvey
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job, Output
+from shardwright.planning.labels import draws_classes, given_colours, given_vocabulary
 from shardwright.recipe import loading, naming, options
 from shardwright.recipe.model import Recipe, Splits, allowed_rejections
 from shardwright.recipe.option_table import flag
@@ -23,15 +25,17 @@ from shardwright.sources import LAYOUTS, label_files
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
+from shardwright.writing import understanding
 from shardwright.writing.claim import LIST_FILES
 from shardwright.writing.trial import check_record_size, try_rows
 from shardwright.writing.workspace import Workspace
 
 _ROWS_SEARCHED = 200
+_IMPLIED = {"rle": "segmentation", "box_format": "detection"}
 _OVERLAP = "The output would be written over the source. Choose another folder."
 _FIXED_IN_RECORDS = (
     "recipe", "image", "label", "keep", "label_encoding", "multi_label", "stats", "mask",
-    "colour_map",
+    "colour_map", "no_label", "rle",
 )  # fmt: skip
 _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
 
@@ -69,27 +73,32 @@ def make_job(
         _check_output(output, source)
         state = Workspace(output).state()
         output = dataclasses.replace(output, follows=state.run if state else "")
-    recipe, folder = loading.load(os.fspath(recipe_name or "default"))
-    chosen = {"layout": given.get("layout")}
-    recipe = options.apply(recipe, chosen) if chosen["layout"] else recipe
-    if better := suitable_recipe(source, recipe, was_named=bool(recipe_name)):
-        recipe, folder = loading.load(better)
-        recipe = options.apply(recipe, chosen)
+    recipe, folder = _base_recipe(source, recipe_name, given)
     layout = recognise(source, recipe)
     if own_features := LAYOUTS[layout].features:
         recipe = _recipe_of_records(own_features(source), {"recipe": recipe_name, **given})
     recipe = options.apply(recipe, given)
+    if recipe.source.box_format and (layout != "manifest" or not recipe.features.having(HasBoxes)):
+        raise UsageError("--box-format is for a table of boxes, with --recipe detection.")
     if not measuring:
         features = recipe.features.changed(ReadsSideFiles, lambda key, f: f.resolve(key, folder))
         recipe = recipe.replace(features=features)
     table = LAYOUTS[layout].read(source, recipe, None)
+    has_objects = table.box_attributes is not None and not {*MASK_COLUMNS} & {*table.spare}
+    if has_objects and draws_classes(recipe) and not recipe.labels.first:
+        recipe = recipe.replace(labels=recipe.labels.replace(first=1))  # 0 is the background.
+        del table
+        table = LAYOUTS[layout].read(source, recipe, None)
     if output and table.files:
         _refuse_overlap(output, source, table.files)
     recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
     job = Job(source, layout, root, recipe, workers=workers, output=output)
-    vocabulary = _vocabulary(job, table, folder)
-    job = dataclasses.replace(job, vocabulary=vocabulary, recipe=_bind(job, table))
+    cells = [Row(row.place, dict(row.cells)) for row in table.peek()] if table.spare else []
+    job, said = _fitted(job, table)
+    job = dataclasses.replace(
+        job, vocabulary=given_vocabulary(job, table, folder), recipe=_bind(job, table, folder)
+    )
     _check(job.recipe)
     wanted = (row for row in read_rows(table, job.recipe) if not isinstance(row.problem, Filtered))
     head = list(itertools.islice(wanted, _ROWS_SEARCHED))
@@ -98,7 +107,43 @@ def make_job(
         raise DataError(message.strip())
     job, not_found = try_rows(job, head)
     columns = list(filter(None, table.columns))
-    return Prepared(job, columns, head, _warnings(recipe, job.recipe, columns), not_found)
+    said += understanding.warnings(recipe, job, table, cells)
+    return Prepared(job, columns, head, said, not_found)
+
+
+def _base_recipe(
+    source: Source, name: str | os.PathLike[str] | None, given: Mapping[str, Any]
+) -> tuple[Recipe, str]:
+    def load(name: str) -> tuple[Recipe, str]:
+        recipe, folder = loading.load(name)
+        return options.apply(recipe, {"layout": layout}) if layout else recipe, folder
+
+    layout = given.get("layout")
+    implied = next((recipe for option, recipe in _IMPLIED.items() if given.get(option)), "default")
+    recipe, folder = load(os.fspath(name or implied))
+    better = suitable_recipe(source, recipe, was_named=bool(name))
+    return load(better) if better else (recipe, folder)
+
+
+def _fitted(job: Job, table: Table) -> tuple[Job, list[str]]:
+    if job.transcodes:
+        return job, []
+
+    def read() -> Iterator[Row]:
+        return LAYOUTS[job.layout].read(job.source, job.recipe, None).rows
+
+    columns, features = table.offered(job.source.location), Features()
+    survey = CellSurvey(
+        columns, table.peek() if table.spare else [], read, table.titles, table.class_columns
+    )
+    for key, feature in job.recipe.features.items():
+        fitting = job.recipe.features.having(FitsCells).get(key)
+        for name, new in (fitting.fit(key, survey) if fitting else {key: feature}).items():
+            if name == key or name not in job.recipe.features:
+                features[name] = new
+    if survey.classes:
+        table.vocabulary = label_files.listed(list(survey.classes), job.recipe.labels.first)
+    return dataclasses.replace(job, recipe=job.recipe.replace(features=features)), survey.said
 
 
 def _check_output(output: Output, source: Source) -> None:
@@ -121,7 +166,9 @@ def _refuse_overlap(output: Output, source: Source, files: Sequence[str]) -> Non
 def _for_measuring(recipe: Recipe, some_rows: bool) -> Recipe:
     some_rows = some_rows or bool(recipe.source.limit or recipe.splits.drop)
     roles = ("picture", "boxes", "label") if some_rows else ("picture", "boxes")
-    kept = Features({key: f for key, f in recipe.features.items() if f.role in roles})
+    kept = Features(
+        {key: f for key, f in recipe.features.items() if f.role in roles or getattr(f, "rle", None)}
+    )
     if some_rows:
         return recipe.replace(features=kept)
     return Recipe(features=kept, source=recipe.source, splits=Splits(column=recipe.splits.column))
@@ -134,23 +181,12 @@ def _recipe_of_records(features: Features, given: Mapping[str, Any]) -> Recipe:
     return Recipe(features=features)
 
 
-def _vocabulary(job: Job, table: Table, folder: str) -> Vocabulary | None:
-    labels = job.recipe.labels
-    if labels.names is not None:
-        given = label_files.listed(labels.names, labels.first)
-    elif labels.file is not None:
-        path, charset = storage.join(folder, labels.file), job.recipe.source.text_encoding
-        given = label_files.read(path, labels.first, charset, job.source)
-    else:
-        return table.vocabulary
-    if job.transcodes and table.vocabulary and given != table.vocabulary:
-        raise UsageError("Records keep their label numbers, so --labels cannot change them.")
-    return given
-
-
-def _bind(job: Job, table: Table) -> Recipe:
+def _bind(job: Job, table: Table, folder: str) -> Recipe:
     """The recipe with its columns chosen, and with no path of this machine left in it."""
-    recipe, columns = job.recipe, Columns(job.source.location, table.columns, table.box_attributes)
+    recipe = job.recipe
+    if given := given_colours(job, folder):
+        table.colours, table.colours_from = given, ""
+    columns = table.offered(job.source.location)
     features, row_id, splits = recipe.features, recipe.source.id, recipe.splits
     if not job.transcodes:
         features = features.changed(Feature, lambda _, feature: feature.bind(columns))
@@ -173,8 +209,8 @@ def _check(recipe: Recipe) -> None:
     features = recipe.features
     if any(f.needs_geometry for f in features.values()) and not features.having(Geometric):
         raise UsageError("Boxes and masks need an image feature beside them.")
-    if recipe.splits.stratify and not features.having(Labelled):
-        raise UsageError("--stratify needs labels, and there is no label column.")
+    if recipe.splits.stratify and not (features.having(Labelled) or features.outlined):
+        raise UsageError("--stratify needs labels, and there is no label column of classes.")
     if len(recipe.splits.shares) > 1 and "split" not in naming.fields_in(recipe.shards.name):
         raise UsageError("There are several splits, so the shards' --name needs {split}.")
     for key, schema in features.with_classes(1).schemas.items() if recipe.shards.batch else ():
@@ -183,18 +219,3 @@ def _check(recipe: Recipe) -> None:
     check_record_size(recipe, 0)
     for export in exports_for(recipe):
         export.check(recipe, dict.fromkeys(recipe.splits.shares, True), Vocabulary())
-
-
-def _warnings(written: Recipe, bound: Recipe, columns: list[str]) -> list[str]:
-    warnings = []
-    if written.features.in_role("label") and not bound.features.in_role("label"):
-        warnings.append(
-            f"There is no label column among {', '.join(columns)}, so the records are unlabelled. "
-            "Name one with --label."
-        )
-    for key, feature in written.features.items():
-        if feature.suffixes and feature.templates() and key not in bound.features:
-            warnings.append(f"The first rows have no files for {key!r}, so no record has that key.")
-    if bound.splits.shares and set(columns) & set(SPLIT_COLUMNS):
-        warnings.append("The source's own splits were set aside, and all rows were split anew.")
-    return warnings

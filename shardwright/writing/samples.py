@@ -1,7 +1,7 @@
 """One row to its samples: load its files, plan the geometry, and let each feature encode."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -27,6 +27,7 @@ class EncodedRow:
     """Where there is none, `listed` says why."""
     listed: list[ListedRow]
     stamps: list[str | None]
+    remarks: Sequence[str] = ()
 
 
 def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
@@ -78,7 +79,7 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
     finally:
         loaded.pictures.clear()
     listed = [ListedRow.on(row, "adjusted", *adjustment) for adjustment in loaded.adjustments]
-    return EncodedRow(row, samples, listed, loaded.stamps)
+    return EncodedRow(row, samples, listed, loaded.stamps, loaded.remarks)
 
 
 def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
@@ -91,6 +92,7 @@ def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
                 raise
     loaded.pictures.clear()
     loaded.adjustments.clear()
+    loaded.remarks.clear()
     admission.release(ticket := admission.current())
     ticket.alone = True
     try:

@@ -46,6 +46,7 @@ class ShardFile:
         self._lengths: list[int] = []
         self._ids: list[str] = []
         self._listed: list[ListedRow] = []
+        self._remarks: collections.Counter[str] = collections.Counter()
         self._stamps: list[list[str | None]] = []
 
     def add(self, rows: list[EncodedRow], records: list[bytes], tally: Tally) -> None:
@@ -57,6 +58,8 @@ class ShardFile:
             self._rows += bool(row.samples)
             self._ids += [row.row.id] * len(row.samples)
             self._listed += row.listed
+            if row.remarks:
+                self._remarks.update(row.remarks)
             self._stamps.append(row.stamps)
 
     def commit(self, inputs: str) -> Receipt:
@@ -77,7 +80,7 @@ class ShardFile:
         receipt = Receipt(
             self._id, entry, list(extras), inputs, digest(self._stamps), dict(tally.labels),
             self._listed, self._ids, False, self._rows, sorted(tally.added.items()),
-            checksums | {name: entry.checksum}, [name] * is_free,
+            checksums | {name: entry.checksum}, [name] * is_free, dict(self._remarks),
         )  # fmt: skip
         with self._cleanup:
             workspace.save_receipt(receipt)

@@ -27,6 +27,14 @@ class Summary(msgspec.Struct, frozen=True):
     reasons: dict[str, dict[str, int]]
     warnings: list[str]
     layout: str = ""
+    label_names: list[str] = []
+    """The first few."""
+    splits_from: str = ""
+    decoded: int = 0
+    """Rows that this job wrote from their files, and did not take from an earlier run."""
+
+
+_NAMES_SHOWN = 10
 
 
 def count_reasons(listed: Iterable[ListedRow]) -> dict[str, dict[str, int]]:
@@ -44,7 +52,7 @@ def finished_summary(folder: str, dataset: Metadata, warnings: list[str]) -> Sum
     return Summary(
         folder, rows.read, rows.written, rows.rejected, rows.filtered, splits,
         len(dataset.labels.names), len(shards), 0, sum(shard.size for shard in shards),
-        dataset.reasons, list(warnings),
+        dataset.reasons, list(warnings), label_names=list(dataset.vocabulary)[:_NAMES_SHOWN],
     )  # fmt: skip
 
 
@@ -58,4 +66,5 @@ def planned_summary(job: Job, plan: Plan) -> Summary:
         job.output.folder if job.output else "", plan.rows, written, kinds["rejected"],
         kinds["filtered"], splits, len(set(plan.vocabulary.values())), len(plan.shards), 0,
         job.sample_bytes * written, count_reasons(plan.listed), plan.warnings, job.layout,
+        list(plan.vocabulary)[:_NAMES_SHOWN], plan.splits_from,
     )  # fmt: skip

@@ -14,7 +14,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits, parallel
-from shardwright.sources import folders
+from shardwright.sources import files
 from shardwright.writing.pool import for_each_loaded
 from shardwright.writing.samples import current_stamps, encode_row, load_row
 
@@ -57,7 +57,7 @@ def _not_found(job: Job, head: list[Row]) -> str:
     if row.problem:
         return f"{job.source.location}: no row is usable. Row {row.place}: {row.problem.detail}"
     written, path = next(iter(job.paths(row).items()))
-    nearby = (f"{job.root}/{name}" for name in folders.subfolders(job.root)[:20])
+    nearby = (f"{job.root}/{name}" for name in files.subfolders(job.root)[:20])
     holder = next((f for f in nearby if storage.exists(storage.join(f, written))), None)
     remedy = f"Try --image-root {holder}" if holder else (
         "Set the images' folder with --image-root, or give a template such as --image '{id}.jpg'."

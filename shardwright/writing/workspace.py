@@ -53,6 +53,7 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     checksums: dict[str, Checksum] = {}
     placed: list[str] | None = None
     """The files that went straight into the output. None in old receipts, where all did."""
+    remarks: dict[str, int] = {}
 
     @property
     def files(self) -> list[str]:

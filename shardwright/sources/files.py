@@ -1,0 +1,57 @@
+"""What the names of files and folders tell."""
+
+import re
+from collections.abc import Iterator
+
+from shardwright import storage
+from shardwright.dataset.metadata import WORK_FOLDER
+from shardwright.errors import some
+from shardwright.imaging.decoders import IMAGE_SUFFIXES
+
+PACKED = (".gz", ".xz", ".bz2")
+ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".jsonl", ".parquet")
+IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|leftimg8bit", re.IGNORECASE)
+
+
+def suffix_of(path: str) -> str:
+    """The suffix that tells the format, below any that tells the compression."""
+    name = path.lower().rpartition("/")[2]
+    name = name.rpartition(".")[0] if name.endswith(PACKED) else name
+    return "." + name.rpartition(".")[2] if "." in name else ""
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def is_junk(name: str) -> bool:
+    return name.startswith((".", "__MACOSX/")) or "/." in name or "/__MACOSX/" in name
+
+
+def is_wanted(name: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes) and not is_junk(name)
+
+
+def is_annotation(name: str) -> bool:
+    """By its name alone, so it may be something else."""
+    notice = name.rpartition("/")[2].lower().startswith(("readme", "license", "licence"))
+    return is_wanted(name, ANNOTATION_SUFFIXES) and not notice
+
+
+def subfolders(folder: str) -> list[str]:
+    return [name[:-1] for name in storage.children(folder) if name[-1] == "/" and not is_junk(name)]
+
+
+def files_in(folder: str, suffixes: tuple[str, ...]) -> list[str]:
+    return [name for name in storage.children(folder) if is_wanted(name, suffixes)]
+
+
+def unused(names: list[str], why: str) -> Iterator[str]:
+    """A line for the images among them, and one for the files that may hold annotations."""
+    outputs = tuple(n.partition(f"{WORK_FOLDER}/")[0] for n in names if f"/{WORK_FOLDER}/" in n)
+    names = [name for name in names if not name.startswith(outputs)] if outputs else names
+    for what, is_one in (("image", is_wanted), ("other file", is_annotation)):
+        if found := list(filter(is_one, names)):
+            yield (
+                f"{len(found):,} {what}(s) {why}, and were not used: {some(map(ascii, found), 3)}."
+            )

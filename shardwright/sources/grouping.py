@@ -1,0 +1,38 @@
+"""Turns a table with a row for each object into one with a row for each image."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+
+from shardwright.errors import Reject
+from shardwright.manifest.columns import SPLIT_COLUMNS, Columns, fill
+from shardwright.manifest.rows import Annotation, Row
+from shardwright.manifest.split_names import split_name
+
+
+def split_column(columns: Columns, given: str | None) -> str:
+    return given or next(filter(columns.has, SPLIT_COLUMNS), "split")
+
+
+def by_image(
+    rows: Iterator[Row], image: str, split: str, add: Callable[[Row, Annotation], Annotation]
+) -> list[Row]:
+    """One faulty row rejects its image, which would otherwise lack an object."""
+    images: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        path = row.place
+        try:
+            written = fill(image, row.cells)
+            path = posixpath.normpath(written.replace("\\", "/")) if written else path
+            own = Row(
+                row.place, row.cells, folder=row.folder, id=row.id, decimal_comma=row.decimal_comma
+            )
+            first = images.setdefault((row.folder, path), own)
+            if len({split_name(fill(split, one.cells)) for one in (first, row)}) > 1:
+                raise Reject("bad_cell", f"Row {row.place} puts the image in another split.")
+            if row.problem:
+                raise Reject(row.problem.reason, f"row {row.place}: {row.problem.detail}")
+            first.annotation = add(row, first.annotation or Annotation([]))
+        except Reject as reject:
+            first = images.setdefault((row.folder, path), row)
+            first.problem = first.problem or reject
+    return list(images.values())

@@ -1,0 +1,50 @@
+"""Results that are legal, and very unlikely to be what was meant."""
+
+import collections
+from collections.abc import Iterator
+
+from shardwright.dataset.metadata import Metadata
+from shardwright.errors import some
+from shardwright.features.protocols import Labelled
+from shardwright.writing.workspace import Receipt
+
+_OF_IMAGES = {
+    "black_16_bit": "16-bit image(s) came out nearly black, since they use only the low bits. "
+    "An array feature in a recipe keeps their values.",
+    "never_opaque": "image(s) have an alpha band with no opaque pixel, and were blended onto "
+    "white. If it is infrared or another measurement, an array feature in a recipe keeps it.",
+}
+
+
+def doubts(dataset: Metadata, receipts: list[Receipt]) -> Iterator[str]:
+    seen: collections.Counter[str] = collections.Counter()
+    for receipt in receipts:
+        seen.update(receipt.remarks)
+    yield from (f"{seen[remark]:,} {said}" for remark, said in _OF_IMAGES.items() if seen[remark])
+    adjusted = dataset.reasons.get("adjusted", {})
+    if (clipped := adjusted.get("box_clipped", 0)) and 3 * clipped >= seen["box"]:
+        yield (
+            f"{clipped:,} of {seen['box']:,} boxes passed the image's edge. Were "
+            "centres or corners "
+            "read as something else? Look at a preview. For a table, --box-format chooses."
+        )
+    if bare := adjusted.get("box_without_mask"):
+        yield f"{bare:,} object(s) have a box and no outline, so they cover no pixel."
+    classes = {int(remark[5:]) for remark in seen if remark.startswith("mask ")}
+    ignored = {
+        getattr(dataset.features[key], "ignore", 255) for key in dataset.features.in_role("mask")
+    }
+    if classes and classes <= {0, *ignored}:
+        yield (
+            f"The masks hold only {some(map(str, sorted(classes)))}, and {min(ignored)} means "
+            '"ignore". If white is a class, give --colour-map a file that holds '
+            '{"#000000": 0, "#ffffff": 1}.'
+            if classes & ignored
+            else "The masks hold nothing but 0."
+        )
+    names = {} if dataset.features.having(Labelled) else dataset.labels.names
+    if names and (unnamed := sorted(classes - ignored - names.keys())):
+        yield (
+            f"The masks hold {some(map(str, unnamed))}, for which there is no label. "
+            "`validate` will fail."
+        )
