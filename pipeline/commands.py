@@ -9,6 +9,7 @@ from shardwright import storage
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
+from shardwright.features.protocols import HasBoxes
 from shardwright.pipeline.runners import Runner
 from shardwright.recipe import loading
 from shardwright.views import text
@@ -103,9 +104,10 @@ def extract(
 ) -> int:
     from shardwright.views import extract as view
 
-    count = view.extract(
-        StoredDataset.of(storage.absolute(target), label_key), storage.absolute(folder), split
-    )
+    dataset = StoredDataset.of(storage.absolute(target), label_key)
+    count = view.extract(dataset, storage.absolute(folder), split)
+    if dataset.features.having(HasBoxes).keys() & set(dataset.features.outlined):
+        print("warning: The objects' masks and keypoints are not extracted.", file=sys.stderr)
     _print([f"Extracted {text.counted(count, 'sample')} to {folder}, listed in {view.MANIFEST}"])
     return 0
 

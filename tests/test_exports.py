@@ -286,6 +286,11 @@ def _classes_or_splits(folder):
         put(folder / name / "a.jpg", picture(("train", "a")))
 
 
+def _masks_by_other_names(folder):
+    put(folder / "Original/a.jpg", picture(("train", "a")))
+    put(folder / "Ground Truth/a.png", _mask())
+
+
 def _table(header, cells):
     def make(folder):
         put(folder / "img/a.jpg", picture(("train", "a")))
@@ -304,7 +309,8 @@ def _images_twice(folder):
     "make",
     [
         _two_exports, _boxes_in_class_folders, _masks_in_class_folders, _two_kinds_of_mask,
-        _classes_or_splits, _images_twice, _table("bbox", "8 4 30 20"),
+        _classes_or_splits, _images_twice, _masks_by_other_names,
+        _table("bbox", "8 4 30 20"),
         _table("x,y,width,height", "20,20,8,8"), _table("EncodedPixels", "1 3 10 5"),
     ],
 )  # fmt: skip

@@ -30,7 +30,7 @@ def converted(source, out, key="label", **options):
     shardwright.convert(source, out, no_shuffle=True, **options)
     assert shardwright.validate(out, against_sources=True).ok
     stored = [one.get(key) for one in examples(shards(out))]
-    shardwright.convert(out, again := out.with_name("again"), no_shuffle=True)
+    shardwright.convert(out, again := out.with_suffix(".again"), no_shuffle=True)
     assert [one.get(key) for one in examples(shards(again))] == stored
     return stored
 
@@ -118,6 +118,7 @@ def test_a_kaggle_folder(tmp_path, out):
         ),
         ("training_set/cat test_set/cat", {"train": ["cat"], "test": ["cat"]}),
         ("cat/2020 dog/2021", {"train": ["cat", "dog"]}),
+        ("face face_mask", {"train": ["face", "face_mask"]}),
         ("cat/2020", {"train": ["cat"]}),
         ("bullet_train test_tube", {"train": ["bullet_train", "test_tube"]}),
     ],
@@ -127,6 +128,39 @@ def test_which_folder_is_a_class(tmp_path, out, folders, expected):
         put(tmp_path / "in" / name / "a.jpg", encoded(photo(0)))
     shardwright.convert(tmp_path / "in", out)
     assert {name: [*split["labels"]] for name, split in meta(out)["splits"].items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        ("images/a.jpg masks/a.png test/images/b.jpg test/masks/b.png", {"train": 1, "test": 1}),
+        ("images/a.jpg annotations/a.xml val/b.jpg val/b.xml", {"train": 1, "val": 1}),
+        (
+            "images/a.jpg images/b.jpg masks/a.png masks/b.png s/train.txt s/val.txt",
+            {"train": 1, "val": 1},
+        ),
+        ("a.jpg b.jpg a.xml b.xml train.txt val.txt", {"train": 1, "val": 1}),
+        ("images/cat/a.jpg images/dog/b.jpg meta/train.txt meta/val.txt", {"train": 1, "val": 1}),
+        ("images_part_1/a.jpg images_part_2/b.jpg t.csv", {"train": 2}),
+    ],
+)
+def test_no_split_is_lost(tmp_path, out, names, splits):
+    contents = {
+        "jpg": encoded(photo(0)), "png": encoded(Image.new("L", (64, 48), 1), "PNG"),
+        "xml": "<annotation></annotation>", "csv": "image_id,label\na,x\nb,y",
+    }  # fmt: skip
+    for name in names.split():
+        put(
+            tmp_path / "in" / name, contents.get(name[-3:], "a 1\n" if "train" in name else "b.jpg")
+        )
+    assert shardwright.convert(tmp_path / "in", out).splits == splits
+    assert shardwright.validate(out, against_sources=True).ok
+
+
+def test_several_labels_survive_extraction(table, out, cli, tmp_path):
+    stored = converted(table("a,b", "1,1", "0,0", "0,1"), out, label="a,b")
+    cli("extract", out, tmp_path / "x")
+    assert converted(tmp_path / "x", tmp_path / "y", overwrite=True) == stored
 
 
 def test_splits_that_begin_alike(table, out):

@@ -46,13 +46,14 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         names = self.columns or survey.several(source)
         if not (names or source) and survey.class_columns:
             names = [survey.titles.get(name, name) for name in survey.class_columns]
+            survey.said.append("Each column of 0 and 1 was taken for a class. --label chooses.")
         if names:
             return self._fit_columns(key, names, survey)
         if self.separator or not (
             source and survey.columns.has(source) and any(survey.lists(source))
         ):
             return {key: self}
-        if all(len(items) < 2 for items in survey.lists(source, whole=True)):
+        if all(len(items) == 1 for items in survey.lists(source, whole=True)):
             return {key: self}
         survey.said.append(f"The cells of {source!r} hold lists, so a row may have several labels.")
         return {key: self.replace(separator=_NO_SEPARATOR, may_be_empty=True)}

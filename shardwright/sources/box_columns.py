@@ -53,6 +53,10 @@ def has_boxes(columns: Collection[str]) -> bool:
 
 
 def choose(source: str, columns: list[str], given: str | None) -> BoxColumns:
+    if {"x3", "y3", "x4", "y4"} <= set(columns):
+        raise UsageError(
+            f"{source} holds oriented boxes, of four corners, which are not supported."
+        )
     found = _candidates(columns)
     if not found:
         raise UsageError(

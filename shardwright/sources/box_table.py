@@ -62,6 +62,10 @@ def group(source: str, table: Table, image: str | None, recipe: Recipe, boxes: H
         label = columns.choose(label, LABEL_COLUMNS, "label", "--label")
     if not (label or one_class or own.names == ("objects",)):
         table.warnings.append(f"There is no label column, so every box is an {ONE_CLASS!r}.")
+    for name in {"angle", "rotation", "theta"}.intersection(table.columns):
+        table.warnings.append(
+            f"Oriented boxes are not supported, so none was turned by its {name}."
+        )
     split, reader = grouping.split_column(columns, recipe.splits.column), _Reader(own, label)
     used = {*own.names, *own.image_size, *(columns_in(label) if label else ())}
 

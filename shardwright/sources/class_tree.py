@@ -18,7 +18,7 @@ class Tree:
 
     def __init__(self, folder: str, suffixes: tuple[str, ...], *, literal: bool) -> None:
         self._folder, self._suffixes = folder, suffixes
-        self._root = "" if literal else self._below_wrappers("", set())
+        self._root = self._below_wrappers("", set())
         tops = subfolders(self._path(self._root))
         self.has_folders = bool(self._holders(self._root))
         self.splits = self._usual_splits(tops) or ({} if literal else self._affixed_splits(tops))

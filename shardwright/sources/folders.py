@@ -8,7 +8,9 @@ from shardwright.errors import Reject, UsageError, some
 from shardwright.features.protocols import Geometric
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.rows import Row
+from shardwright.manifest.split_names import is_usual_split
 from shardwright.recipe.model import Recipe
+from shardwright.sources import split_lists
 from shardwright.sources.class_tree import Tree
 from shardwright.sources.files import is_annotation, is_wanted, subfolders
 from shardwright.sources.table import Layout, Source, Table
@@ -34,13 +36,18 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
     def rows() -> Iterator[Row]:
         skipped, numbers, unused = 0, itertools.count(1), list[str]()
+        with_splits: dict[str, None] = {}
         for name in storage.walk(folder):
             if not is_wanted(name, suffixes):
+                if any(name.endswith(one) for one in lists):
+                    continue
                 skipped += 1
                 unused += [name] * (len(unused) < _FILES_NAMED and is_annotation(name))
                 continue
             text = _printable(name)
-            cells = dict(zip(columns, [text, *tree.folders_of(text)], strict=False))
+            cells = dict(zip(columns, parts := [text, *tree.folders_of(text)], strict=False))
+            if len(parts) > len(columns) and is_usual_split(parts[len(columns)]):
+                with_splits[parts[len(columns) - 1]] = None
             problem = Reject("bad_name", "The file's name is not UTF-8. Rename it.")
             yield Row(str(next(numbers)), cells, None if text == name else problem)
         if unused and recipe.source.layout == "auto":
@@ -48,11 +55,19 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             from shardwright.sources.recognition import refuse_if_missed
 
             refuse_if_missed(source, unused)
+        if with_splits:
+            warnings.append(
+                f"The class(es) {some(with_splits, 3)} hold folders named like splits, which were "
+                "not used. Splits lie above their classes, and nothing else beside them."
+            )
         if skipped:
             among = f", such as {', '.join(map(_printable, unused))}" if unused else ""
             warnings.append(f"Skipped {skipped:,} file(s) that are hidden or not images{among}.")
 
-    return Table(columns, rows(), folder, warnings=warnings, splits_from="the folders' names")
+    table = Table(columns, rows(), folder, warnings=warnings, splits_from="the folders' names")
+    is_auto = recipe.source.layout == "auto"
+    lists = split_lists.apply(source, table, "path", recipe.source.text_encoding) if is_auto else []
+    return table
 
 
 def _samples(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:

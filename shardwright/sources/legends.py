@@ -73,6 +73,11 @@ def _has_colours(recipe: Recipe) -> bool:
     return any(getattr(feature, "colours", None) for feature in recipe.features.values())
 
 
+def looks_like_a_mask(path: str) -> bool:
+    image = _opened(path)
+    return bool(image and image.format != "JPEG" and image.convert("RGB").getcolors(64))
+
+
 def _legends(
     source: Source, recipe: Recipe, names: list[str]
 ) -> dict[str, tuple[Vocabulary, colours.Legend | None]]:

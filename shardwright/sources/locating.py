@@ -8,7 +8,7 @@ from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import ID_COLUMNS, IMAGE_COLUMNS, column_name, fill
 from shardwright.manifest.split_names import split_of_list, usual_order
 from shardwright.sources import grid
-from shardwright.sources.files import suffix_of
+from shardwright.sources.files import subfolders, suffix_of
 from shardwright.sources.glance import Glance
 from shardwright.sources.table import Source, Table
 
@@ -92,12 +92,23 @@ def image_folder(source: Source, table: Table, template: str, path: str) -> str:
     split = split_of_list(path[len(source.folder) :])
     own = [f for f in found if split and split_of_list(f"{f[len(source.folder) :]}/x") == split]
     own = own or [f for f in found if split and split_of_list(f[len(source.folder) :]) == split]
+    if set(found) <= set(parts_beside(found[0], source)):
+        return found[0]
     if len(own or found) > 1 and source.earlier_root:
         return source.earlier_root
     if len(own or found) > 1:
         options = some(f"--image-root {folder}" for folder in own or found)
         raise UsageError(f"The images of {path} lie in several folders. Choose: {options}")
     return (own or found)[0]
+
+
+def parts_beside(folder: str, source: Source) -> list[str]:
+    """A download may spread one set of images over `images_part_1`, `images_part_2` and so on."""
+    above, _, name = folder.rpartition("/")
+    if not (name[-1:].isdigit() and "images" in name.lower() and folder != source.folder):
+        return []
+    alike = (n for n in subfolders(above) if n.rstrip("0123456789") == name.rstrip("0123456789"))
+    return [f"{above}/{name}" for name in alike]
 
 
 def _holders(source: Source, table: Table, template: str) -> list[str]:

@@ -50,7 +50,9 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     if paths[0].endswith("/_classes.csv"):
         table.class_columns = first.columns[1:]
     elif source.is_folder:
-        table.class_columns = survey.flag_columns(table.spare, table.peek())
+        known = {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS, *columns.columns_in(template or "")}
+        rest = [name for name in table.spare if name not in known]
+        table.class_columns = rest if survey.flag_columns(rest, table.peek()) == rest else []
     if not key or table.box_attributes is not None:
         return table
     for mask in (feature for feature in features.values() if isinstance(feature, MaskFeature)):
@@ -110,15 +112,23 @@ def _account_for_folder(source: Source, table: Table, paths: list[str], image: s
     table.warnings.append(f"The rows are those of {some((path[start:] for path in paths), 3)}.")
 
     def rows() -> Iterator[Row]:
-        used = set(paths)
+        used, listed = set(paths), {f"{source.folder}/{n}": n for n in storage.walk(source.folder)}
+        parts = [] if source.image_root else locating.parts_beside(table.root, source)
         for row in read:
             with contextlib.suppress(Reject):
-                for name in [columns.fill(image or columns.PATH, row.cells), *row.cells.values()]:
-                    if is_wanted(name.rpartition("/")[2]):
+                name = columns.fill(image or columns.PATH, row.cells)
+                holders = [part for part in parts if f"{part}/{name}" in listed]
+                if len(holders) > 1:
+                    detail = f"It lies in {some(holders)}. Remove one."
+                    row.problem = row.problem or Reject("ambiguous_image", detail)
+                elif holders and holders != [table.root]:
+                    row.folder = f"../{posixpath.basename(holders[0])}"
+                for cell in [name, *row.cells.values()]:
+                    if is_wanted(cell.rpartition("/")[2]):
                         folder = storage.join(table.root, row.folder)
-                        used.add(storage.normal(storage.join(folder, name)))
+                        used.add(storage.normal(storage.join(folder, cell)))
             yield row
-        names = [n for n in storage.walk(source.folder) if f"{source.folder}/{n}" not in used]
+        names = [name for path, name in listed.items() if path not in used]
         table.warnings += unused(names, "are in no table that was read")
 
     table.rows = rows()

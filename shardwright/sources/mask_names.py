@@ -3,6 +3,7 @@
 import functools
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright.manifest.split_names import split_name, split_of_list
@@ -10,7 +11,7 @@ from shardwright.sources.glance import Glance
 
 _MASK_FOLDER = re.compile(
     r"(?<![a-z])(masks?|labels?|anno(tations?)?|ann_dir|trimaps?|ground[_ -]?truths?"
-    r"|gt(fine|coarse)?|seg(mentation)?s?(class|_masks?|_maps?)?)(?![a-z])|annot$"
+    r"|gt(fine|coarse)?|seg(mentation)?s?(class|_masks?|_maps?)?)(?![a-z])|(annot|masks)$"
 )
 _IMAGE_FOLDER = re.compile(r"(?<![a-z])(img_dir|(jpeg)?images?|imgs?|leftimg8bit)(?![a-z])")
 _MASK_AFFIX = re.compile(
@@ -64,10 +65,33 @@ def has_mask_affix(name: str) -> bool:
 
 
 def mask_folders(seen: Glance) -> list[str]:
-    """Folders of masks that have a folder of images to go with them."""
-    places = {folder: place_of(folder) for folder in seen.images}
-    of_images = {place.folder for place in places.values() if not place.mask_word}
-    return [f for f, place in places.items() if place.mask_word and place.folder in of_images]
+    """Folders of masks whose names, and whose files' names, match a folder of images."""
+
+    def is_plain(folder: str) -> bool:
+        """`face/` beside `face_mask/` may be two classes, and `train/` or `images/` may not."""
+        rest = place_of(folder).folder.rpartition("/")[2]
+        return not rest or bool(_IMAGE_FOLDER.search(folder.lower()) or split_of(f"{folder}x"))
+
+    return [
+        masks
+        for masks, images in _paired_folders(seen)
+        if place_of(masks).folder == place_of(images).folder and is_plain(images)
+    ]
+
+
+def possible_mask_folders(seen: Glance) -> list[str]:
+    """Only the files' names match."""
+    return [masks for masks, _ in _paired_folders(seen)]
+
+
+def _paired_folders(seen: Glance) -> Iterator[tuple[str, str]]:
+    of_masks = [folder for folder in seen.images if place_of(folder).mask_word]
+    for images in (folder for folder in seen.images if of_masks and folder not in of_masks):
+        stems = {stem for name in seen.images[images] for stem in image_stems(name)}
+        for masks in of_masks:
+            named = (not stems.isdisjoint(mask_stems(name)) for name in seen.images[masks][:200])
+            if {masks, images} & seen.cut_short or any(named):
+                yield masks, images
 
 
 def mixed_folders(seen: Glance) -> list[str]:

@@ -10,7 +10,7 @@ from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import column_name
 from shardwright.manifest.rows import Row
 from shardwright.recipe.model import Recipe
-from shardwright.sources import export, files, legends, mask_names, voc_folders
+from shardwright.sources import export, files, legends, mask_names, split_lists, voc_folders
 from shardwright.sources.table import Layout, Source, Table
 from shardwright.sources.voc_folders import stem_of
 
@@ -27,6 +27,8 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 def _flat(source: Source, recipe: Recipe) -> Table | None:
     """VOC's own arrangement, in which an id is a stem."""
     folder = source.folder
+    if any(mask_names.split_of(f"{name}x") for name in mask_names.mask_folders(source.seen)):
+        return None
     held = voc_folders.subfolder(folder, "segmentationclass", "masks")
     names = files.files_in(held, IMAGE_SUFFIXES) if held else []
     images_in, images = voc_folders.images(folder) if names else ("", {})
@@ -50,12 +52,13 @@ def _flat(source: Source, recipe: Recipe) -> Table | None:
     if bare := len(images.keys() - stems.keys()):
         table.warnings.append(f"Skipped {bare:,} image(s) that have no mask.")
     beside = list(filter(files.is_annotation, storage.children(folder)))
-    used = legends.take(source, recipe, table, beside, f"{held}/{names[0]}")
+    lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)
+    used = lists + legends.take(source, recipe, table, beside, f"{held}/{names[0]}")
     table.warnings += files.unused(
         [name for name in beside if name not in used], "lie beside the masks"
     )
-    others = (voc_folders.subfolder(folder, name) for name in ("annotations", "segmentationobject"))
-    table.warnings += (f"{other} was not used." for other in others if other)
+    homes = (files.folder_of(f"{folder}/{name}") for name in lists)
+    table.warnings += voc_folders.unused_folders(folder, [held, images_in, *homes])
     return table
 
 
@@ -72,13 +75,14 @@ def _paired(source: Source, recipe: Recipe) -> Table:
             masks.append(name)
         else:
             for stem in set(mask_names.image_stems(name)):
-                images[place.folder, stem].append(name)
+                images[stem].append(name)
     kinds: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
-    orphans = []
+    orphans, homes = [], {places[name].folder for alike in images.values() for name in alike}
     for mask in masks:
         place, stems = places[mask], mask_names.mask_stems(mask)
-        if stem := next((stem for stem in stems if (place.folder, stem) in images), ""):
-            kinds[column_name(stems[stem] or place.mask_word)][mask] = images[place.folder, stem]
+        near = ((stem, _nearest(mask, images.get(stem, []), places, homes)) for stem in stems)
+        if pair := next(((stem, alike) for stem, alike in near if alike), None):
+            kinds[column_name(stems[pair[0]] or place.mask_word)][mask] = pair[1]
         else:
             orphans.append(mask)
     if not kinds:
@@ -89,9 +93,15 @@ def _paired(source: Source, recipe: Recipe) -> Table:
     column, pairs = _chosen(found.folder, kinds, recipe)
     uses = collections.Counter(image for alike in pairs.values() for image in alike)
 
+    every = pairs | {mask: [""] for mask in orphans}
+    splits = {
+        m: mask_names.split_of(m) or mask_names.split_of(alike[0]) for m, alike in every.items()
+    }
+    splits = voc_folders.with_train(splits)
+
     def rows() -> Iterator[Row]:
-        for mask, alike in (pairs | {mask: [""] for mask in orphans}).items():
-            row = Row(mask, {"image": alike[0], column: mask, "split": mask_names.split_of(mask)})
+        for mask, alike in every.items():
+            row = Row(mask, {"image": alike[0], column: mask, "split": splits[mask]})
             found.use(mask)
             if not alike[0]:
                 row.problem = Reject("missing_file", "No image has this mask's name. Add it.")
@@ -100,12 +110,25 @@ def _paired(source: Source, recipe: Recipe) -> Table:
                 row.problem = Reject("ambiguous_image", detail)
             yield row
 
-    table = found.table(rows(), export.FOLDERS * any(map(mask_names.split_of, pairs)), None, None)
+    table = found.table(rows(), export.FOLDERS * any(splits.values()), None, None)
     table.columns.append(column)
     first = f"{found.folder}/{next(iter(pairs))}"
-    for name in legends.take(source, recipe, table, list(found.names), first):
+    lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)
+    for name in lists + legends.take(source, recipe, table, list(found.names), first):
         found.use(name)
     return table
+
+
+def _nearest(
+    mask: str, alike: list[str], places: dict[str, mask_names.Place], homes: set[str]
+) -> list[str]:
+    """Of the images of a mask's name: those in the matching folder, if there is such a folder."""
+    folder, split = places[mask].folder, mask_names.split_of(mask)
+    if folder in homes:
+        return [name for name in alike if places[name].folder == folder]
+    alike = [name for name in alike if not split or mask_names.split_of(name) in (split, "")]
+    last = folder.rpartition("/")[2]
+    return [name for name in alike if places[name].folder.rpartition("/")[2] == last] or alike
 
 
 def _chosen(

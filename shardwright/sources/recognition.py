@@ -1,20 +1,30 @@
 """Tells a source's layout and its recipe, or stops where two readings are possible."""
 
 import dataclasses
+import posixpath
 import re
 
 from shardwright.errors import UsageError, choices, some
 from shardwright.features.protocols import Geometric, HasBoxes
-from shardwright.manifest.columns import MASK_COLUMNS
+from shardwright.manifest.columns import LABEL_COLUMNS, MASK_COLUMNS
 from shardwright.manifest.split_names import split_of_list
 from shardwright.recipe.model import Recipe
-from shardwright.sources import LAYOUTS, box_columns, glance, locating, mask_names, run_table
+from shardwright.sources import (
+    LAYOUTS,
+    box_columns,
+    glance,
+    legends,
+    locating,
+    mask_names,
+    run_table,
+)
 from shardwright.sources.files import IMAGE_FOLDER
 from shardwright.sources.glance import Glance
 from shardwright.sources.table import Source
 
 _ANNOTATION_FOLDER = re.compile(r"anno(tations?)?|labels?|masks?|segmentation\w+|gt\w*", re.I)
 _ORIENTED_BOX = re.compile(rb"(-?[\d.]+ ){8}[^\d\s.-]\S* [012]\s*$", re.MULTILINE)
+_OF_IMAGES = re.compile(rf"^({IMAGE_FOLDER.pattern})$|images[_-]?(part)?[_-]?\d+$", re.IGNORECASE)
 _AS_CLASSES = "--layout folders takes its folders for classes."
 
 
@@ -93,6 +103,12 @@ def _annotations(source: Source, seen: Glance, recipe: Recipe) -> tuple[str | No
             return "detection", f"boxes ({table})"
         has_masks = {*MASK_COLUMNS, *run_table.SURE_COLUMNS}.intersection(header)
         return "segmentation" if has_masks else None, f"masks ({table})"
+    for folder in () if what else mask_names.possible_mask_folders(seen)[:3]:
+        if legends.looks_like_a_mask(f"{source.folder}/{folder}{seen.images[folder][0]}"):
+            raise UsageError(
+                f"{source.location} holds {folder}, whose files may be the masks of other images. "
+                f"--layout masks pairs them, and {_AS_CLASSES}"
+            )
     if what := what or _unknown_folder(seen):
         raise UsageError(
             f"{source.location} holds {what}, in a layout that is not supported. List its images "
@@ -124,6 +140,13 @@ def _exports(seen: Glance) -> dict[str, list[str]]:
         for name, layout in LAYOUTS.items()
         if layout.claims
     }
+    # A few numbers in a text file among images are a label file only if it is named after one.
+    strays = (
+        posixpath.dirname(file) + "/" in seen.images.keys() - seen.cut_short
+        and posixpath.basename(file)[:-4] not in seen.stems
+        for file in found["yolo"]
+    )
+    found["yolo"] *= not all(strays)
     return {name: files for name, files in found.items() if files}
 
 
@@ -137,19 +160,24 @@ def _only(found: dict[str, list[str]], source: Source) -> str:
 def _classes(folders: set[str]) -> set[str]:
     """What class folders would make of these folders of images."""
     parts = ([p for p in f.split("/") if p and not split_of_list(p)] for f in folders)
-    return {found[0] for found in parts if found and not IMAGE_FOLDER.fullmatch(found[0])}
+    return {found[0] for found in parts if found and not _OF_IMAGES.search(found[0])}
 
 
 def _has_manifest(seen: Glance, recipe: Recipe) -> bool:
-    """Beside class folders a table is only a list, unless it is Hugging Face's."""
+    """Beside class folders a table is only a list, unless it says what folders cannot."""
     tables = locating.tables_in(seen) if recipe.features.having(Geometric) else []
-    of_the_hub = any(name.rpartition("/")[2].startswith("metadata.") for name in tables)
-    classes = _classes(set(seen.images))
-    return bool(tables) and (len(classes) < 2 or (of_the_hub and _names_files(seen, tables)))
+    few_classes = len(_classes(set(seen.images))) < 2
+    return bool(tables) and (few_classes or all(_says_more(n, seen.heads[n]) for n in tables))
 
 
-def _names_files(seen: Glance, tables: list[str]) -> bool:
-    return all(b"file_name" in seen.heads[name] or name.endswith(".parquet") for name in tables)
+def _says_more(name: str, head: bytes) -> bool:
+    """Hugging Face's table with labels or boxes, or what `extract` writes for several labels."""
+    header = locating.header_of(head)
+    if name == "manifest.csv":
+        return header[:2] == ["image", "label"] and bool(re.search(rb',"?\[', head))
+    annotated = box_columns.has_boxes(header) or not {*LABEL_COLUMNS}.isdisjoint(header)
+    of_the_hub = posixpath.basename(name).startswith("metadata.")
+    return of_the_hub and (name.endswith(".parquet") or ("file_name" in header and annotated))
 
 
 def _unsupported(seen: Glance) -> str | None:
@@ -163,8 +191,11 @@ def _unsupported(seen: Glance) -> str | None:
 
 def _unknown_folder(seen: Glance) -> str | None:
     names = {folder: folder[:-1].rpartition("/")[2] for folder in seen.folders}
+    names = {folder: re.sub(r"_\d$", "", name) for folder, name in names.items()}  # KITTI's.
     beside_images = any(map(IMAGE_FOLDER.fullmatch, names.values()))
     for folder, name in names.items():
+        if any(image.lower().endswith((".jpg", ".jpeg")) for image in seen.images.get(folder, ())):
+            continue  # Photos make it a class.
         if (beside_images and _ANNOTATION_FOLDER.fullmatch(name)) or (
             name.endswith("annot") and folder[:-6] + "/" in names
         ):

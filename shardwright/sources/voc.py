@@ -12,7 +12,7 @@ from shardwright.manifest.rows import CORNERS, Annotation, Box, BoxAttribute, Ro
 from shardwright.manifest.split_names import split_of_folder
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import parallel
-from shardwright.sources import export, files, voc_folders
+from shardwright.sources import export, files, split_lists, voc_folders
 from shardwright.sources.table import Source, Table
 from shardwright.sources.voc_folders import stem_of
 
@@ -26,7 +26,10 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     if held == folder and not files.files_in(folder, IMAGE_SUFFIXES):
         root = files.folder_of(folder)  # The source is the Annotations folder itself.
     names = files.files_in(held, (".xml",))
-    if not names:
+    in_splits = (
+        n for n, head in source.seen.heads.items() if split_of_folder(n) and _claims(n, head)
+    )
+    if not names or any(in_splits):
         return _boxes_in_folders(source, recipe)
     images_in, images = voc_folders.images(root)
     splits, passed_over = voc_folders.Splits(root, "Main"), set[str]()
@@ -52,10 +55,14 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
         warnings.append(f"Skipped {bare:,} image(s) that have no XML file.")
     if masks := voc_folders.subfolder(root, "segmentationclass"):
         warnings.append(f"{masks} was not used. --recipe segmentation reads it.")
-    if masks := voc_folders.subfolder(root, "segmentationobject"):
-        warnings.append(f"{masks} was not used.")
     columns = ["id", "image", *splits.columns]
-    return Table(columns, rows(), images_in, None, warnings, _ATTRIBUTES, splits_from=splits.source)
+    table = Table(
+        columns, rows(), images_in, None, warnings, _ATTRIBUTES, splits_from=splits.source
+    )
+    lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)
+    used = [held, images_in, masks, *(files.folder_of(f"{root}/{name}") for name in lists)]
+    warnings += voc_folders.unused_folders(root, used) if root == folder else []
+    return table
 
 
 def _unused_fields(tags: set[str]) -> list[str]:
@@ -71,8 +78,10 @@ def _boxes_in_folders(source: Source, recipe: Recipe) -> Table:
             "For a table of boxes, give the file itself."
         )
 
+    splits = voc_folders.with_train({name: split_of_folder(name) for name in names})
+
     def row(name: str) -> Row:
-        cells = {"image": "", "split": split_of_folder(name)}
+        cells = {"image": "", "split": splits[name]}
         try:
             stated, annotation = _parse(data := found.read(name), passed_over)
             if not _claims(name, data):

@@ -3,9 +3,11 @@
 import collections
 import posixpath
 import re
+from collections.abc import Collection
 
 from shardwright import storage
-from shardwright.errors import Reject
+from shardwright.dataset import metadata
+from shardwright.errors import Reject, some
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.rows import Row
 from shardwright.sources import delimited, files
@@ -65,3 +67,19 @@ class Splits:
     def warnings(self) -> list[str]:
         said = f"{self.twice:,} image(s) are in several lists of {self.source}, and went into "
         return [said + "the last of train, val and test."] * bool(self.twice)
+
+
+def unused_folders(root: str, known: Collection[str | None]) -> list[str]:
+    others = (f"{root}/{name}" for name in files.subfolders(root) if name.lower() != "imagesets")
+    found = [path for path in others if path not in known]
+    found = [path for path in found if not storage.is_folder(f"{path}/{metadata.WORK_FOLDER}")]
+    return [f"These folders were not used: {some(posixpath.basename(f) for f in found)}."] * bool(
+        found
+    )
+
+
+def with_train(splits: dict[str, str]) -> dict[str, str]:
+    """Beside `test/`, what lies at the top is for training, unless a folder is named for that."""
+    named = set(splits.values())
+    rest = "train" if named - {""} and "train" not in named else ""
+    return {name: split or rest for name, split in splits.items()}

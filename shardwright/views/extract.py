@@ -10,7 +10,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
-from shardwright.features.protocols import Extracted, HasBoxes, Tabulated
+from shardwright.features.protocols import Extracted, HasBoxes, Labelled, Tabulated
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest import spreadsheet
@@ -70,6 +70,8 @@ def _write_sample(
         storage.write(f"{folder}/{path}", content)
     if labels:
         row["label"] = labels[0] if len(labels) == 1 else json.dumps(labels)
+    elif any(dataset.features.is_labelled(k, fields) for k in dataset.features.in_role("label")):
+        row |= {"label": "[]"} if dataset.features.having(Labelled) and not _boxes(dataset) else {}
     for key, tabulated in dataset.features.having(Tabulated).items():
         row.setdefault(key, tabulated.cell(key, fields))
     return row | {"split": split, "id": name}
