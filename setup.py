@@ -35,6 +35,7 @@ setup(
     install_requires=[
         # The shard writer uses WriteToTFRecord's private sink, so each new Beam is tested first.
         "apache-beam[gcp]>=2.78,<2.79",
+        "certifi",
         "cykooz.resizer>=4,<5; sys_platform != 'linux' or platform_machine == 'x86_64'",
         "fasteners>=0.19",
         "google-cloud-storage>=3.1,<4",
@@ -52,17 +53,22 @@ setup(
         "simplejpeg>=1.9,<2",
         "tifffile>=2024.9",
         "tqdm>=4.66",
+        "urllib3>=2",
     ],
     extras_require={
         "tensorflow": ["tensorflow>=2.18"],
         "torch": ["torch>=2.3"],
+        "s3": ["boto3>=1.41"],
         "heic": ["pillow-heif>=1"],
         "dev": [
             "build",
             "dask[distributed]",
+            "flask",
+            "flask-cors",
             "gcp-storage-emulator",
             "hypothesis",
             "import-linter",
+            "moto[s3]",
             "mypy>=2.5,<2.6",
             "opencv-python-headless",
             "pandas",

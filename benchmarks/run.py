@@ -8,6 +8,7 @@ import arrays
 import quality
 import readers
 import scale
+import sources
 import speed
 from harness import Bench
 
@@ -21,6 +22,9 @@ SUITES = {
     "sources": scale.against_sources,
     "latency": scale.latency,
     "coco": scale.coco,
+    "web": sources.web,
+    "archives": sources.archives,
+    "embedded": sources.embedded,
     "arrays": arrays.run,
     "readers": readers.run,
 }

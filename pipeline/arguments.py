@@ -8,12 +8,12 @@ from shardwright.recipe.option_table import GROUPS, flag
 
 _BEAM = "Options that Beam knows, such as --runner DataflowRunner, are passed on to it."
 _TARGET = "a dataset folder, or a file, folder or glob of anybody's TFRecords"
-_SOURCE = "a manifest (file or glob), a folder, or TFRecords; local or gs://"
+_SOURCE = "a manifest (file or glob), a folder, a zip or tar, or TFRecords; local, gs:// or s3://"
 _MEASURED = {
     "layout", "image", "id", "columns", "text_encoding", "range", "max_file_mb", "limit", "label",
     "labels", "multi_label", "resize", "upscale", "filter", "resizer", "min_side", "max_aspect",
     "max_pixels", "split_column", "split", "folds", "stratify", "group", "seed", "no_shuffle",
-    "box_format", "rle", "mask", "no_label", "label_encoding",
+    "sha256", "box_format", "rle", "mask", "no_label", "label_encoding",
 }  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},
@@ -52,7 +52,9 @@ def _convert(command: argparse.ArgumentParser) -> None:
     """convert images to sharded TFRecords"""
     command.usage = "%(prog)s SOURCE OUTPUT [options] [Beam options]"
     _add_source(command)
-    command.add_argument("output", metavar="OUTPUT", help="the dataset's folder; local or gs://")
+    command.add_argument(
+        "output", metavar="OUTPUT", help="the dataset's folder; local, gs:// or s3://"
+    )
     command.add_argument(
         "--max-rejected", metavar="N|P%", help="more than this fails the job (1%%)"
     )
@@ -134,6 +136,9 @@ def _add_source_access(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument(
         "--allow-pickle", action="store_true", help="load pickled tables, which can run code"
+    )
+    command.add_argument(
+        "--allow-private-hosts", action="store_true", help="fetch URLs whose hosts are not public"
     )
 
 

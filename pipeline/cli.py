@@ -25,6 +25,8 @@ def run() -> NoReturn:
         sys.stderr.flush()
     if suspects := sys.modules.get("shardwright.writing.suspects"):
         suspects.forget()
+    if unpacking := sys.modules.get("shardwright.storage.archives.unpacking"):
+        unpacking.finish()
     # Everything is closed by now. An orderly exit would wait for threads and unload Beam.
     os._exit(status)
 

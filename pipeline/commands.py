@@ -75,6 +75,7 @@ def preview(
     grid: str,
     against_sources: bool,
     allow_pickle: bool,
+    allow_private_hosts: bool,
     split: str | None = None,
     label_key: str | None = None,
     source: str | None = None,
@@ -90,7 +91,9 @@ def preview(
     path = own_file(output, view.SIGNATURE, "preview")
     dataset = StoredDataset.of(storage.absolute(target), label_key)
     if against_sources or source:
-        job = sources.job_of(dataset, Source(source or "", image_root, allow_pickle))
+        job = sources.job_of(
+            dataset, Source(source or "", image_root, allow_pickle, allow_private_hosts)
+        )
         sheet = view.beside_sources(dataset, job, split, grid)
     else:
         sheet = view.grid(dataset, split, grid)

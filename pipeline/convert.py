@@ -13,8 +13,9 @@ from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Output
 from shardwright.planning.planner import Planner
-from shardwright.sources import typed_tables
 from shardwright.sources.table import Source
+from shardwright.storage.archives import unpacking
+from shardwright.writing import frames
 from shardwright.writing.claim import refuse_other_settings
 from shardwright.writing.prepare import Prepared, make_job
 from shardwright.writing.settings import Settings, digest
@@ -36,6 +37,7 @@ def convert(
     output = dataclasses.replace(output, call=_digest_of_call(source, output, recipe, options))
     if summary := _complete_interrupted(Workspace(output)):
         return summary
+    unpacking.folder = Workspace(output).work("unpacked")
     prepared = check_call(source, output, recipe, runner, **options)
     job, workspace = prepared.runnable_job(), Workspace(output)
     if not job.slow_files:
@@ -52,7 +54,7 @@ def convert(
         settings = digest([stamp, Settings.of(job), output.max_rejected, output.fresh])
         task = Task(
             "convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch),
-            output.folder, settings, workspace.work("")[:-1],
+            output.folder, settings, workspace.work("")[:-1], job.from_web,
         )  # fmt: skip
         summary = runner.run(task, build, Summary)
     summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
@@ -83,6 +85,7 @@ def check_call(
     spool: str | None = None,
     image_root: str | None = None,
     allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
     **options: object,
 ) -> Prepared:
     """Rows that are in memory are saved first: in the working folder, or else in `spool`."""
@@ -91,12 +94,12 @@ def check_call(
         runner.require_reachable(location)
     elif isinstance(source, Iterable):
         workspace = Workspace(Output(spool) if spool else output)
-        location = workspace.save_rows(typed_tables.rows_in_memory(source))
-        image_root = image_root or "."
+        location, has_files = frames.save(source, workspace)
+        image_root = image_root or (None if has_files else ".")
     else:
         raise UsageError("The source is a path, a DataFrame or a list of dicts.")
     runner.require_reachable(output.folder)
-    given = Source(location, image_root, allow_pickle)
+    given = Source(location, image_root, allow_pickle, allow_private_hosts)
     return make_job(given, recipe, options, output=output, workers=runner.threads)
 
 

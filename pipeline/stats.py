@@ -21,9 +21,10 @@ def stats(
     only_split: str | None = None,
     image_root: str | None = None,
     allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
     **options: object,
 ) -> Stats:
-    given = Source(storage.absolute(source), image_root, allow_pickle)
+    given = Source(storage.absolute(source), image_root, allow_pickle, allow_private_hosts)
     runner.require_reachable(given.location)
     job = make_job(
         given, recipe, options, workers=runner.threads, measuring=True, one_split=bool(only_split)

@@ -31,6 +31,7 @@ def validate(
     source: str | None = None,
     image_root: str | None = None,
     allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
     report: str | os.PathLike[str] | None = None,
 ) -> Report:
     location = storage.absolute(target)
@@ -48,7 +49,9 @@ def validate(
     else:
         job = None
         if against_sources or source:
-            job = sources.job_of(dataset, Source(source or "", image_root, allow_pickle))
+            job = sources.job_of(
+                dataset, Source(source or "", image_root, allow_pickle, allow_private_hosts)
+            )
             job = dataclasses.replace(job, workers=runner.threads)
             runner.require_reachable(job.source.location)
         found = _check(dataset, job, runner, strict)

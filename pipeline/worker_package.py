@@ -7,6 +7,7 @@ Run as a module, it writes the wheel into the folder given, for the worker image
 import base64
 import hashlib
 import importlib.metadata
+import importlib.util
 import os
 import sys
 import zipfile
@@ -32,6 +33,7 @@ def requirements() -> list[str]:
     declared = map(Requirement, importlib.metadata.requires("shardwright") or ())
     needed = [one for one in declared if "extra" not in str(one.marker or "")]
     needed += [Requirement("pillow-heif")] * ("pillow-heif" in pinned)
+    needed += [Requirement("boto3>=1.41")] * bool(importlib.util.find_spec("boto3"))
     for one in needed:
         if version := versions.get(canonicalize_name(one.name)):
             one.specifier = SpecifierSet(f"=={version}")

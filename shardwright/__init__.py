@@ -49,6 +49,7 @@ def convert(
     beam_args: Sequence[str] = (),
     image_root: _Path | None = None,
     allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
     layout: str | None = None,
     image: str | None = None,
     label: str | Sequence[str] | None = None,
@@ -60,6 +61,7 @@ def convert(
     limit: int | None = None,
     range: str | None = None,
     max_file_mb: int | None = None,
+    sha256: str | None = None,
     labels: _Path | Sequence[str | int] | Mapping[str, int] | None = None,
     label_encoding: str | None = None,
     multi_label: str | None = None,
@@ -106,7 +108,10 @@ def convert(
     from shardwright.planning.job import Output
     from shardwright.recipe.option_table import RECIPE_OPTIONS
 
-    options = {key: given[key] for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle")}
+    options = {
+        key: given[key]
+        for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle", "allow_private_hosts")
+    }
     target = Output(storage.absolute(output), overwrite, str(max_rejected), fresh=fresh)
     run = job.dry_run if dry_run else job.convert
     with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
@@ -122,6 +127,7 @@ def validate(
     source: str | None = None,
     image_root: str | None = None,
     allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
     report: _Path | None = None,
     quiet: bool = True,
     progress: bool = False,
@@ -136,6 +142,7 @@ def validate(
         return job.validate(
             target, runner, label_key=label_key, strict=strict, against_sources=against_sources,
             source=source, image_root=image_root, allow_pickle=allow_pickle, report=report,
+            allow_private_hosts=allow_private_hosts,
         )  # fmt: skip
 
 

@@ -7,6 +7,8 @@ from typing import ClassVar, Literal
 
 ListKind = Literal["rejected", "filtered", "adjusted"]
 
+_PASSWORD = re.compile(r"://[^/\s]{1,500}@")
+_QUERY = re.compile(r"(https?://(?!console\.cloud\.google\.com/)[^?\s]{1,2000})\?[^\s'\"]+", re.I)
 _LONG_PART = re.compile(r"(?<= )'[^']{200,}'|\S{200,}")
 
 
@@ -88,7 +90,12 @@ def cut(text: str, most: int) -> str:
 
 
 def brief(message: str, most: int = 800) -> str:
-    """A few lines, whatever a cell holds. The end stays, since the remedy stands there."""
+    """A few lines, whatever a cell holds. The end stays, since the remedy stands there.
+
+    An address loses its password and its query.
+    """
+    if "://" in message:
+        message = _QUERY.sub(r"\1?...", _PASSWORD.sub("://", message))
     if len(message) <= most:
         return message
     return cut(_LONG_PART.sub(lambda found: cut(found[0], 120), cut(message, 1 << 13)), most)
@@ -101,3 +108,10 @@ def is_text(value: str) -> bool:
 
 def as_utf8(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()
+
+
+def is_file_content(cell: object) -> bool:
+    """Some programs store paths and names as bytes too."""
+    return isinstance(cell, bytes) and (
+        b"\0" in cell or not is_text(cell[:4096].decode(errors="surrogateescape")[:-3])
+    )

@@ -1,4 +1,5 @@
 import os
+import sys
 import uuid
 from pathlib import Path
 
@@ -18,6 +19,12 @@ for _name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
 for _name in ("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"):
     os.environ.pop(_name, None)
 os.environ["API_ENDPOINT_OVERRIDE"] = _no_metadata.url  # Cloud Storage, where no test sets one.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": _no_metadata.url,
+    "AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}  # fmt: skip
 os.environ |= {"CLOUDSDK_CONFIG": os.devnull, "TF_CPP_MIN_LOG_LEVEL": "3", "SE_OFFLINE": "true"}
 
 
@@ -96,3 +103,22 @@ def proxy(bucket, emulator, monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_STORAGE_TIMEOUT", "1")
     yield server
     server.close()
+
+
+@pytest.fixture
+def replayed(bucket, tmp_path, monkeypatch):
+    """Beam's flags for a mock of Dataflow that runs the staged graph in a process of its own."""
+    from helpers import ROOT, dataflow_flags, put, run, staged
+    from servers import Dataflow
+
+    from shardwright.pipeline.runners import dataflow_service
+
+    def execute(job):
+        graph = put(tmp_path / "pipeline.pb", staged(bucket, job)[0])
+        result = run(sys.executable, ROOT / "tests/replay.py", graph)
+        return result.err[-3000:] if result.status else None
+
+    monkeypatch.setattr(dataflow_service, "_POLL_SECONDS", 0.01)
+    service = Dataflow(execute)
+    yield dataflow_flags(bucket, service)
+    service.close()

@@ -39,7 +39,7 @@ class Emulator:
 class Mock:
     """Calls `answer(request)` for every request. It returns (status, headers, body) or None."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -54,14 +54,17 @@ class Mock:
                     for name, value in ({"Content-Length": len(body)} | headers).items():
                         self.send_header(name, value)
                     self.end_headers()
-                    self.wfile.write(body)
+                    self.wfile.write(body * (self.command != "HEAD"))
 
-            do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = respond
+            do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_PATCH = respond
 
             def log_message(self, *_):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.socket.listen(256)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self._server.handle_error = lambda *_: None
         self.port = self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}"
@@ -160,7 +163,12 @@ class Proxy(Mock):
         connection = http.client.HTTPConnection(urlsplit(self.upstream).netloc)
         connection.request(request.command, request.path, request.body, dict(request.headers))
         response = connection.getresponse()
-        dropped = ("content-length", "connection", "server", "date")
+        dropped = (
+            "connection",
+            "server",
+            "date",
+            *["content-length"] * (request.command != "HEAD"),
+        )
         headers = {
             k: v.replace(self.upstream, self.url)
             for k, v in response.getheaders()

@@ -35,6 +35,7 @@ def prepare(
     max_rejected: str | int = "1%",
     image_root: str | None = None,
     allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
     **options: object,
 ) -> Job:
     """Checks a source and options as `convert` does. The transforms take the result.
@@ -42,7 +43,7 @@ def prepare(
     With an `output` it is for `PlanShards`. Without, it is for `ReadManifest`, and the manifest
     is read through once to number the labels.
     """
-    given = Source(storage.absolute(source), image_root, allow_pickle)
+    given = Source(storage.absolute(source), image_root, allow_pickle, allow_private_hosts)
     target = (
         Output(storage.absolute(output), overwrite, str(max_rejected), True) if output else None
     )

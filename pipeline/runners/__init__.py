@@ -15,10 +15,13 @@ from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
 from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
 from shardwright.runtime import parallel, progress
-from shardwright.storage import account
+from shardwright.storage import account, archives
+from shardwright.storage.archives import unpacking
+from shardwright.web import hosts
 
 T = TypeVar("T")
 
+_WAITING_STREAMS = 16
 _LOCAL_RUNNERS = ("", "direct", "directrunner", "fnapirunner")
 
 if TYPE_CHECKING:
@@ -61,10 +64,14 @@ class Runner:
         """Our own requests are made as the account that Beam's are."""
         self._identity = account.impersonate
         account.impersonate = self._given.get("impersonate_service_account", self._identity)
+        archives.forget()
+        hosts.forget()
+        unpacking.show_progress = self._show
         return self
 
     def __exit__(self, *_: object) -> None:
         account.impersonate = self._identity
+        unpacking.finish()
 
     def require_reachable(self, *paths: str) -> None:
         for path in paths if self._is_dataflow else ():
@@ -135,7 +142,7 @@ class Runner:
             runner = FnApiRunner()
             workers = self.threads or parallel.usable_cores()
             # Streams share one pool of `workers` threads, so a few are enough to feed it.
-            streams = min(workers, max(2, workers // 4))
+            streams = _WAITING_STREAMS if task.waits else min(workers, max(2, workers // 4))
             defaults["direct_num_workers"] = 1 if task.one_shard_at_a_time else streams
         elif self._is_dataflow:
             from shardwright.pipeline.runners import dataflow

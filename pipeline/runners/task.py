@@ -23,6 +23,8 @@ class Task(NamedTuple):
     """A digest, equal for two calls that may share one job."""
     working_folder: str = ""
     """Of the dataset that it writes or checks."""
+    waits: bool = False
+    """For downloads: a shard waits for its slowest, so many shards are under way at once."""
 
 
 class NotRun(ShardwrightError):

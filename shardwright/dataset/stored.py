@@ -79,6 +79,7 @@ class StoredDataset:
         cls, target: str, label_key: str | None = None, *, tolerant: bool = False
     ) -> "StoredDataset":
         target = target.removesuffix("/" + metadata.FILE_NAME)
+        storage.require_known(target)
         is_folder = storage.is_folder(target)
         if is_folder and metadata.is_dataset(target):
             found = metadata.load(target)

@@ -94,6 +94,12 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             return "{}x{}".format(*self.fixed_size)
         return (self.resize or "full").replace(":", "")
 
+    @property
+    def usual_bytes(self) -> int:
+        """Of a stored photo, where none can be tried."""
+        _, width, height = parse_resize(self.resize or "1000x800")
+        return round(width * height * {"jpeg": 0.3, "webp": 0.2, "png": 2}.get(self.encoding, 3))
+
     def for_preview(self, side: int) -> Self:
         return self.replace(resize=f"long:{side}", encoding="png")
 

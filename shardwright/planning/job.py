@@ -13,6 +13,7 @@ from shardwright.sources import LAYOUTS
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
 from shardwright.storage.account import Billing
+from shardwright.storage.archives.unpacking import Place
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Job:
     source_bytes: int = 0
     """About how much is read for one."""
     slow_files: bool = False
+    from_web: bool = False
+    unpacking: Place = field(default_factory=Place)
     billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

@@ -34,6 +34,7 @@ class SourceSettings(_Section, frozen=True, kw_only=True):
     range: Annotated[str, Meta(pattern=r"^\d*:\d*$")] | None = None
     limit: Count | None = None
     max_file_mb: Count = limits.FILE_MB
+    sha256: str | None = None
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
 
     def __post_init__(self) -> None:

@@ -33,7 +33,10 @@ GROUPS: dict[str, dict[str, Option]] = {
         "text_encoding": Option("source.text_encoding", "text", "NAME", "default: UTF-8"),
         "limit": Option("source.limit", "int", "N", "a trial run on N rows of the shuffled order"),
         "range": Option("source.range", "text", "START:STOP", "only these rows, counted from 0"),
-        "max_file_mb": Option("source.max_file_mb", "int", "N", "largest source file (1024)"),
+        "max_file_mb": Option(
+            "source.max_file_mb", "int", "N", "largest source file (1024), or download (64)"
+        ),
+        "sha256": Option("source.sha256", "text", "COLUMN", "reject a file with another digest"),
     },
     "labels": {
         "labels": Option("labels.file", "path", "FILE", "a vocabulary, or an earlier dataset"),

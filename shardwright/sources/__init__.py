@@ -17,6 +17,7 @@ from shardwright.sources.table import Layout
 
 LAYOUTS: dict[str, Layout] = {
     "records": records.LAYOUT,
+    "webdataset": manifests.WEBDATASET,
     "samples": folders.SAMPLES,
     "voc": voc.BOXES,
     "coco": coco_folder.LAYOUT,

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from shardwright import storage
 from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
@@ -84,7 +85,9 @@ def _header(path: str, head: list[Line], expected: Expected) -> tuple[list[str],
     else:
         filled = statistics.mode(sum(map(bool, cells)) for _, cells in head)
         at = next(at for at, (_, cells) in enumerate(head) if sum(map(bool, cells)) >= filled)
-        if names_file(head[at][1]):
+        if len(head[at][1]) == 1 and storage.is_url(head[at][1][0]):
+            return ["url"], at
+        if names_file(head[at][1]) or any(map(storage.is_url, head[at][1])):
             return _without_header(path, head[at], expected), 0
     return head[at][1], at + 1
 
@@ -103,7 +106,7 @@ def _header_of_row_names(head: list[Line]) -> int | None:
 
 def _without_header(path: str, first: Line, expected: Expected) -> list[str]:
     number, cells = first
-    image = next(at for at, cell in enumerate(cells) if names_file([cell]))
+    image = next(at for at, cell in enumerate(cells) if names_file([cell]) or storage.is_url(cell))
     if expected.boxes and image < 2 and len(cells) - image == len(AUTOML_BOXES) - 1:
         return AUTOML_BOXES
     before = ["split", *(f"column{n + 2}" for n in range(image))][:image]

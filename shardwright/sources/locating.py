@@ -1,18 +1,20 @@
 """Finds the tables in a folder, and the images that a table names."""
 
+import posixpath
 import re
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError, some
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import ID_COLUMNS, IMAGE_COLUMNS, column_name, fill
-from shardwright.manifest.split_names import split_of_list, usual_order
+from shardwright.manifest.split_names import split_of_folder, split_of_list, usual_order
 from shardwright.sources import grid
-from shardwright.sources.files import subfolders, suffix_of
+from shardwright.sources.files import is_wanted, subfolders, suffix_of
 from shardwright.sources.glance import Glance
 from shardwright.sources.table import Source, Table
 
 _IMAGE_NAME = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)).encode(), re.IGNORECASE)
+_OF_THE_HUB = re.compile(r"-\d{5}-of-\d{5}")
 _FIRST_CELL = re.compile(r'^"?([^,;\t"\r\n]+)"?(?:[,;\t\r]|$)', re.MULTILINE)
 
 
@@ -20,6 +22,10 @@ def tables_in(seen: Glance) -> list[str]:
     """Those at the top or one folder down that name images, by their files or their stems."""
 
     def names_images(name: str, head: bytes) -> bool:
+        if name.endswith(".parquet") and (not seen.images or _OF_THE_HUB.search(name)):
+            return True
+        if not seen.images and re.search(rb"https?://", head):
+            return True
         if _IMAGE_NAME.search(head) or name.endswith("metadata.parquet"):
             return True
         header, *ids = _FIRST_CELL.findall(head.decode("latin-1")) or [""]
@@ -50,6 +56,15 @@ def header_of(head: bytes) -> list[str]:
 
 def tables_of(source: Source) -> list[str]:
     names = tables_in(source.seen)
+    if names and all(name.endswith(".parquet") and "metadata" not in name for name in names):
+        names = [n for n in storage.walk(source.folder) if is_wanted(n, (".parquet",))]
+        folders = sorted({posixpath.dirname(name) for name in names})
+        if len(folders) == 1 or all(split_of_folder(f"{folder}/") for folder in folders):
+            names.sort(key=lambda name: usual_order(split_of_list(name)))
+            return [f"{source.folder}/{name}" for name in names]
+        raise UsageError(
+            f"{source.folder} holds Parquet in {some(folders)}. Give one as the source."
+        )
     splits = set(map(split_of_list, names)) - {""}
     if len(names) != 1 and (not names or len(splits) < len(names)):
         raise UsageError(
@@ -63,12 +78,16 @@ def tables_of(source: Source) -> list[str]:
 def image_template(source: Source, table: Table) -> str | None:
     """Where the columns' names do not say which is the image, or its cells lack their suffix."""
     usual = [name for name in table.columns if name in IMAGE_COLUMNS]
+    if not usual and "url" in table.columns and not (source.is_folder and source.seen.images):
+        return "url"
     head = [row.cells for row in table.peek() if not row.problem]
     naming = [
         name
         for name in usual or filter(None, table.columns)
-        if 2 * sum(grid.names_file([cells.get(name, "")]) for cells in head) > len(head)
+        if 2 * sum(_names_image(cells.get(name, "")) for cells in head) > len(head)
     ]
+    local = [name for name in naming if not storage.is_url(head[0].get(name, ""))]
+    naming = local or naming
     if naming or len(usual) > 1 or not source.is_folder:
         return naming[0] if len(naming) == 1 and not usual else None
     column = (usual or table.columns)[0]
@@ -83,6 +102,10 @@ def image_template(source: Source, table: Table) -> str | None:
         options = some(f"--image '{template}'" for template in found)
         raise UsageError(f"{source.folder}: {column!r} names several images. Choose: {options}.")
     return next(iter(found), None)
+
+
+def _names_image(cell: str) -> bool:
+    return grid.names_file([cell]) or storage.is_url(cell)
 
 
 def image_folder(source: Source, table: Table, template: str, path: str) -> str:

@@ -4,17 +4,18 @@ import contextlib
 import dataclasses
 import itertools
 import posixpath
+import re
 from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError, some
 from shardwright.features.mask import MaskFeature
-from shardwright.features.protocols import Geometric, HasBoxes
+from shardwright.features.protocols import Geometric, HasBoxes, Labelled
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest import columns, survey
 from shardwright.manifest.rows import Row
-from shardwright.manifest.split_names import split_of_list
+from shardwright.manifest.split_names import split_name, split_of_list
 from shardwright.recipe.model import Recipe
 from shardwright.sources import (
     box_columns,
@@ -22,34 +23,72 @@ from shardwright.sources import (
     coco,
     delimited,
     grid,
+    labelme,
     locating,
+    parquet,
     run_table,
     typed_tables,
+    webdataset,
+    yolo,
 )
 from shardwright.sources.files import folder_of, is_wanted, suffix_of, unused
 from shardwright.sources.table import Layout, Source, Table
 
+_BESIDE_IMAGES = (yolo.LAYOUT.claims, labelme.LAYOUT.claims)
 _OLD_WORKBOOKS = (".xls", ".ods", ".numbers")
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    if not source.is_folder:
+        return _tables(source, recipe, source.files(), searched=False)
+    return _tables(source, recipe, locating.tables_of(source), searched=True)
+
+
+def _is_webdataset(source: Source, recipe: Recipe) -> bool:
+    """One tar may as well be a folder, unless its images have classes or captions beside them."""
+    if recipe.source.layout != "auto" or not (tars := webdataset.tars_of(source)):
+        return False
+    samples = webdataset.first_samples(tars[0])
+    if any("cls" in fields for fields in samples):
+        return True
+    if tars != [source.location]:
+        flat = all("/" not in name for fields in samples for name in fields.values())
+        return flat or all(len(fields) > 1 for fields in samples)
+    described = bool(samples) and all(len(f) > 1 and f.keys() & {"json", "txt"} for f in samples)
+    heads = source.seen.heads.items()
+    claimed = any(claims(name, head) for claims in _BESIDE_IMAGES for name, head in heads if claims)
+    return described and not claimed and len(source.seen.images) < 2
+
+
+def _read_webdataset(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    if not (tars := webdataset.tars_of(source)):
+        raise UsageError(f"{source.location} holds no tar. Check --layout.")
+    return _tables(source, recipe, tars, searched=False)
+
+
+def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool) -> Table:
+    """`searched` is set where the tables were found in a folder, so their images are sought too."""
     features = recipe.features
     key = next(iter(features.having(Geometric)), None)
     image = next(iter(features[key].templates()), None) if key else None
-    paths = locating.tables_of(source) if source.is_folder else source.files()
     first = _file(paths[0], source, recipe)
     if first.box_attributes is None:
         first.spare = list(filter(None, first.columns))
-        if key and not image and (found := locating.image_template(source, first)):
+        if (
+            key
+            and not image
+            and not first.inferred
+            and (found := locating.image_template(source, first))
+        ):
             first.inferred["image"] = found
     template = image or first.inferred.get("image")
     template = template or next((c for c in first.columns if c in columns.IMAGE_COLUMNS), None)
-    table = _joined(source, recipe, paths, first, template)
-    if source.is_folder:
+    table = _joined(source, recipe, paths, first, template, searched and not first.embedded)
+    if searched and not first.embedded:
         _account_for_folder(source, table, paths, template)
     if paths[0].endswith("/_classes.csv"):
         table.class_columns = first.columns[1:]
-    elif source.is_folder:
+    elif searched:
         known = {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS, *columns.columns_in(template or "")}
         rest = [name for name in table.spare if name not in known]
         table.class_columns = rest if survey.flag_columns(rest, table.peek()) == rest else []
@@ -65,29 +104,37 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
 
 def _joined(
-    source: Source, recipe: Recipe, paths: list[str], first: Table, template: str | None
+    source: Source,
+    recipe: Recipe,
+    paths: list[str],
+    first: Table,
+    template: str | None,
+    searched: bool,
 ) -> Table:
     def placed(path: str, table: Table) -> Table:
-        if source.is_folder and template and not source.image_root:
+        if searched and template and not source.image_root:
             table.root = locating.image_folder(source, table, template, path)
         return table
 
     placed(paths[0], first)
-    common = len(source.folder) + 1 if source.is_folder else len(storage.common_folder(paths))
+    common = len(source.folder) + 1 if searched else len(storage.common_folder(paths))
     splits = {path: split_of_list(path[common:]) for path in paths}
-    named = all(splits.values()) and (len(set(splits.values())) > 1 or source.is_folder)
+    if first.embedded:
+        splits = {path: _split_of_shard(path) for path in paths}
+    several = len(set(splits.values())) > 1
+    named = all(splits.values()) and (several or searched or bool(first.embedded))
     named &= not (
         recipe.splits.column not in (None, "split") or {*first.columns} & {*columns.SPLIT_COLUMNS}
     )
     if len(paths) == 1 and not named:
         return first
     beside = len({folder_of(path) for path in paths}) == 1
-    root = first.root if beside and not (source.is_folder and paths[1:]) else paths[0][: common - 1]
+    root = first.root if beside and not (searched and paths[1:]) else paths[0][: common - 1]
 
     def rows() -> Iterator[Row]:
         later = (placed(path, _file(path, source, recipe)) for path in paths[1:])
         for path, table in zip(paths, itertools.chain([first], later), strict=True):
-            _require_alike(first, table, paths[0], path, may_lack=source.is_folder)
+            _require_alike(first, table, paths[0], path, may_lack=searched or bool(first.embedded))
             first.warnings += [said for said in table.warnings if said not in first.warnings]
             folder = posixpath.relpath(f"/{table.root}", f"/{root}")
             if folder == "." or (source.image_root and beside):
@@ -96,7 +143,7 @@ def _joined(
                 row.place = f"{path[common:]}:{row.place}" if paths[1:] else row.place
                 row.folder = folder
                 row.cells |= {"split": splits[path]} if named else {}
-                if source.is_folder and folder and template:  # Each split may have an a.jpg.
+                if searched and folder and template:  # Each split may have an a.jpg.
                     with contextlib.suppress(Reject):
                         row.id = f"{folder}/{columns.fill(template, row.cells)}"
                 yield row
@@ -145,14 +192,20 @@ def _file(path: str, source: Source, recipe: Recipe) -> Table:
             typed_tables.json_array(path, data) if listed else coco.read(path, data, recipe, source)
         )
     if suffix in (".parquet", ".pq"):
-        return typed_tables.parquet(path)
+        return parquet.read(path, _label_columns(recipe), recipe.labels.first)
+    if webdataset.TAR.search(path):
+        return webdataset.read(path)
     if suffix in typed_tables.PICKLE_SUFFIXES:
         return typed_tables.pickled(path, source)
     if suffix in (".xlsx", ".xlsm"):
         return typed_tables.workbook(path, _expected(recipe))
+    if suffix == ".zip":
+        raise UsageError(
+            f"{path} is one of several zips. Give one of them, or unpack them together."
+        )
     if suffix in _OLD_WORKBOOKS:
         raise UsageError(f"{path}: this kind of workbook is not read. Save it as .xlsx or CSV.")
-    if suffix in (*IMAGE_SUFFIXES, *arrays.SUFFIXES, ".xml", ".zip", ".tar"):
+    if suffix in (*IMAGE_SUFFIXES, *arrays.SUFFIXES, ".xml", ".7z", ".rar", ".zst"):
         raise UsageError(f"{path} is not a manifest. Give a folder of such files, unpacked.")
     return delimited.read(path, encoding, _expected(recipe))
 
@@ -171,11 +224,30 @@ def _require_alike(first: Table, table: Table, first_path: str, path: str, may_l
     coco.require_alike(first, table, f"{first_path} and {path}")
 
 
+def _split_of_shard(path: str) -> str:
+    """Hugging Face names a file after its split, whatever that is called."""
+    name = "/".join(path.split("/")[-2:])
+    own = re.fullmatch(r".*/([a-zA-Z]\w*)-\d{5}-of-\d{5}[^/]*", name)
+    return (
+        split_name(own[1])
+        if own
+        else split_of_list(posixpath.basename(name)) or split_of_list(name)
+    )
+
+
+def _label_columns(recipe: Recipe) -> list[str]:
+    features = recipe.features
+    labels = [features[key] for key in features.having(Labelled) if features[key].role == "label"]
+    given = [name for f in labels for t in f.templates() for name in columns.columns_in(t)]
+    usual = [*columns.LABEL_COLUMNS] * bool(labels) + ["objects"] * bool(features.having(HasBoxes))
+    return given or usual
+
+
 def _expected(recipe: Recipe) -> grid.Expected:
     templates = [t for feature in recipe.features.values() for t in feature.templates()]
     templates += filter(None, (recipe.source.id, recipe.splits.group, recipe.splits.column))
     names = {name for template in templates for name in columns.columns_in(template)}
-    names |= {*columns.IMAGE_COLUMNS, *columns.LABEL_COLUMNS, *columns.MASK_COLUMNS}
+    names |= {*columns.IMAGE_COLUMNS, *columns.LABEL_COLUMNS, *columns.MASK_COLUMNS, "url"}
     names |= {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS}
     boxes = bool(recipe.features.having(HasBoxes))
     names |= {*run_table.COLUMNS} if recipe.features.in_role("mask") else set()
@@ -184,4 +256,5 @@ def _expected(recipe: Recipe) -> grid.Expected:
     )
 
 
+WEBDATASET = Layout(_is_webdataset, _read_webdataset)
 LAYOUT = Layout(lambda source, recipe: True, _read)

@@ -80,7 +80,7 @@ def _first_taker(source: Source, recipe: Recipe) -> str:
 def _named(name: str, source: Source, recipe: Recipe) -> str:
     if name not in LAYOUTS:
         raise UsageError(f"There is no layout {name!r}. {choices(name, LAYOUTS)}")
-    if name not in ("records", "manifest") and not source.is_folder:
+    if name not in ("records", "manifest", "webdataset") and not source.is_folder:
         raise UsageError(f"--layout {name} reads a folder, and {source.location} is none.")
     if LAYOUTS[name].claims and not (recipe.features.having(HasBoxes) or recipe.features.outlined):
         raise UsageError(f"--layout {name} gives boxes, so it needs --recipe detection.")

@@ -20,6 +20,7 @@ from shardwright.recipe.model import Recipe
 from shardwright.sources import typed_tables
 from shardwright.sources.files import folder_of, subfolders, suffix_of
 from shardwright.sources.table import Layout, Source, Table
+from shardwright.storage import archives
 
 _MANIFESTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx")
 _LONGEST_CELL = 1024
@@ -34,7 +35,7 @@ def _recognises(source: Source, recipe: Recipe) -> bool:
             return True
         return recipe.source.layout == "auto" and source.seen.has_records and not source.seen.images
     path = source.files()[0]
-    if suffix_of(path) in _MANIFESTS + typed_tables.PICKLE_SUFFIXES:
+    if archives.is_named_so(path) or suffix_of(path) in _MANIFESTS + typed_tables.PICKLE_SUFFIXES:
         return False
     return any(container.recognises(path) for container in CONTAINERS.values())
 
@@ -56,6 +57,7 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
         for number, shard in enumerate(dataset.shards):
             path, container = shard.path, shard.container
             compressed = container.compression(path) != "none"
+            compressed |= not storage.at(path).has_ranges(path)
             if compressed and scratch:
                 path, compressed = _inflate(shard, f"{scratch}/{number}"), False
             split = "train" if shard.split == UNNAMED and not dataset.metadata else shard.split

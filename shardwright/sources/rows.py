@@ -1,5 +1,6 @@
 """Gives each of a table's rows its id, path, split and labels, and drops the cells not needed."""
 
+import itertools
 from collections.abc import Iterator
 
 from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
@@ -9,12 +10,16 @@ from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
 from shardwright.sources.table import Table
+from shardwright.web.addresses import shown
 
 
 def read_rows(table: Table, recipe: Recipe) -> Iterator[Row]:
     """`recipe` has chosen its columns already."""
     features = recipe.features
-    templates = (template for feature in features.values() for template in feature.templates())
+    templates: Iterator[str] = (
+        template for feature in features.values() for template in feature.templates()
+    )
+    templates = itertools.chain(templates, filter(None, [recipe.source.sha256]))
     needed = {name for template in templates for name in columns_in(template)} - set(OWN_COLUMNS)
     naming, required = (
         features.having(NamesLabels).values(),
@@ -78,6 +83,8 @@ def _identify(row: Row, recipe: Recipe) -> None:
     splits, paths = recipe.splits, recipe.features.path_templates
     row.id = fill(recipe.source.id or ID, row)
     row.path = fill(paths[0], row) if paths and not row.record else ""
+    if "://" in row.path:
+        row.id, row.path = row.id * (row.id != row.path), shown(row.path)
     row.id = row.id or row.path
     if splits.column:
         written = fill(splits.column, row)

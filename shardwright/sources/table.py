@@ -31,6 +31,7 @@ class Source:
     location: str
     image_root: str | None = None
     allow_pickle: bool = False
+    allow_private_hosts: bool = False
     earlier_root: str | None = None
     """Where a finished conversion found the images, which settles a choice between folders."""
 
@@ -83,6 +84,8 @@ class Table:
     class_columns: Sequence[str] = ()
     unused_names: str = ""
     """A file that would name the labels, and is used only on request."""
+    embedded: Sequence[str] = ()
+    """The columns whose files lie inside the table."""
     spare: Sequence[str] = ()
     """The columns of a user's own that the layout has not used."""
 

@@ -50,14 +50,14 @@ def json_lines(path: str, encoding: str) -> Table:
             if line.strip():
                 yield _json_row(number, line)
 
-    return _from_rows(path, rows())
+    return from_rows(path, rows())
 
 
 def _json_row(number: int, line: str) -> Row:
     import json  # Unlike msgspec, it takes the NaN that Python programs write.
 
     try:
-        return _row(number, json.loads(line))
+        return as_row(number, json.loads(line))
     except (ValueError, RecursionError) as error:
         return Row(str(number), {}, Reject("malformed_row", f"The line is not JSON: {error}."))
 
@@ -65,19 +65,7 @@ def _json_row(number: int, line: str) -> Row:
 def json_array(path: str, data: bytes) -> Table:
     with reading(path, "JSON"):
         objects = msgspec.json.decode(data, type=list[Any])
-    return _from_rows(path, itertools.starmap(_row, enumerate(objects, 1)))
-
-
-def parquet(path: str) -> Table:
-    import pyarrow.parquet
-
-    def rows() -> Iterator[Row]:
-        with unpacked(path) as file, reading(path, "Parquet"):
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(1024)
-            objects = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
-            yield from itertools.starmap(_row, enumerate(objects, 1))
-
-    return _from_rows(path, rows())
+    return from_rows(path, itertools.starmap(as_row, enumerate(objects, 1)))
 
 
 def workbook(path: str, expected: grid.Expected) -> Table:
@@ -136,32 +124,32 @@ def pickled(path: str, source: Source) -> Table:
             f"{path} holds a {type(held).__name__}, not a DataFrame or a list of dicts."
         )
     rows = _frame_rows(held) if is_frame(held) else held
-    return _from_rows(path, itertools.starmap(_row, enumerate(rows, 1)))
+    return from_rows(path, itertools.starmap(as_row, enumerate(rows, 1)))
 
 
-def rows_in_memory(source: Any) -> Iterator[dict[str, str]]:
-    """A DataFrame or a list of dicts, as the cells that a file would hold."""
+def rows_in_memory(source: Any) -> Iterator[dict[str, Any]]:
+    """A DataFrame or a list of dicts, as a dict for each row."""
     for number, row in enumerate(_frame_rows(source) if is_frame(source) else source, 1):
         if not isinstance(row, Mapping):
             raise UsageError(f"Row {number} is a {type(row).__name__}. Give a dict for each row.")
-        yield {str(name): cell_text(value) for name, value in row.items()}
+        yield {str(name): value for name, value in row.items()}
 
 
 def is_frame(value: object) -> bool:
     return hasattr(value, "itertuples")
 
 
-def _frame_rows(frame: Any) -> Iterator[dict[str, str]]:
+def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         raise UsageError("The DataFrame has two columns of one name. Rename one.")
     for cells in frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None):
-        yield dict(zip(names, map(cell_text, cells), strict=True))
+        yield dict(zip(names, cells, strict=True))
 
 
-def _row(number: int, row: object) -> Row:
+def as_row(number: int, row: object) -> Row:
     if not isinstance(row, Mapping):
         return Row(str(number), {}, Reject("malformed_row", "The row is not an object."))
     cells: dict[str, str] = {}
@@ -172,7 +160,7 @@ def _row(number: int, row: object) -> Row:
     return Row(str(number), cells)
 
 
-def _from_rows(path: str, rows: Iterable[Row]) -> Table:
+def from_rows(path: str, rows: Iterable[Row]) -> Table:
     rest = (row for row in rows if row.problem or any(row.cells.values()))
     head = list(itertools.islice(rest, _OBJECTS_EXAMINED))
     columns = list(dict.fromkeys(name for row in head for name in row.cells))

@@ -1,4 +1,4 @@
-"""Files on a local disk or in Cloud Storage, behind one small interface."""
+"""Files on a local disk, in a bucket or in an archive, behind one small interface."""
 
 import fnmatch
 import importlib
@@ -8,14 +8,16 @@ import re
 from collections.abc import Iterator
 
 from shardwright.errors import UsageError, is_text
-from shardwright.storage.base import Checksum, Missing, Store, TooLarge, WritableStore
+from shardwright.storage import archives
+from shardwright.storage.base import Checksum, Missing, Store, TooLarge, Unreadable, WritableStore
 from shardwright.storage.local import LocalStore
 
-__all__ = ["Missing", "Store", "TooLarge"]
+__all__ = ["Missing", "Store", "TooLarge", "Unreadable"]
 
 # By scheme, the module whose `store()` serves it. It is imported when first needed.
 STORES = {
     "gs": "shardwright.storage.gcs",
+    "s3": "shardwright.storage.s3",
 }
 
 _LOCAL = LocalStore()
@@ -25,16 +27,32 @@ _WILDCARD = re.compile(r"[*?\[]")
 def at(path: str) -> Store:
     """The store that holds `path`."""
     scheme, found, _ = path.partition("://")
-    if not found or scheme not in STORES:
+    if found and scheme not in STORES:
         return _LOCAL
-    store: Store = importlib.import_module(STORES[scheme]).store()
-    return store
+    store: Store = importlib.import_module(STORES[scheme]).store() if found else _LOCAL
+    return archives.within(store, path)
+
+
+def is_url(path: str) -> bool:
+    """Only a row's files may lie on the web. shardwright/web fetches them."""
+    return path[:8].lower().startswith(("http://", "https://"))
+
+
+def require_known(path: str) -> None:
+    scheme, found, _ = path.partition("://")
+    if found and scheme not in STORES:
+        cells = " Only a manifest's cells may be web addresses." * is_url(path)
+        known = " or ".join(f"{name}://" for name in STORES)
+        raise UsageError(
+            f"{path}: the scheme {scheme}:// is not supported here.{cells} Download it, or "
+            f"use {known}."
+        )
 
 
 def writable(path: str) -> WritableStore:
-    store = at(path)
-    if not isinstance(store, WritableStore) or (store is _LOCAL and "://" in path):
-        raise UsageError(f"{path}: the output is a local folder or starts with gs://.")
+    require_known(path)
+    if not isinstance(store := at(path), WritableStore):
+        raise UsageError(f"{path} cannot be written. The output is a local folder, gs:// or s3://.")
     return store
 
 

@@ -4,8 +4,9 @@ import abc
 import contextlib
 import errno
 import io
+import itertools
 from collections.abc import Callable, Iterator
-from typing import IO, ClassVar, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 import google_crc32c
 
@@ -25,6 +26,10 @@ class Conflict(StorageError):
 
 class Missing(UsageError):
     """There is no such file."""
+
+
+class Unreadable(Missing):
+    """The file is there, and its content cannot be had. That is the data's fault."""
 
 
 class TooLarge(UsageError):
@@ -68,6 +73,14 @@ class Store(abc.ABC):
         with disk_errors(path), self.open(path) as file:
             file.seek(start)
             return file.read(length)
+
+    def has_ranges(self, path: str) -> bool:
+        """Whether a part of the file costs no more than that part."""
+        return True
+
+    def size(self, path: str) -> int:
+        with disk_errors(path), self.open(path) as file:
+            return file.seek(0, io.SEEK_END)
 
     def checksum(self, path: str) -> Checksum | None:
         """Size and CRC32C, or None where there is no file."""
@@ -115,6 +128,45 @@ class WritableStore(Store):
     def lock(self, path: str) -> contextlib.AbstractContextManager[bool]:
         """Gives False if another job holds it."""
         return contextlib.nullcontext(True)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._path, self._size, self._at = store, path, store.size(path), 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        if (at := offset + (0, self._at, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "It is too short")
+        self._at = at
+        return at
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self._size - self._at)) or b""
+
+    def readinto(self, buffer: Any, /) -> int:
+        if not (length := min(len(buffer), max(0, self._size - self._at))):
+            return 0
+        # No checksum covers a range, so it counts once two reads agree.
+        reads = (self._store.read_range(self._path, self._at, length) for _ in range(8))
+        data = next((one for one, other in itertools.pairwise(reads) if one == other), None)
+        if data is None:
+            raise StorageError(
+                f"{self._path} gives other bytes at each read. Run the command again."
+            )
+        buffer[: len(data)], self._at = data, self._at + len(data)
+        return len(data)
+
+
+def open_in_parts(store: Store, path: str) -> IO[bytes]:
+    """For reading a little of a large file, such as its table of contents."""
+    if store.slow and store.has_ranges(path):
+        return io.BufferedReader(_Ranges(store, path), 1 << 14)
+    return store.open(path)
 
 
 def size_and_crc(file: IO[bytes]) -> Checksum:

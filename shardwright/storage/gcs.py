@@ -84,6 +84,11 @@ class GcsStore(WritableStore):
         blob = self._described(path)
         return blob and _stamp(int(blob.size), _crc(blob), blob.content_encoding == "gzip")
 
+    def size(self, path: str) -> int:
+        if not (blob := self._described(path)):
+            raise Missing(f"{path} does not exist")
+        return int(blob.size)
+
     def version(self, path: str) -> str:
         blob = self._described(path)
         return str(blob.generation) if blob else ABSENT

@@ -46,6 +46,12 @@ class LocalStore(WritableStore):
         with disk_errors(path):
             return open(path, "rb", buffering=1 << 18)
 
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        _file_status(path)
+        with disk_errors(path), open(path, "rb") as file:
+            file.seek(start)
+            return file.read(length)
+
     def stamp(self, path: str) -> str | None:
         try:
             return _stamp(_file_status(path))
@@ -141,7 +147,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _file_status(path: str) -> os.stat_result:
     if "://" in path:
-        raise Missing(f"{path} is neither a local path nor gs://. Download it first.")
+        raise Missing(f"{path}: the scheme {path.partition('://')[0][:20]}:// is not read here")
     with disk_errors(path):
         try:
             status = os.stat(path)

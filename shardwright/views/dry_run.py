@@ -57,5 +57,7 @@ def _paths(prepared: Prepared) -> Iterator[list[str]]:
     for row in prepared.head[:3]:
         with contextlib.suppress(Reject):
             for path in list(prepared.job.paths(row).values())[:2]:
-                unreachable = prepared.not_found or not storage.exists(path)
-                yield [f"row {row.place}", cut(path, 400) + " (missing)" * bool(unreachable)]
+                unreachable = prepared.not_found or not (
+                    storage.is_url(path) or storage.exists(path)
+                )
+                yield [f"row {row.place}", brief(path, 400) + " (missing)" * bool(unreachable)]

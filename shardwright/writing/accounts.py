@@ -17,6 +17,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
 from shardwright.recipe.model import allowed_rejections
+from shardwright.web import fetch
 from shardwright.writing.summary import count_reasons
 from shardwright.writing.workspace import Receipt
 
@@ -69,11 +70,13 @@ def why_it_fails(
     if first and (too_many or not rows.written):
         counts = (f"{count:,} {reason}" for reason, count in dataset.reasons["rejected"].items())
         remedy = " Mend them, or raise --max-rejected; finished shards are kept."
+        passing = sum(dataset.reasons["rejected"].get(reason, 0) for reason in fetch.PASSING)
+        hint = f" {fetch.THE_NETWORK}" * (passing > 0.9 * rows.read)
         return (
             f"{rows.rejected:,} of {rows.read:,} rows were rejected ({some(counts)}), "
             + (f"more than --max-rejected {setting}. " if too_many else "and none was written. ")
             + f"The first is row {first.row}, {first.path or first.id}: {first.detail} "
-            f"All are listed in {folder}/rejected.csv.{remedy * bool(rows.written)}"
+            f"All are listed in {folder}/rejected.csv.{remedy * bool(rows.written)}{hint}"
         )
     return None if rows.written else f"The filters left no row. See {folder}/filtered.csv."
 

@@ -54,7 +54,7 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
         reused_shards=sum(receipt.reused for receipt in receipts),
         layout=job.layout,
         splits_from=plan.splits_from,
-        decoded=sum(receipt.rows for receipt in receipts if not receipt.reused),
+        decoded=sum(receipt.rows - receipt.copied for receipt in receipts if not receipt.reused),
     )
 
     version, state = workspace.version(), workspace.confirm()

@@ -1,8 +1,10 @@
 """Works on rows on all cores, so that no image ends the job and none is blamed for the machine."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 from shardwright.errors import DataError, DecoderHung
@@ -10,8 +12,9 @@ from shardwright.features.base import LoadedRow
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
-from shardwright.runtime import admission, limits, parallel
-from shardwright.writing import suspects
+from shardwright.runtime import admission, limits, parallel, reorder
+from shardwright.storage.base import disk_errors
+from shardwright.writing import downloads, suspects
 from shardwright.writing.samples import encode_row, load_row
 
 T = TypeVar("T")
@@ -20,9 +23,20 @@ _PREFETCH_BYTES = 64 << 20
 
 
 def for_each_row(
-    job: Job, rows: Iterable[Row], vocabulary: Vocabulary, work: Callable[[Job, LoadedRow], T]
+    job: Job,
+    rows: Iterable[Row],
+    vocabulary: Vocabulary,
+    work: Callable[[Job, LoadedRow], T],
+    *,
+    again: bool = False,
 ) -> Iterator[T]:
-    """Loads rows and works on them. Results come in order, and few at a time."""
+    """Loads rows and works on them. Results come in order, and few at a time.
+
+    With `again`, they are downloads that failed before, so many may well fail now.
+    """
+    if downloads.has_urls(job, rows := list(rows)):
+        arrived = downloads.as_they_arrive(job, rows, vocabulary, watched=not again)
+        return _in_order(job, arrived, work)
     load = functools.partial(load_row, job, vocabulary=vocabulary)
     if not job.slow_files:
         return _compute(job, lambda row: _guarded(job, load(row), work), rows)
@@ -34,6 +48,17 @@ def for_each_loaded(
     job: Job, rows: Iterable[LoadedRow], work: Callable[[Job, LoadedRow], T]
 ) -> Iterator[T]:
     return _compute(job, lambda loaded: _guarded(job, loaded, work), rows)
+
+
+def _in_order(
+    job: Job,
+    arrived: Generator[tuple[int, LoadedRow], None, None],
+    work: Callable[[Job, LoadedRow], T],
+) -> Iterator[T]:
+    with contextlib.closing(arrived), disk_errors(tempfile.gettempdir()):
+        yield from reorder.in_order(
+            _compute(job, lambda item: (item[0], _guarded(job, item[1], work)), arrived)
+        )
 
 
 def _compute(job: Job, work: Callable[[Any], T], items: Iterable[object]) -> Iterator[T]:

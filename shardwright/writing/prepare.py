@@ -35,7 +35,7 @@ _IMPLIED = {"rle": "segmentation", "box_format": "detection"}
 _OVERLAP = "The output would be written over the source. Choose another folder."
 _FIXED_IN_RECORDS = (
     "recipe", "image", "label", "keep", "label_encoding", "multi_label", "stats", "mask",
-    "colour_map", "no_label", "rle",
+    "colour_map", "no_label", "rle", "sha256",
 )  # fmt: skip
 _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
 
@@ -69,6 +69,9 @@ def make_job(
 
     With `one_split` too, it also keeps all that decides a row's split.
     """
+    storage.require_known(source.location)
+    if source.image_root and not storage.is_url(source.image_root):
+        storage.require_known(source.image_root)
     if output:
         _check_output(output, source)
         state = Workspace(output).state()
@@ -195,7 +198,10 @@ def _bind(job: Job, table: Table, folder: str) -> Recipe:
     return recipe.replace(
         features=features,
         labels=recipe.labels.replace(file=None, names=None),
-        source=recipe.source.replace(id=row_id and columns.require(row_id, "--id")),
+        source=recipe.source.replace(
+            id=row_id and columns.require(row_id, "--id"),
+            sha256=recipe.source.sha256 and columns.require(recipe.source.sha256, "--sha256"),
+        ),
         splits=splits.replace(
             column=columns.require(split, "--split-column")
             if split and not splits.shares

@@ -1,14 +1,19 @@
 """Finds a shard that an earlier run made from the same rows and files."""
 
+import collections
 import functools
+from collections.abc import Iterator
 
 import msgspec
 
 from shardwright import storage
+from shardwright.dataset.stored import StoredShard
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard
 from shardwright.runtime import parallel
-from shardwright.writing.samples import current_stamps
+from shardwright.web import fetch
+from shardwright.writing.pool import for_each_row
+from shardwright.writing.samples import EncodedRow, current_stamps, encode_row
 from shardwright.writing.settings import digest
 from shardwright.writing.workspace import Receipt, Workspace
 
@@ -44,3 +49,41 @@ def _take(workspace: Workspace, receipt: Receipt, run: str) -> bool:
         if (storage.checksum(own) or storage.checksum(workspace.path(name))) != checksum:
             return False
     return True
+
+
+def ask_again(job: Job, shard: Shard, receipt: Receipt) -> Iterator[EncodedRow] | None:
+    """The rows of a reused shard, after new tries at downloads that may have failed in passing.
+
+    The others are taken from its records. None where there is nothing to try.
+    """
+    workspace, name = Workspace.of(job), receipt.entry.name
+    failed = {
+        n.index for n in receipt.listed if n.reason in fetch.ASKED_AGAIN and n.kind == "rejected"
+    }
+    if not (asked := [row for row in shard.rows.values() if row.index in failed]):
+        return None
+    staged = workspace.staged(name, receipt.entry.checksum)
+    path = staged if storage.exists(staged) else workspace.path(name)
+    stored = StoredShard(path, name, shard.id.split, job.recipe.shards.format, receipt.entry)
+    features = job.recipe.features.with_classes(shard.vocabulary.classes)
+    listed = collections.defaultdict(list)
+    for line in receipt.listed:
+        listed[line.index].append(line)
+
+    def rows() -> Iterator[EncodedRow]:
+        anew = for_each_row(job, asked, shard.vocabulary, encode_row, again=True)
+        parsed = (stored.container.parse(record.payload) for record in stored.read())
+        batched = job.recipe.shards.batch
+        samples = (one for f in parsed for one in (features.unbatch(f) if batched else [f]))
+        remarks = list(collections.Counter(receipt.remarks).elements())
+        for row in shard.rows.values():
+            if row.index in failed:
+                yield next(anew)
+                continue
+            left_out = any(line.kind != "adjusted" for line in listed[row.index])
+            own = [] if left_out else [next(samples)]
+            yield EncodedRow(row, own, listed[row.index], current_stamps(job, row), remarks, True)
+            remarks = []
+        workspace.store.delete(staged)
+
+    return rows()

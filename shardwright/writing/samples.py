@@ -1,6 +1,7 @@
 """One row to its samples: load its files, plan the geometry, and let each feature encode."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,10 +13,13 @@ from shardwright.errors import BadRecord, Filtered, Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.protocols import Geometric, Transcoded
+from shardwright.manifest.columns import fill
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
 from shardwright.runtime import admission, limits
+from shardwright.web import fetch
+from shardwright.web.addresses import shown
 
 T = TypeVar("T")
 
@@ -28,12 +32,15 @@ class EncodedRow:
     listed: list[ListedRow]
     stamps: list[str | None]
     remarks: Sequence[str] = ()
+    copied: bool = False
+    """From the records of an earlier run."""
 
 
 def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
     """A missing file is the row's fault. A failing disk or service is not, and raises."""
     limit, images = job.recipe.source.max_file_mb << 20, job.recipe.features.having(Geometric)
     pixels = next((image.max_pixels for image in images.values()), limits.PIXELS)
+    own_limit = job.recipe.source.max_file_mb != limits.FILE_MB
     loaded = LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
     if row.record and not row.problem:
         loaded.stored = CONTAINERS[row.record.format].find(row.record)
@@ -41,11 +48,23 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
         paths = {} if row.problem else job.paths(row)
     except Reject as reject:
         paths, loaded.problem = {}, reject
-    loaded.origin = " or ".join(paths.values()) or f"{job.source.location}, row {row.place}"
+    loaded.origin = (
+        " or ".join(map(shown, paths.values())) or f"{job.source.location}, row {row.place}"
+    )
     for name, path in paths.items():
         stamp = None
         try:
-            loaded.files[name], stamp = storage.at(path).read(path, limit)
+            if storage.is_url(path):
+                stamp, most = fetch.STAMP, limit if own_limit else limits.DOWNLOAD_MB << 20
+                loaded.files[name] = fetch.download(
+                    path, most, allow_private=job.source.allow_private_hosts
+                )
+            else:
+                loaded.files[name], stamp = storage.at(path).read(path, limit)
+        except Reject as reject:
+            loaded.problem = loaded.problem or Reject(reject.reason, reject.detail)
+        except storage.Unreadable as error:
+            loaded.problem = loaded.problem or Reject("unreadable_member", str(error))
         except storage.Missing as error:
             detail = f"{error}. Check the path." if name else "The path is empty. Fill it in."
             loaded.problem = loaded.problem or Reject("missing_file", detail)
@@ -53,13 +72,24 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
             stamp = storage.at(path).stamp(path)
             loaded.problem = Reject("too_large", f"{error}. Raise the limit with --max-file-mb.")
         loaded.stamps.append(stamp)
+    if (column := job.recipe.source.sha256) and loaded.files and not loaded.problem:
+        stated, found = (
+            fill(column, row),
+            hashlib.sha256(next(iter(loaded.files.values()))).hexdigest(),
+        )
+        if stated.lower() != found:
+            detail = f"The file's SHA-256 is {found}, and the row says {stated!r}. Has it changed?"
+            loaded.problem = Reject("wrong_sha256", detail)
     return loaded
 
 
 def current_stamps(job: Job, row: Row) -> list[str | None]:
     """What `load_row` would report now, without reading the files."""
     with contextlib.suppress(Reject):
-        return [storage.at(path).stamp(path) for path in job.paths(row).values()]
+        return [
+            fetch.STAMP if storage.is_url(path) else storage.at(path).stamp(path)
+            for path in job.paths(row).values()
+        ]
     return []
 
 

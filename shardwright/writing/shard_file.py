@@ -40,7 +40,7 @@ class ShardFile:
         self._cleanup = contextlib.ExitStack()
         near = self._workspace.own("shard")
         self._draft = self._cleanup.enter_context(storage.writable(near).draft(near))
-        self._rows = self._size = self._crc = 0
+        self._rows = self._copied = self._size = self._crc = 0
         self._writer = container.writer(self._put, job.recipe.shards.compression)
         self._tally = Tally()
         self._lengths: list[int] = []
@@ -56,6 +56,7 @@ class ShardFile:
         self._tally.added.update(tally.added)
         for row in rows:
             self._rows += bool(row.samples)
+            self._copied += bool(row.samples and row.copied)
             self._ids += [row.row.id] * len(row.samples)
             self._listed += row.listed
             if row.remarks:
@@ -80,7 +81,7 @@ class ShardFile:
         receipt = Receipt(
             self._id, entry, list(extras), inputs, digest(self._stamps), dict(tally.labels),
             self._listed, self._ids, False, self._rows, sorted(tally.added.items()),
-            checksums | {name: entry.checksum}, [name] * is_free, dict(self._remarks),
+            checksums | {name: entry.checksum}, [name] * is_free, dict(self._remarks), self._copied,
         )  # fmt: skip
         with self._cleanup:
             workspace.save_receipt(receipt)

@@ -17,7 +17,7 @@ from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel, progress
 from shardwright.writing.pool import for_each_row
-from shardwright.writing.reuse import reuse_shard
+from shardwright.writing.reuse import ask_again, reuse_shard
 from shardwright.writing.samples import EncodedRow, encode_row
 from shardwright.writing.settings import codec_versions, digest
 from shardwright.writing.shard_file import ShardFile, Tally
@@ -41,12 +41,14 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
     recipe = recipe_table(job.recipe)
     inputs = digest([rows, labels, recipe, codec_versions(), run])
-    if receipt := reuse_shard(job, shard, inputs):
+    receipt = reuse_shard(job, shard, inputs)
+    mended = ask_again(job, shard, receipt) if receipt else None
+    if receipt and not mended:
         watcher.advance(len(rows))
         yield Part(shard.id, 0, [], reused=receipt)
         return
     position, size = 0, parallel.items_per_task(max(job.source_bytes, job.sample_bytes))
-    for encoded in parallel.chunked(for_each_row(job, rows, labels, encode_row), size):
+    for encoded in parallel.chunked(mended or for_each_row(job, rows, labels, encode_row), size):
         watcher.advance(len(encoded))
         yield Part(shard.id, position, encoded)
         position += 1

@@ -8,21 +8,25 @@ from shardwright import storage
 from shardwright.containers.fields import size_of
 from shardwright.errors import UsageError
 from shardwright.features.base import LoadedRow
-from shardwright.features.protocols import Inferred
+from shardwright.features.protocols import Geometric, Inferred, Measured
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits, parallel
 from shardwright.sources import files
+from shardwright.writing import downloads
 from shardwright.writing.pool import for_each_loaded
 from shardwright.writing.samples import current_stamps, encode_row, load_row
 
 _ROWS_TRIED = 5
+_WEB_BYTES = 200_000
 
 
 def try_rows(job: Job, head: list[Row]) -> tuple[Job, str | None]:
     """The job with what the rows showed, and a message if none of their files exists."""
+    if downloads.has_urls(job, head):
+        return _for_the_web(job, head), None
     trials = _trials(job, head)
     return (_after_trials(job, trials), None) if trials else (job, _not_found(job, head))
 
@@ -35,6 +39,21 @@ def check_record_size(recipe: Recipe, sample_bytes: int) -> None:
             f"A record of {batch:,} samples would take {size * batch / 1e9:.1f} GB, past "
             f"protobuf's limit of 2 GB. Use --batch {limits.RECORD_BYTES // (size + 1000)} or less."
         )
+
+
+def _for_the_web(job: Job, head: list[Row]) -> Job:
+    """What a server answers today must not decide the shards, so sizes are assumed."""
+    features = job.recipe.features
+    if (
+        features.having(Inferred).keys() & features.having(Measured).keys()
+    ):  # Arrays have no usual size.
+        trials = _trials(job, head)
+        return dataclasses.replace(_after_trials(job, trials) if trials else job, slow_files=True)
+    images = features.having(Geometric).values()
+    size = sum(getattr(image, "usual_bytes", _WEB_BYTES) for image in images)
+    return dataclasses.replace(
+        job, sample_bytes=size, source_bytes=_WEB_BYTES, slow_files=True, from_web=True
+    )
 
 
 def _trials(job: Job, head: list[Row]) -> list[LoadedRow]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shardwright.errors import some
 from shardwright.features.protocols import HasBoxes, Labelled
 from shardwright.manifest import survey
-from shardwright.manifest.columns import SPLIT_COLUMNS, columns_in
+from shardwright.manifest.columns import MASK_COLUMNS, SPLIT_COLUMNS, columns_in
 from shardwright.manifest.rows import Row
 from shardwright.planning.job import Job
 from shardwright.recipe.model import Recipe
@@ -32,7 +32,7 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
             yield f"The first rows have no files for {key!r}, so no record has that key."
     if bound.splits.shares and set(columns) & set(SPLIT_COLUMNS):
         yield "The source's own splits were set aside, and all rows were split anew."
-    if template := table.inferred.get("image"):
+    if (template := table.inferred.get("image")) not in (None, "url", *table.embedded):
         yield f"The images are named by {template!r}, judged from the cells. --image chooses."
     given = (getattr(feature, "colours", None) for feature in written.features.values())
     if table.colours_from and not any(given):
@@ -49,6 +49,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
             yield "The source holds boxes, which were not used. --recipe detection keeps them."
         elif {*run_table.SURE_COLUMNS} & {*spare}:
             yield "The source holds run lengths, which were not used. --rle draws them."
+        elif {*MASK_COLUMNS} & {*spare} and not features.in_role("mask"):
+            yield "The source holds masks, which were not used. --recipe segmentation keeps them."
     if spare:
         yield f"These columns were not used: {some(spare, 10)}. --keep stores a column."
 
@@ -57,7 +59,9 @@ def _spare(bound: Recipe, table: Table) -> list[str]:
     templates = [
         template for feature in bound.features.values() for template in feature.templates()
     ]
-    templates += filter(None, (bound.source.id, bound.splits.column, bound.splits.group))
+    templates += filter(
+        None, (bound.source.id, bound.source.sha256, bound.splits.column, bound.splits.group)
+    )
     used = {name for template in templates for name in columns_in(template)}
     used |= set(SPLIT_COLUMNS) if bound.splits.shares else set()
     return [name for name in table.spare if name not in used]

@@ -5,10 +5,8 @@ runs/RUN/       that run's plan, its receipts, and files that wait for the swap
 """
 
 import contextlib
-import hashlib
 import itertools
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,7 +16,7 @@ from shardwright import storage
 from shardwright.containers.fields import Kind
 from shardwright.dataset import metadata
 from shardwright.dataset.metadata import ShardEntry
-from shardwright.errors import ShardwrightError, UsageError, as_utf8
+from shardwright.errors import ShardwrightError, UsageError
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job, Output
 from shardwright.planning.plan import Plan, ShardId
@@ -54,6 +52,8 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     placed: list[str] | None = None
     """The files that went straight into the output. None in old receipts, where all did."""
     remarks: dict[str, int] = {}
+    copied: int = 0
+    """Rows that were taken from an earlier shard."""
 
     @property
     def files(self) -> list[str]:
@@ -184,26 +184,19 @@ class Workspace:
         old = _load(self.work("files.json"), list[str]) or ()
         return set(filter(metadata.is_inside, (*placed, *state.side_files, *old)))
 
-    def save_rows(self, rows: Iterable[dict[str, str]]) -> str:
-        """Puts rows from memory where workers and reruns find them, named by their content."""
-        content, near = hashlib.sha256(), self.work("frames/new")
-        with self.store.draft(near) as draft:
-            for row in rows:
-                text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
-                content.update(line := as_utf8(text).encode() + b"\n")
-                draft.file.write(line)
-            draft.publish(path := self.work(f"frames/{content.hexdigest()[:16]}.jsonl"), None)
-        return path
-
     def tidy(self, state: State) -> None:
         """Removes what earlier runs left, once `state.run` has finished the dataset."""
-        folders = [self.work(name) for name in ("scratch", "frames")]
+
+        def kept(path: str) -> bool:
+            return f"{state.source}/".startswith(f"{path}/")
+
+        folders = [self.work(name) for name in ("scratch", "frames", "unpacked")]
         folders += [self.own("", run)[:-1] for run in ("", *state.earlier)]
         paths = [f"{folder}/{name}" for folder in folders for name in storage.walk(folder)]
         paths += map(self.work, ("files.json", "outline.json"))
         for folder in (self.folder, self.work("")[:-1]) if self.store.locks else ():
             paths += (f"{folder}/{name}" for name in storage.children(folder) if is_draft(name))
-        list(parallel.fetch(self.store.delete, [path for path in paths if path != state.source]))
+        list(parallel.fetch(self.store.delete, [path for path in paths if not kept(path)]))
         for folder in folders:
             self.store.prune(folder)
 

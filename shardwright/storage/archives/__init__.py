@@ -1,0 +1,62 @@
+"""Kinds of archive, which a path may pass through as if they were folders."""
+
+import os
+import re
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from shardwright.storage.archives import parquet_file, tar_file, zip_file
+from shardwright.storage.base import Store
+
+if TYPE_CHECKING:
+    from shardwright.storage.archives.store import ArchiveStore
+
+KINDS = [
+    zip_file.KIND,
+    tar_file.PLAIN,
+    tar_file.COMPRESSED,
+    parquet_file.KIND,
+]
+
+_ARCHIVE = re.compile(f"(?:{'|'.join(f'({kind.suffix})' for kind in KINDS)})(?=/|$)", re.IGNORECASE)
+_SECONDS_TRUSTED = 30.0  # Where asking costs a request. A member's CRC notices a change before.
+
+_lock = threading.Lock()
+_known: dict[str, tuple[float, "ArchiveStore | None"]] = {}
+
+
+def within(store: Store, path: str) -> Store:
+    """The archive in `store` that holds `path`, or else `store`. A folder may be named `a.zip`."""
+    for found in _ARCHIVE.finditer(path):
+        outer = path[: found.end()]
+        if "*" not in outer:
+            store = _archive(store, outer, (found.lastindex or 1) - 1) or store
+    return store
+
+
+def is_named_so(path: str) -> bool:
+    return any(found.end() == len(path) for found in _ARCHIVE.finditer(path))
+
+
+def forget() -> None:
+    _known.clear()
+
+
+def _archive(holder: Store, path: str, kind: int) -> "ArchiveStore | None":
+    from shardwright.storage.archives.store import ArchiveStore  # It imports the stores.
+
+    asked, archive = _known.get(path, (None, None))
+    if holder.slow and asked and time.monotonic() - asked < _SECONDS_TRUSTED:
+        return archive
+    stamp = holder.stamp(path)
+    with _lock:
+        archive = _known.get(path, (None, None))[1]
+        if not (archive and archive.version == stamp):
+            archive = ArchiveStore(holder, path, stamp, KINDS[kind]) if stamp else None
+        _known[path] = time.monotonic(), archive
+    return archive
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=forget)  # Each holds its parent's connections.

@@ -1,0 +1,109 @@
+"""Tar, plain or compressed. It has no directory, so its headers are walked once."""
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+from shardwright.errors import DataError
+from shardwright.storage.archives.members import Kind, Member, Members, Write, member_name
+
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+_DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, ValueError)
+_BLOCK = 1 << 20
+
+
+class _Watched:
+    """Passes on what is read, and remembers where the last byte other than 0 was."""
+
+    def __init__(self, file: IO[bytes], write: Write, start: int = 0) -> None:
+        self._file, self._write, self._at, self._filled = file, write, start, start
+
+    def read(self, size: int) -> bytes:
+        try:
+            block = self._file.read(size)
+        except OSError as error:
+            if error.errno:
+                raise
+            raise ValueError(error) from error  # How bz2 reports damage.
+        self._write(block)
+        self._filled = self._at + kept if (kept := len(block.rstrip(b"\0"))) else self._filled
+        self._at += len(block)
+        return block
+
+    def require_end(self, offset: int) -> None:
+        """tarfile takes a cut or damaged header for the end of the archive."""
+        while self.read(_BLOCK):
+            pass
+        if self._filled > offset or self._at < offset + tarfile.BLOCKSIZE:
+            raise ValueError(f"its members stop at byte {offset:,}, with no proper end")
+
+
+def _index(path: str, file: IO[bytes]) -> Members:
+    if file.read(2) == b"\x1f\x8b":
+        raise DataError(f"{path} is compressed. Rename it to end in .tar.gz.")
+    file.seek(0)
+
+    def walk() -> Members:
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            members = _members(tar, with_crcs=False)
+            _Watched(file, len, file.seek(tar.offset)).require_end(tar.offset)
+        return members
+
+    return _explained(path, walk)
+
+
+def _scan(path: str, file: IO[bytes], write: Write) -> Members:
+    opener = None if path.lower().endswith(".tar") else _OPENERS.get(file.read(2))
+    file.seek(0)
+    stream: Any = _Watched(opener(file) if opener else file, write)
+
+    def walk() -> Members:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
+            members = _members(tar, with_crcs=True)
+            stream.require_end(tar.offset)
+        return members
+
+    return _explained(path, walk)
+
+
+def _explained(path: str, walk: Callable[[], Members]) -> Members:
+    try:
+        return walk()
+    except _DAMAGE as error:
+        raise DataError(f"{path} is cut short or damaged ({error}). Download it again.") from error
+
+
+def _members(tar: tarfile.TarFile, *, with_crcs: bool) -> Members:
+    """A later member replaces an earlier one of its name, as it does in unpacking."""
+    members, links = Members(), dict[str, str]()
+    while entry := tar.next():
+        tar.members.clear()  # type: ignore[attr-defined]
+        name = member_name(entry.name)
+        if entry.islnk() or entry.issym():
+            start = posixpath.dirname(name) if entry.issym() else ""
+            links[name] = posixpath.normpath(posixpath.join(start, entry.linkname))
+        elif entry.issparse():
+            members[name] = Member(0, 0, 0, problem="is stored sparsely. Unpack the tar")
+        elif entry.isreg():
+            crc = _crc(tar.extractfile(entry)) if with_crcs else None
+            members[name] = Member(entry.offset_data, entry.size, entry.size, crc)
+    for name, target in links.items():
+        outside = Member(0, 0, 0, problem="is a link to no file of the tar. Unpack the tar")
+        members[name] = members.get(target) or members.get(links.get(target, "")) or outside
+    return members
+
+
+def _crc(file: IO[bytes] | None) -> int:
+    crc = 0
+    while file and (block := file.read(_BLOCK)):
+        crc = zlib.crc32(block, crc)
+    return crc
+
+
+PLAIN = Kind(r"\.tar", _index, _scan, scan_copies=False)
+COMPRESSED = Kind(r"\.(?:tar\.(?:gz|bz2|xz)|tgz|tbz2|txz)", None, _scan)

@@ -1,0 +1,112 @@
+"""Where the copies and indexes of archives lie, so that each is made once for a job."""
+
+import contextlib
+import hashlib
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO
+
+import msgspec
+
+from shardwright import storage
+from shardwright.errors import DataError
+from shardwright.runtime import limits, progress
+from shardwright.storage.archives.members import Member, Members, Write
+from shardwright.storage.base import Store, disk_errors
+
+folder = ""
+"""Inside the output's working folder. Without one, each process has a temporary folder."""
+show_progress = False
+
+_temporary: list[tempfile.TemporaryDirectory[str]] = []
+_one_at_a_time = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Carries the launcher's folder inside a job, and sets it where that is unpickled."""
+
+    folder: str = field(default_factory=lambda: folder)
+
+    def __reduce__(self) -> tuple[Callable[[str], "Place"], tuple[str]]:
+        return _arrive, (self.folder,)
+
+
+def _arrive(given: str) -> Place:
+    global folder
+    folder = given
+    return Place(given)
+
+
+def finish() -> None:
+    global folder
+    folder = ""
+    while _temporary:
+        _temporary.pop().cleanup()
+
+
+def scanned(
+    holder: Store,
+    path: str,
+    stamp: str,
+    scan: Callable[[str, IO[bytes], Write], Members],
+    copies: bool,
+) -> tuple[str, Members]:
+    """The file that the members point into, and the members."""
+    key = hashlib.sha256(ascii([path, stamp]).encode()).hexdigest()[:24]
+    with _one_at_a_time:
+        start = f"{_folder_for(holder)}/{key}"
+        data, index = f"{start}.data" if copies else path, f"{start}.index"
+        with contextlib.suppress(storage.Missing, msgspec.MsgspecError):
+            if not copies or storage.exists(data):
+                return data, _decoded(storage.read(index))
+        with contextlib.ExitStack() as stack:
+            draft = stack.enter_context(storage.writable(data).draft(data)) if copies else None
+            token, verb = uuid.uuid4().hex, "Unpacking" if copies else "Indexing"
+            title = f"{verb} {path.rpartition('/')[2]!a}"
+            stack.enter_context(progress.watching(token, title, "MB", show=show_progress))
+            file = stack.enter_context(holder.open(path))
+            with disk_errors(start):
+                members = scan(
+                    path, file, _counted(path, file, token, draft.file.write if draft else len)
+                )
+            if draft:
+                draft.publish(data, None)
+        names = {name.encode(errors="surrogateescape"): one for name, one in members.items()}
+        storage.write(index, msgspec.msgpack.encode(names))
+        return data, members
+
+
+def _decoded(index: bytes) -> Members:
+    found = msgspec.msgpack.decode(index, type=dict[bytes, Member])
+    return {name.decode(errors="surrogateescape"): member for name, member in found.items()}
+
+
+def _counted(path: str, file: IO[bytes], token: str, write: Write) -> Write:
+    watcher, size, written = progress.of(token), file.seek(0, 2), 0
+    file.seek(0)
+    watcher.total = size // 10**6
+
+    def counting(block: bytes) -> None:
+        nonlocal written
+        if (written := written + len(block)) > limits.INFLATED_BYTES + limits.INFLATION * size:
+            raise DataError(
+                f"{path} unpacks to over {limits.INFLATION} times its size, and 4 GiB more. "
+                "If that is meant, unpack it yourself."
+            )
+        watcher.done = file.tell() // 10**6
+        write(block)
+
+    return counting
+
+
+def _folder_for(holder: Store) -> str:
+    # A file on this machine's disk is not sent to a bucket, only to be read back.
+    if folder and (holder.shared or not storage.at(folder).shared):
+        return folder
+    if not _temporary:
+        _temporary.append(tempfile.TemporaryDirectory(prefix="shardwright-"))
+    return storage.absolute(_temporary[0].name)

@@ -1,0 +1,215 @@
+"""Amazon S3 and servers that speak its protocol, by the same rules as Cloud Storage."""
+
+import base64
+import contextlib
+import functools
+import io
+import itertools
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any
+
+from shardwright.errors import UsageError
+from shardwright.storage.base import (
+    ABSENT,
+    FIRST_CHILDREN,
+    Checksum,
+    Conflict,
+    Draft,
+    Missing,
+    TooLarge,
+    WritableStore,
+    disk_errors,
+    size_and_crc,
+)
+from shardwright.storage.s3_requests import Denied, Digest, connect, request
+
+_LARGEST_REQUEST = 5 << 30
+_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
+
+
+def store() -> "S3Store":
+    return S3Store(connect(os.getpid(), *map(os.environ.get, _SETTINGS)))
+
+
+class S3Store(WritableStore):
+    slow = shared = True
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def read(self, path: str, limit: int | None = None) -> tuple[bytes, str]:
+        stamp = self._download(path, buffer := io.BytesIO(), limit)
+        return buffer.getvalue(), stamp
+
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        def attempt() -> bytes:
+            span = f"bytes={start}-{start + length - 1}"
+            return bytes(self._client.get_object(**_object(path), Range=span)["Body"].read())
+
+        return request(path, attempt, {"InvalidRange": b""})
+
+    def open(self, path: str) -> IO[bytes]:
+        with disk_errors(tempfile.gettempdir()):
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            self._download(path, file, None)
+            file.seek(0)
+        return file
+
+    def stamp(self, path: str) -> str | None:
+        return _stamp(head) if (head := self._head(path)) else None
+
+    def size(self, path: str) -> int:
+        if not (head := self._head(path)):
+            raise Missing(f"{path} does not exist")
+        return int(head["ContentLength"])
+
+    def version(self, path: str) -> str:
+        """An ETag is the same for the same content, so each write also leaves a mark of its own."""
+        head = self._head(path)
+        return f"{head['ETag']} {head['Metadata'].get('write', '')}" if head else ABSENT
+
+    def checksum(self, path: str) -> Checksum | None:
+        head = self._head(path)
+        if head and (crc := head["Metadata"].get("crc32c")):
+            return int(head["ContentLength"]), int(crc, 16)
+        return super().checksum(path) if head else None
+
+    def is_folder(self, path: str) -> bool:
+        try:
+            return next(self._list(path, "", size=1), None) is not None
+        except Denied:  # An account may be allowed to read objects, and not to list them.
+            if self.stamp(path):
+                return False
+            raise
+
+    def children(self, folder: str) -> list[str]:
+        return sorted(set(self._list(folder, "/")) - {""})
+
+    def first_children(self, folder: str) -> list[str]:
+        return sorted(set(itertools.islice(self._list(folder, "/"), FIRST_CHILDREN + 1)) - {""})
+
+    def walk(self, folder: str) -> Iterator[str]:
+        return (name for name in self._list(folder, "") if name and not name.endswith("/"))
+
+    @contextlib.contextmanager
+    def draft(self, near: str) -> Iterator[Draft]:
+        with disk_errors(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+            yield Draft(file, functools.partial(self._upload, file))
+
+    def move(self, source: str, target: str) -> None:
+        def copy(head: dict[str, Any], version: str) -> None:
+            marks = {"Metadata": head["Metadata"] | _mark(), "MetadataDirective": "REPLACE"}
+            if head["ContentLength"] > _LARGEST_REQUEST:
+                self._client.copy(_object(source), **_object(target), ExtraArgs=marks)
+            else:
+                options = _object(target) | marks | _condition(version)
+                self._client.copy_object(CopySource=_object(source), **options)
+
+        while True:
+            # The condition keeps a copy that is slow to arrive from landing on a later file.
+            version = self.version(target)
+            if not (head := self._head(source)):
+                return None
+            try:
+                request(target, functools.partial(copy, head, version))
+                return self.delete(source)
+            except Missing:
+                if not self._head(source):
+                    return None
+            except Conflict:
+                if self.version(target) == version:
+                    raise
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        if if_version and (if_version == ABSENT or self.version(path) != if_version):
+            return
+        with contextlib.suppress(Missing, Conflict):
+            options = _object(path) | _condition(if_version)
+            request(path, functools.partial(self._client.delete_object, **options))
+
+    def _head(self, path: str) -> dict[str, Any] | None:
+        try:
+            head: dict[str, Any] = request(path, lambda: self._client.head_object(**_object(path)))
+        except Missing:
+            return None
+        return head
+
+    def _download(self, path: str, file: IO[bytes], limit: int | None) -> str:
+        def attempt() -> str:
+            answer = self._client.get_object(**_object(path), ChecksumMode="ENABLED")
+            with contextlib.closing(answer["Body"]) as body:
+                if limit is not None and answer["ContentLength"] > limit:
+                    raise TooLarge(f"{path} is larger than {limit:,} bytes")
+                file.seek(0)
+                file.truncate()
+                digest = Digest(answer)
+                while block := body.read(1 << 20):
+                    digest.update(block)
+                    file.write(block)
+            digest.check()
+            return _stamp(answer)
+
+        return request(path, attempt)
+
+    def _upload(self, file: IO[bytes], path: str, if_version: str | None) -> None:
+        file.seek(0)
+        size, crc = size_and_crc(file)
+        marks = {"crc32c": f"{crc:08x}", **_mark()}
+
+        def attempt() -> None:
+            file.seek(0)
+            if size > _LARGEST_REQUEST:  # In parts, each with its own checksum.
+                self._client.upload_fileobj(file, **_object(path), ExtraArgs={"Metadata": marks})
+                return
+            self._client.put_object(
+                Body=file, ChecksumCRC32C=base64.b64encode(crc.to_bytes(4, "big")).decode(),
+                Metadata=marks, **_object(path), **_condition(if_version),
+            )  # fmt: skip
+
+        try:
+            if if_version and self.version(path) != if_version:
+                raise Conflict(path)
+            request(path, attempt)
+        except (Conflict, Missing) as error:
+            if self.checksum(path) != (size, crc):  # Otherwise only the first answer was lost.
+                raise Conflict(f"{path} was changed by somebody else.") from error
+
+    def _list(self, folder: str, delimiter: str, size: int = 1000) -> Iterator[str]:
+        bucket, _, prefix = (folder.removeprefix("s3://").rstrip("/") + "/").partition("/")
+        options: dict[str, Any] = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": size}
+        options |= {"Delimiter": delimiter} if delimiter else {}
+        while True:
+            try:
+                page = request(folder, functools.partial(self._client.list_objects_v2, **options))
+            except Missing:
+                raise UsageError(f"{folder} does not name a bucket.") from None
+            names = [one["Key"] for one in page.get("Contents", ())]
+            names += (one["Prefix"] for one in page.get("CommonPrefixes", ()))
+            yield from sorted(name[len(prefix) :] for name in names)
+            if not page.get("IsTruncated"):
+                return
+            options["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _object(path: str) -> dict[str, Any]:
+    bucket, _, key = path.removeprefix("s3://").partition("/")
+    if not key or len(key.encode()) > 1024:
+        raise Missing(f"{path} is not a possible object name")
+    return {"Bucket": bucket, "Key": key}
+
+
+def _stamp(head: dict[str, Any]) -> str:
+    return f"{head['ContentLength']}:{head['ETag']}"
+
+
+def _mark() -> dict[str, str]:
+    return {"write": uuid.uuid4().hex}
+
+
+def _condition(version: str | None) -> dict[str, str]:
+    if version is None:
+        return {}
+    return {"IfNoneMatch": "*"} if version == ABSENT else {"IfMatch": version.partition(" ")[0]}

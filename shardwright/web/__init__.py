@@ -1,0 +1,1 @@
+"""Fetches the images that a manifest names by http and https addresses."""

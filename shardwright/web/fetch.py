@@ -1,0 +1,213 @@
+"""One download. A failure rejects its row, with a reason that says whether it may pass."""
+
+import base64
+import contextlib
+import email.utils
+import functools
+import http.client
+import importlib.metadata
+import os
+import random
+import socket
+import ssl
+import tempfile
+import time
+import urllib.parse
+import zlib
+
+import urllib3.exceptions
+import urllib3.util
+
+from shardwright.errors import Reject
+from shardwright.storage.base import disk_errors
+from shardwright.web import connections, hosts
+from shardwright.web.connections import Connection, Origin
+
+PASSING = ("timeout", "server_error", "rate_limited", "dns_failure", "connection_failed")
+ASKED_AGAIN = (*PASSING, "private_address")
+"""The last is lasting, but an option lifts it."""
+STAMP = "web"
+NOT_ASKED = "Its host was failing, so it was not asked."
+THE_NETWORK = (
+    "The network is the likely cause: check the connection, DNS and any firewall. No proxy is used."
+)
+
+_ATTEMPTS, _REDIRECTS = 3, 8
+_FIRST_PAUSE = 0.2
+_OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
+_TAKE_A_VALUE = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
+_AGAIN = "A rerun asks again."
+
+
+class _Passing(Exception):
+    def __init__(
+        self, reason: str, detail: str, wait: float = 0.0, *, answered: bool = True
+    ) -> None:
+        self.reason, self.detail, self.wait, self.answered = reason, detail, wait, answered
+
+
+def download(url: str, limit: int, *, allow_private: bool) -> bytes:
+    seconds, host = float(os.environ.get("SHARDWRIGHT_URL_TIMEOUT", "30")), hosts.of(url)
+    if reason := host.given_up():
+        raise Reject(reason, f"{NOT_ASKED} {_AGAIN}")
+    host.wait()
+    deadline = time.monotonic() + seconds
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            data = _follow(url, limit, deadline, allow_private)
+        except _Passing as fault:
+            pause = max(fault.wait, _FIRST_PAUSE * random.uniform(1, 2) * 2 ** (attempt - 1))
+            in_time = time.monotonic() + pause < deadline
+            if fault.reason == "rate_limited" or fault.wait:
+                host.slow_down(pause if in_time else 0)
+            if attempt == _ATTEMPTS or not in_time:
+                refuses = not fault.answered or (bool(fault.wait) and not in_time)
+                host.note(fault.reason if refuses else None)
+                raise Reject(fault.reason, f"{fault.detail}. {_AGAIN}") from None
+            time.sleep(pause)
+        except Reject:
+            host.note(None)
+            raise
+        else:
+            break
+    host.note(None, succeeded=True)
+    return data
+
+
+def opts_out(headers: list[str]) -> bool:
+    """In `X-Robots-Tag`, a crawler's name limits the rules that follow it to that crawler."""
+    for header in headers:
+        ours = True
+        for part in header.lower().split(","):
+            name, colon, rule = (text.strip() for text in part.partition(":"))
+            if colon and name not in _TAKE_A_VALUE and " " not in name:
+                ours, name = name in ("shardwright", "*"), rule
+            if ours and name in _OPT_OUTS:
+                return True
+    return False
+
+
+def _follow(url: str, limit: int, deadline: float, allow_private: bool) -> bytes:
+    for _ in range(_REDIRECTS):
+        found = _get(url, limit, deadline, allow_private)
+        if isinstance(found, bytes):
+            return found
+        try:
+            url = urllib.parse.urljoin(url, found)  # A password stays only on the same host.
+        except ValueError:
+            raise Reject("bad_url", "It redirects to something that is no address.") from None
+    raise Reject("too_many_redirects", f"It redirects over {_REDIRECTS} times. Replace the link.")
+
+
+def _get(url: str, limit: int, deadline: float, allow_private: bool) -> bytes | str:
+    """The content, or the address that it has moved to."""
+    origin, target, headers = _parsed(url)
+    pool = connections.pool(os.getpid())
+    while True:
+        connection, answer, reusable = None, None, False
+        try:
+            connection = pool.take(origin, deadline, allow_private)
+            connection.request("GET", target, headers=headers)
+            answer = connection.getresponse()
+            try:
+                return _content(answer, limit)
+            finally:
+                reusable = _is_drained(answer, connection)
+        except (OSError, http.client.HTTPException, zlib.error) as error:
+            # A server may close a connection that waits, which is no failure.
+            if (
+                answer
+                or isinstance(error, TimeoutError)
+                or not (connection and connection.was_used)
+            ):
+                raise _explained(error, answered=answer is not None) from None
+        except UnicodeError:
+            raise Reject("bad_url", "Its host's name is not valid. Correct it.") from None
+        finally:
+            if connection and reusable:
+                pool.keep(connection)
+            elif connection:
+                connection.wire.close()
+
+
+def _parsed(url: str) -> tuple[Origin, str, dict[str, str]]:
+    try:
+        parts = urllib3.util.parse_url(url)
+    except (urllib3.exceptions.LocationParseError, UnicodeError):
+        parts = urllib3.util.Url()
+    if parts.scheme not in ("http", "https") or not parts.host or " " in parts.host:
+        raise Reject("bad_url", "It is, or redirects to, no http or https address. Correct it.")
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    headers = {"User-Agent": _user_agent(), "Accept": "*/*"}
+    if parts.auth:
+        login = urllib.parse.unquote_to_bytes(parts.auth + ":" * (":" not in parts.auth))
+        headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    return Origin(parts.scheme, parts.host.strip("[]"), port), parts.request_uri, headers
+
+
+def _content(answer: http.client.HTTPResponse, limit: int) -> bytes | str:
+    status, said = answer.status, f"The server answered {answer.status}"
+    if status in (301, 302, 303, 307, 308) and (moved := answer.getheader("Location")):
+        return urllib.parse.quote(moved, "%/:=&?~#+!$,;'@()*[]", "latin-1")
+    if status in (408, 429) or status >= 500:
+        reason = {408: "timeout", 429: "rate_limited"}.get(status, "server_error")
+        raise _Passing(reason, said, _retry_after(answer.getheader("Retry-After", "")))
+    if status != 200:
+        reasons = {404: "not_found", 410: "not_found", 401: "forbidden", 403: "forbidden"}
+        raise Reject(reasons.get(status, "http_error"), f"{said}. Replace or remove the link.")
+    if opts_out(answer.headers.get_all("X-Robots-Tag", [])):
+        raise Reject("opted_out", "Its X-Robots-Tag header opts out of such use. Remove the link.")
+    too_large = Reject(
+        "too_large", f"It is over {limit >> 20:,} MB. Raise that with --max-file-mb."
+    )
+    if (answer.length or 0) > limit:
+        raise too_large
+    packed = answer.getheader("Content-Encoding", "").lower() in ("gzip", "deflate")
+    inflater, size = zlib.decompressobj(32 + zlib.MAX_WBITS), 0
+    with tempfile.SpooledTemporaryFile(1 << 20) as body:
+        while block := answer.read(1 << 16):
+            block = inflater.decompress(block, limit - size + 1) if packed else block
+            if (size := size + len(block)) > limit or inflater.unused_data:
+                raise too_large
+            with disk_errors(tempfile.gettempdir()):
+                body.write(block)
+        if answer.length or (packed and not inflater.eof):
+            raise http.client.IncompleteRead(b"")
+        body.seek(0)
+        return body.read()
+
+
+def _is_drained(answer: http.client.HTTPResponse, connection: Connection) -> bool:
+    """A short page of excuses is read, so that a dead link does not cost its connection."""
+    if answer.status != 200 and not answer.will_close:
+        connection.deadline = min(connection.deadline, time.monotonic() + 0.2)
+        try:
+            answer.read(1 << 16)
+        except (OSError, http.client.HTTPException):
+            return False
+    return answer.isclosed() and not (answer.will_close or answer.length)
+
+
+def _retry_after(header: str) -> float:
+    with contextlib.suppress(ValueError, OverflowError):
+        if header.strip().isdecimal():
+            return float(header)
+        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
+    return 0.0
+
+
+def _explained(error: Exception, *, answered: bool) -> Exception:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Reject("bad_certificate", f"Its certificate was refused ({error.verify_message}).")
+    if isinstance(error, TimeoutError):
+        detail = "It did not arrive in time, which SHARDWRIGHT_URL_TIMEOUT sets"
+        return _Passing("timeout", detail, answered=answered)
+    if isinstance(error, socket.gaierror):
+        return _Passing("dns_failure", str(error), answered=False)
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return _Passing("connection_failed", f"The connection failed ({cause})", answered=answered)
+
+
+@functools.cache
+def _user_agent() -> str:
+    return f"shardwright/{importlib.metadata.version('shardwright')} (image dataset converter)"
