@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import zipfile
 
 import numpy as np
 import pytest
@@ -29,6 +30,9 @@ def desk(tmp_path, monkeypatch):
     }.items():
         write_csv(tmp_path / name, table)
     put(tmp_path / "list.txt", "".join(f"{path} 3\n" for path in paths))
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        for name in ("train.csv", *paths):
+            archive.write(tmp_path / name, name)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -1,4 +1,4 @@
-"""Serves a folder's photos on loopback as the web does. Arguments: the folder, a number of hosts."""
+"""Serves photos on loopback as the web does. Arguments: the folder, a number of hosts."""
 
 import asyncio
 import contextlib

@@ -1,13 +1,9 @@
 """Loads rows from the web as they arrive, and stops a job in which nearly none does."""
 
 import collections
+import contextlib
 import functools
-import pickle
-import queue
-import tempfile
-import threading
 from collections.abc import Generator, Sequence
-from typing import IO
 
 from shardwright import storage
 from shardwright.errors import Reject, StorageError, some
@@ -15,12 +11,11 @@ from shardwright.features.base import LoadedRow
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
-from shardwright.storage.base import disk_errors
+from shardwright.runtime.disk_queue import DiskQueue
 from shardwright.web import fetch, hosts
 from shardwright.writing.samples import load_row
 
-_ROWS_WAITING = 8
-_BYTES_KEPT = 1 << 18
+_BYTES_AHEAD = 256 << 20  # On disk, for each shard that is under way.
 # Dead links answer sooner than sound ones, so it takes more of them to show a pattern.
 _ENOUGH_PASSING, _ENOUGH_LASTING = 50, 300
 
@@ -33,54 +28,26 @@ def as_they_arrive(
     job: Job, rows: Sequence[Row], vocabulary: Vocabulary, *, watched: bool
 ) -> Generator[tuple[int, LoadedRow], None, None]:
     """Each with its position among `rows`."""
-    arrived = queue.SimpleQueue[tuple[int, LoadedRow | IO[bytes] | BaseException]]()
-    room, stopped = threading.Semaphore(_ROWS_WAITING), threading.Event()
+    arrived = DiskQueue[tuple[int, LoadedRow]](_BYTES_AHEAD)
 
     def load(at: int) -> None:
-        if stopped.is_set():
-            return
         try:
-            result: LoadedRow | IO[bytes] | BaseException = _light(
-                load_row(job, rows[at], vocabulary)
-            )
+            if arrived.wait_for_room():
+                arrived.put((at, load_row(job, rows[at], Vocabulary())))
         except BaseException as error:
-            result = error
-        while not (room.acquire(timeout=0.5) or stopped.is_set()):
-            pass
-        arrived.put((at, result))
+            arrived.fail(error)
 
-    try:
+    with contextlib.closing(arrived):
         for at, row in enumerate(rows):
             hosts.of(row.path if "://" in row.path else job.root).submit(
                 functools.partial(load, at)
             )
         for _ in rows:
-            at, result = arrived.get()
-            room.release()
-            if isinstance(result, BaseException):
-                raise result
-            loaded = result if isinstance(result, LoadedRow) else _restored(result)
+            at, loaded = arrived.get()
+            loaded.vocabulary = vocabulary
             if watched:
                 _outcomes(job.token).add(loaded.problem)
             yield at, loaded
-    finally:
-        stopped.set()
-
-
-def _light(loaded: LoadedRow) -> LoadedRow | IO[bytes]:
-    """A large file waits for its turn on disk."""
-    if sum(map(len, loaded.files.values())) <= _BYTES_KEPT:
-        return loaded
-    with disk_errors(tempfile.gettempdir()):
-        pickle.dump(loaded, file := tempfile.TemporaryFile())  # noqa: SIM115
-    return file
-
-
-def _restored(file: IO[bytes]) -> LoadedRow:
-    with file:
-        file.seek(0)
-        loaded: LoadedRow = pickle.load(file)
-    return loaded
 
 
 class _Outcomes:

@@ -20,7 +20,7 @@ from shardwright.writing.pool import for_each_loaded
 from shardwright.writing.samples import current_stamps, encode_row, load_row
 
 _ROWS_TRIED = 5
-_WEB_BYTES = 200_000
+_WEB_BYTES = 600_000
 
 
 def try_rows(job: Job, head: list[Row]) -> tuple[Job, str | None]:
