@@ -95,6 +95,10 @@ def check_call(
     elif isinstance(source, Iterable):
         workspace = Workspace(Output(spool) if spool else output)
         location, has_files = frames.save(source, workspace)
+        if has_files and image_root:
+            raise UsageError(
+                "These rows hold images, so give their other paths whole, and no image_root."
+            )
         image_root = image_root or (None if has_files else ".")
     else:
         raise UsageError("The source is a path, a DataFrame or a list of dicts.")

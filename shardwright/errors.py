@@ -8,7 +8,9 @@ from typing import ClassVar, Literal
 ListKind = Literal["rejected", "filtered", "adjusted"]
 
 _PASSWORD = re.compile(r"://[^/\s]{1,500}@")
-_QUERY = re.compile(r"(https?://(?!console\.cloud\.google\.com/)[^?\s]{1,2000})\?[^\s'\"]+", re.I)
+_QUERY = re.compile(
+    r"((?:https?|ftp)://(?!console\.cloud\.google\.com/)[^?\s]{1,2000})\?[^\s'\"]+", re.I
+)
 _LONG_PART = re.compile(r"(?<= )'[^']{200,}'|\S{200,}")
 
 

@@ -146,3 +146,15 @@ def test_on_dataflow(pets, out, bucket, replayed, suffix):
     url = bucket.put(f"a.{suffix}", packed(pets.parent, suffix).read_bytes())
     shardwright.convert(f"{url}/pets.csv", f"{bucket.url}/out", beam_args=replayed)
     assert bucket.files("out") == expected(pets, out)
+
+
+def test_a_link_may_stand_for_a_folder(tmp_path, out):
+    put(tmp_path / "in/store/a.jpg", data := encoded(photo(0)))
+    (tmp_path / "in/train").mkdir()
+    (tmp_path / "in/train/cat").symlink_to("../store")
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.writestr("store/a.jpg", data)
+        (link := zipfile.ZipInfo("train/cat")).external_attr = 0o120777 << 16
+        archive.writestr(link, "../store")
+    for path in (packed(tmp_path / "in", "tar"), tmp_path / "in.zip"):
+        assert shardwright.convert(path / "train", out, dry_run=True).label_names == ["cat"]

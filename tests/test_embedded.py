@@ -153,3 +153,27 @@ def test_images_in_a_dataframe(out):
     assert np.array_equal(pixels[2], photo(2)) and meta(out)["rows"]["rejected"] == 1
     assert shardwright.validate(out, against_sources=True).ok
     assert shardwright.convert(frame, out, **options).reused_shards == 1
+
+
+def test_tars_that_would_lose_samples_or_classes(tmp_path, out):
+    write_tar(tmp_path / "a.tar", [0, 1, 0], cls=str)
+    with pytest.raises(shardwright.DataError, match="twice"):
+        shardwright.convert(tmp_path / "a.tar", out)
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(put(tmp_path / "0.jpg", PICTURES[0]), "cat/0.jpg")
+    with pytest.raises(shardwright.UsageError, match="Give one tar"):
+        shardwright.convert(f"{tmp_path}/*.tar", out)
+
+
+def test_partitions_and_a_row_for_each_box(tmp_path, out):
+    frame = pd.DataFrame(
+        {"image": PICTURES[n // 2], "image_id": n // 2, "label": "a",
+         "split": ("train", "val")[n // 2], "x": n, "y": 1, "w": 9, "h": 9}
+        for n in range(4)
+    )  # fmt: skip
+    frame.to_parquet(tmp_path / "in", partition_cols=["split"])
+    for source in (frame, tmp_path / "in"):
+        assert shardwright.convert(source, out, "detection", dry_run=True).splits == {
+            "train": 1,
+            "val": 1,
+        }

@@ -15,6 +15,7 @@ from helpers import encoded, examples, files, notes, photo, put, shards, write_c
 from servers import Mock, free_port
 
 import shardwright
+from shardwright import storage
 from shardwright.errors import Reject
 from shardwright.web import addresses, connections, fetch, hosts
 
@@ -289,3 +290,18 @@ def test_other_schemes_are_refused_by_name(pets, out, cli, scheme):
     for command in (["convert", url, out], ["convert", pets, url], ["validate", url]):
         result = cli(*command)
         assert result.status == 2 and f"{scheme}:// is not supported" in result.err
+
+
+def test_an_image_whose_link_has_died_is_not_given_up_unasked(site, convert, out):
+    convert(range(4))
+    before, site.special["/1"] = files(out), (404, {}, b"")
+    with pytest.raises(shardwright.DataError, match="--overwrite"):
+        convert(range(5))
+    assert files(out) == before and convert(range(5), overwrite=True).written == 4
+
+
+def test_addresses_as_they_are_joined_and_shown():
+    assert storage.join("http://h/c/?sig=S", "a#b.jpg") == "http://h/c/a%23b.jpg?sig=S"
+    assert addresses.shown("ftp://me:pw@h/a?author=x&Expires=1&sig=S") == "ftp://h/a?author=x"
+    one, other = (addresses.shown(f"http://h/get?key={key}") for key in ("first", "second"))
+    assert one != other and "first" not in one

@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shardwright.runtime import environment
+
 _BUDGET = 768 << 20
 _LARGE = 256 << 20
 _BYTES_A_SECOND = 2e6  # Slower than any sound decoder, even on a crowded machine.
@@ -35,7 +37,7 @@ class Ticket:
 
 
 def time_limit() -> float:
-    return float(os.environ.get("SHARDWRIGHT_DECODE_TIMEOUT", "60"))
+    return environment.number("SHARDWRIGHT_DECODE_TIMEOUT", 60)
 
 
 def current() -> Ticket:

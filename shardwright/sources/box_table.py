@@ -70,7 +70,7 @@ def group(source: str, table: Table, image: str | None, recipe: Recipe, boxes: H
     used = {*own.names, *own.image_size, *(columns_in(label) if label else ())}
 
     def rows() -> Iterator[Row]:
-        yield from _with_units(grouping.by_image(table.rows, image, split, reader.add), units)
+        yield from _with_units(grouping.by_image(table, image, split, reader.add), units)
 
     spare = [name for name in table.spare if name not in used]
     return dataclasses.replace(table, box_attributes=(), rows=rows(), spare=spare)

@@ -6,6 +6,7 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 
+from shardwright import storage
 from shardwright.errors import DataError, UsageError
 from shardwright.manifest import spreadsheet
 from shardwright.manifest.rows import Row
@@ -45,6 +46,13 @@ def _separated(
     while filled < grid.LINES_EXAMINED and len(head) < 10_000 and (line := next(lines, None)):
         head.append(line)
         filled += bool(line.strip(" \t\r\n,;|"))
+    urls = [line.strip() for line in head if line.strip()]
+    if (
+        all(map(storage.is_url, urls))
+        and len({url.count(",") for url in urls}) > 1
+        and not expected.given
+    ):
+        candidates = ("\t",)  # Addresses may hold commas.
     separator = max(candidates, key=lambda candidate: _fit(head, candidate, expected))
     parsed = _parse(path, itertools.chain(head, lines), separator)
     if separator == " " and expected.given:

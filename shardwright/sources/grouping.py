@@ -1,12 +1,14 @@
 """Turns a table with a row for each object into one with a row for each image."""
 
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from shardwright.errors import Reject
 from shardwright.manifest.columns import SPLIT_COLUMNS, Columns, fill
 from shardwright.manifest.rows import Annotation, Row
 from shardwright.manifest.split_names import split_name
+from shardwright.sources.table import Table
+from shardwright.web.addresses import shown
 
 
 def split_column(columns: Columns, given: str | None) -> str:
@@ -14,14 +16,16 @@ def split_column(columns: Columns, given: str | None) -> str:
 
 
 def by_image(
-    rows: Iterator[Row], image: str, split: str, add: Callable[[Row, Annotation], Annotation]
+    table: Table, image: str, split: str, add: Callable[[Row, Annotation], Annotation]
 ) -> list[Row]:
     """One faulty row rejects its image, which would otherwise lack an object."""
     images: dict[tuple[str, str], Row] = {}
-    for row in rows:
+    if image in table.embedded:  # Each row has a copy of it, so only an id tells.
+        image = next(filter(table.columns.__contains__, ("image_id", "id")), image)
+    for row in table.rows:
         path = row.place
         try:
-            written = fill(image, row.cells)
+            written = shown(fill(image, row.cells))
             path = posixpath.normpath(written.replace("\\", "/")) if written else path
             own = Row(
                 row.place, row.cells, folder=row.folder, id=row.id, decimal_comma=row.decimal_comma

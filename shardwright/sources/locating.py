@@ -59,7 +59,9 @@ def tables_of(source: Source) -> list[str]:
     if names and all(name.endswith(".parquet") and "metadata" not in name for name in names):
         names = [n for n in storage.walk(source.folder) if is_wanted(n, (".parquet",))]
         folders = sorted({posixpath.dirname(name) for name in names})
-        if len(folders) == 1 or all(split_of_folder(f"{folder}/") for folder in folders):
+        if len(folders) == 1 or all(
+            "=" in folder or split_of_folder(f"{folder}/") for folder in folders
+        ):
             names.sort(key=lambda name: usual_order(split_of_list(name)))
             return [f"{source.folder}/{name}" for name in names]
         raise UsageError(

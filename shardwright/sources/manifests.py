@@ -53,7 +53,14 @@ def _is_webdataset(source: Source, recipe: Recipe) -> bool:
         return True
     if tars != [source.location]:
         flat = all("/" not in name for fields in samples for name in fields.values())
-        return flat or all(len(fields) > 1 for fields in samples)
+        if flat or all(len(fields) > 1 for fields in samples):
+            return True
+        if not (source.is_folder and source.seen.heads):
+            raise UsageError(
+                f"{tars[0]} holds folders, and no WebDataset samples. Give one tar as the source, "
+                "or unpack them side by side."
+            )
+        return False
     described = bool(samples) and all(len(f) > 1 and f.keys() & {"json", "txt"} for f in samples)
     heads = source.seen.heads.items()
     claimed = any(claims(name, head) for claims in _BESIDE_IMAGES for name, head in heads if claims)
@@ -84,6 +91,8 @@ def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool)
     template = image or first.inferred.get("image")
     template = template or next((c for c in first.columns if c in columns.IMAGE_COLUMNS), None)
     table = _joined(source, recipe, paths, first, template, searched and not first.embedded)
+    if "tar" in table.spare and first.embedded:
+        table.spare = [name for name in table.spare if name != "tar"]
     if searched and not first.embedded:
         _account_for_folder(source, table, paths, template)
     if paths[0].endswith("/_classes.csv"):

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import posixpath
+import urllib.parse
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -55,7 +56,13 @@ def _with_files(path: str, embedded: dict[str, str], names: dict[str, Any], firs
     is_mask = [c for c in list(embedded)[1:] if column_name(c) in (*LABEL_COLUMNS, "annotation")]
     renamed = dict.fromkeys(is_mask[:1], "mask")
 
+    # pandas writes a partition's value into its folder's name, and not into the file.
+    found = (part.partition("=") for part in path.split("/")[-4:-1])
+    partitions = {name: urllib.parse.unquote(value) for name, _, value in found if value}
+    stem = "/".join(path.split("/")[-1 - max(file[0].isdigit(), len(partitions)) :])
+
     def rows() -> Iterator[Row]:
+        ids = set[str]()
         with _opened(path) as parquet:
             for number, cells in enumerate(_objects(parquet, embedded), 1):
                 own_id = ""
@@ -66,8 +73,9 @@ def _with_files(path: str, embedded: dict[str, str], names: dict[str, Any], firs
                     inside = f"{file}/{parquet_file.cell_name(at, number)}"
                     cells[renamed.get(column, column)] = held["path"] if is_link else inside
                 cells |= {column: _named(cells[column], own) for column, own in names.items()}
-                row = typed_tables.as_row(number, cells)
-                row.id = own_id or f"{file}:{number}"
+                row = typed_tables.as_row(number, partitions | cells)
+                row.id = own_id if own_id and own_id not in ids else f"{stem}:{number}"
+                ids.add(own_id)
                 yield row
 
     table = typed_tables.from_rows(path, rows())

@@ -47,7 +47,7 @@ def group(source: str, table: Table, image: str | None, recipe: Recipe, mask: Ma
 
     def rows() -> Iterator[Row]:
         split = grouping.split_column(columns, recipe.splits.column)
-        yield from grouping.by_image(table.rows, image, split, add)
+        yield from grouping.by_image(table, image, split, add)
 
     used = {*columns_in(runs), *(columns_in(label) if label else ())}
     spare = [name for name in table.spare if name not in used]

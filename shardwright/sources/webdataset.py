@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardwright import storage
-from shardwright.errors import Reject
+from shardwright.errors import DataError, Reject, some
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import column_name
@@ -16,6 +16,7 @@ from shardwright.manifest.rows import Row
 from shardwright.runtime import limits, parallel
 from shardwright.sources import files, typed_tables
 from shardwright.sources.table import Source, Table
+from shardwright.storage.archives.store import ArchiveStore
 
 TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
 _FILES = IMAGE_SUFFIXES + arrays.SUFFIXES
@@ -44,10 +45,12 @@ def first_samples(path: str) -> list[dict[str, str]]:
 
 def read(path: str) -> Table:
     tar, embedded = posixpath.basename(path), dict[str, None]()
+    if isinstance(store := storage.at(path), ArchiveStore) and (twice := store.replaced_names()):
+        raise DataError(f"{path} holds {some(twice, 3)} twice. Give each sample a key of its own.")
 
     def row(sample: tuple[str, dict[str, str]]) -> Row:
         key, fields = sample
-        cells: dict[str, Any] = {}
+        cells: dict[str, Any] = {"tar": TAR.sub("", tar)}
         try:
             if "json" in fields and isinstance(
                 held := json.loads(_read(path, fields["json"])), dict

@@ -82,6 +82,12 @@ def join(folder: str, name: str) -> str:
     name = name.replace("\\", "/")
     if os.path.splitdrive(name)[0]:
         return name
+    if is_url(folder):
+        start, mark, query = folder.partition("?")
+        is_file = re.search(r"\.\w{2,4}$", name) and "=" not in name
+        name = name.replace("#", "%23").replace("?", "%3F") if is_file else name
+        query = query and ("&" if "?" in name else mark) + query
+        return f"{start.rstrip('/')}/{name.lstrip('/')}{query}"
     scheme, found, rest = folder.partition("://")
     if found and not name.startswith("/"):
         return f"{scheme}://" + posixpath.normpath(f"{rest}/{name}")

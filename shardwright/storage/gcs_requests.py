@@ -19,7 +19,7 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from shardwright.errors import StorageError
-from shardwright.runtime import parallel
+from shardwright.runtime import environment, parallel
 from shardwright.storage.account import BILLING_PROJECT
 from shardwright.storage.base import Missing
 
@@ -60,7 +60,7 @@ def connect(_pid: int, emulator: str | None, impersonate: str) -> Client:
 
 def request(path: str, attempt: Callable[..., T], role: str = "objectViewer") -> T:
     """Repeats a whole request through passing faults, and explains lasting ones."""
-    timeout = float(os.environ.get("SHARDWRIGHT_STORAGE_TIMEOUT", "60"))
+    timeout = environment.number("SHARDWRIGHT_STORAGE_TIMEOUT", 60)
     patience = retry.Retry(_is_passing, initial=0.1, maximum=timeout / 4, timeout=5 * timeout)
     try:
         result: T = patience(attempt)(retry=None, timeout=timeout)

@@ -3,7 +3,6 @@
 import base64
 import functools
 import hashlib
-import os
 import random
 import re
 import time
@@ -14,7 +13,7 @@ import google_crc32c
 import urllib3.exceptions
 
 from shardwright.errors import StorageError, UsageError
-from shardwright.runtime import parallel
+from shardwright.runtime import environment, parallel
 from shardwright.storage.base import Conflict, Missing
 
 try:
@@ -120,7 +119,7 @@ def request(path: str, attempt: Callable[[], T], instead: Mapping[str, T] | None
 
 
 def _timeout() -> float:
-    return float(os.environ.get("SHARDWRIGHT_STORAGE_TIMEOUT", "60"))
+    return environment.number("SHARDWRIGHT_STORAGE_TIMEOUT", 60)
 
 
 def _refusal(path: str, status: int, code: str, error: Any) -> Exception:

@@ -1,5 +1,6 @@
 """Which addresses a manifest may send a worker to, and what of a URL may be shown."""
 
+import hashlib
 import ipaddress
 import re
 
@@ -10,10 +11,15 @@ _ALSO_PRIVATE = [
     ipaddress.ip_network(one) for one in ("168.63.129.16/32", "192.0.0.0/24", "192.88.99.0/24")
 ]
 _NAT64, _UNICAST = ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("2000::/3")
-_SECRET = re.compile(
-    r"sig|token|key|cred|secret|pass|auth|expir|policy|hmac|session|^x-(amz|goog)-|^googleaccessid$"
-    r"|^(s[etpvr]|sk\w+|spr|code|jwt|oh|oe)$",
+# These change when a link is signed anew, and are dropped.
+_SIGNING = re.compile(
+    r"x-(amz|goog)-.*|.*(signature|token|credential|hmac)|.*access_?(key_?)?id|key-pair-id|expires?"
+    r"|policy|sig|s[etpvr]|spr|sk[a-z]{1,3}|jwt|o[eh]",
     re.IGNORECASE,
+)
+# These may be a secret or the image's own name, so a digest stands for them.
+_DOUBTFUL = re.compile(
+    r"(.*[_-]|api)?(key|secret|pass(word|wd)?|pwd|auth|code|session|s)", re.IGNORECASE
 )
 
 
@@ -27,15 +33,16 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not any(ip in net for net in _ALSO_PRIVATE)
 
 
-def without_secrets(url: str) -> str:
-    """For a row's id and path. It stays the same when the link is signed anew."""
-    start, mark, query = re.sub(r"^(\w+://)[^/?#]*@", r"\1", url).partition("?")
-    parts = query.split("&")
-    kept = [part for part in parts if not _SECRET.search(part.partition("=")[0])]
-    # What is left of a signed query may be secret too, unless it is short.
-    kept = kept if kept == parts else [part for part in kept if len(part) < 48]
-    return start + mark * bool(kept) + "&".join(kept)
-
-
 def shown(path: str) -> str:
-    return without_secrets(path) if storage.is_url(path) else path
+    """Without its password and signature, for a row's id and path and for anything stored."""
+    scheme, found, _ = path.partition("://")
+    if not found or scheme in storage.STORES:
+        return path
+    start, mark, query = re.sub(r"^(\w+://)[^/?#]*@", r"\1", path).partition("?")
+    kept = []
+    for part in query.split("&"):
+        name, _, value = part.partition("=")
+        digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:12]
+        if not _SIGNING.fullmatch(name):
+            kept.append(f"{name}=~{digest}" if value and _DOUBTFUL.fullmatch(name) else part)
+    return start + mark * bool(kept) + "&".join(kept)

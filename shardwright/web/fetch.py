@@ -19,6 +19,7 @@ import urllib3.exceptions
 import urllib3.util
 
 from shardwright.errors import Reject
+from shardwright.runtime import environment
 from shardwright.storage.base import disk_errors
 from shardwright.web import connections, hosts
 from shardwright.web.connections import Connection, Origin
@@ -47,7 +48,7 @@ class _Passing(Exception):
 
 
 def download(url: str, limit: int, *, allow_private: bool) -> bytes:
-    seconds, host = float(os.environ.get("SHARDWRIGHT_URL_TIMEOUT", "30")), hosts.of(url)
+    seconds, host = environment.number("SHARDWRIGHT_URL_TIMEOUT", 30), hosts.of(url)
     if reason := host.given_up():
         raise Reject(reason, f"{NOT_ASKED} {_AGAIN}")
     host.wait()
@@ -82,7 +83,7 @@ def opts_out(headers: list[str]) -> bool:
             name, colon, rule = (text.strip() for text in part.partition(":"))
             if colon and name not in _TAKE_A_VALUE and " " not in name:
                 ours, name = name in ("shardwright", "*"), rule
-            if ours and name in _OPT_OUTS:
+            if ours and not _OPT_OUTS.isdisjoint(name.split()):
                 return True
     return False
 
@@ -166,8 +167,9 @@ def _content(answer: http.client.HTTPResponse, limit: int) -> bytes | str:
     inflater, size = zlib.decompressobj(32 + zlib.MAX_WBITS), 0
     with tempfile.SpooledTemporaryFile(1 << 20) as body:
         while block := answer.read(1 << 16):
-            block = inflater.decompress(block, limit - size + 1) if packed else block
-            if (size := size + len(block)) > limit or inflater.unused_data:
+            if packed:
+                block = b"" if inflater.eof else inflater.decompress(block, limit - size + 1)
+            if (size := size + len(block)) > limit:
                 raise too_large
             with disk_errors(tempfile.gettempdir()):
                 body.write(block)

@@ -13,7 +13,7 @@ from shardwright.dataset.stored import stray_names
 from shardwright.errors import DataError, ShardwrightError, some
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
-from shardwright.planning.plan import Plan
+from shardwright.planning.plan import Plan, ShardId
 from shardwright.recipe.model import allowed_rejections
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
@@ -41,6 +41,8 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
     listed.sort(key=lambda line: line.index)
     dataset, files = describe(job, plan, receipts, listed), list_files(listed)
     _stop_if_it_fails(workspace, dataset, listed)
+    if job.from_web and not workspace.output.overwrite:
+        _refuse_losses(workspace, listed)
     for export in exports_for(job.recipe):
         files |= export.files(dataset)
     dataset.files = sorted(
@@ -105,6 +107,31 @@ def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, listed: list[List
     state.side_files = sorted({*state.side_files, *files} - stale)
     _swap(workspace, state, version, Swap(_stage(workspace, files), sorted(stale)))
     raise DataError(why)
+
+
+def _refuse_losses(workspace: Workspace, listed: list[ListedRow]) -> None:
+    """The dataset may hold the last copy of an image whose link has died."""
+    run, failed = workspace.confirm().finished, {n.id: n for n in listed if n.kind == "rejected"}
+    if (
+        not failed
+        or run in ("", workspace.run)
+        or not storage.exists(workspace.path(metadata.FILE_NAME))
+    ):
+        return
+    for name, split in metadata.load(workspace.folder).splits.items():
+        for at in range(total := len(split.shards)):
+            receipt = workspace.receipt(ShardId(name, at, total), run)
+            held = (
+                {*receipt.ids} - {line.id for line in receipt.listed if line.kind == "rejected"}
+                if receipt
+                else set()
+            )
+            if lost := min(failed.keys() & held, default=""):
+                raise DataError(
+                    f"The dataset holds {lost}, which cannot be had now ({failed[lost].reason}). "
+                    "It was left as it is. Choose another output, or pass --overwrite to lose "
+                    "such images; finished shards are kept."
+                )
 
 
 def _waiting_files(workspace: Workspace, receipts: list[Receipt]) -> dict[str, Checksum]:

@@ -15,6 +15,7 @@ from shardwright.runtime.disk_queue import DiskQueue
 from shardwright.web import fetch, hosts
 from shardwright.writing.samples import load_row
 
+_OF_THE_NETWORK = (*fetch.PASSING, "forbidden", "not_found", "http_error", "bad_certificate")
 _BYTES_AHEAD = 256 << 20  # On disk, for each shard that is under way.
 # Dead links answer sooner than sound ones, so it takes more of them to show a pattern.
 _ENOUGH_PASSING, _ENOUGH_LASTING = 50, 300
@@ -65,7 +66,7 @@ class _Outcomes:
         total, passing = self._failed.total(), sum(self._failed[r] for r in fetch.ASKED_AGAIN)
         if (passing >= _ENOUGH_PASSING or total >= _ENOUGH_LASTING) and 20 * self._sound < total:
             counts = some(f"{count:,} {reason}" for reason, count in self._failed.most_common())
-            cause = problem.detail if problem.reason == "private_address" else fetch.THE_NETWORK
+            cause = fetch.THE_NETWORK if problem.reason in _OF_THE_NETWORK else problem.detail
             raise StorageError(
                 f"{total:,} of the first {total + self._sound:,} downloads failed ({counts}), so "
                 f"the job stopped. {cause}"

@@ -10,10 +10,10 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from shardwright.errors import as_utf8, is_file_content
-from shardwright.recipe import naming
 from shardwright.sources import typed_tables
 from shardwright.sources.table import cell_text
 from shardwright.writing.workspace import Workspace
@@ -28,7 +28,7 @@ def save(source: Any, workspace: Workspace) -> tuple[str, bool]:
     with workspace.store.draft(near) as draft, tempfile.TemporaryFile() as lines:
         with contextlib.ExitStack() as stack:
             archive = None
-            for number, row in enumerate(typed_tables.rows_in_memory(source), 1):
+            for row in typed_tables.rows_in_memory(source):
                 cells = {}
                 for name, value in row.items():
                     if (data := _file_in(value)) is None:
@@ -36,9 +36,9 @@ def save(source: Any, workspace: Workspace) -> tuple[str, bool]:
                         cells[name] = cell_text(value["path"] if is_link else value)
                         continue
                     archive = archive or stack.enter_context(zipfile.ZipFile(draft.file, "w"))
-                    cells[name] = f"{naming.safe(name)}/{number}.png"
-                    archive.writestr(zipfile.ZipInfo(cells[name]), data)
-                    content.update(hashlib.sha256(data).digest())
+                    cells[name] = f"{hashlib.sha256(data).hexdigest()[:24]}.png"
+                    if cells[name] not in archive.NameToInfo:
+                        archive.writestr(zipfile.ZipInfo(cells[name]), data)
                 text = json.dumps(cells, ensure_ascii=False, separators=(",", ":"))
                 content.update(line := as_utf8(text).encode() + b"\n")
                 lines.write(line)
@@ -55,6 +55,8 @@ def _file_in(value: Any) -> bytes | None:
         return bytes(value["bytes"])
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
+    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] == (3,):
+        value = Image.fromarray(value)
     if not isinstance(value, Image.Image):
         return value if is_file_content(value) else None
     options = {key: value.info[key] for key in ("exif", "icc_profile") if value.info.get(key)}

@@ -25,6 +25,7 @@ from shardwright.sources import LAYOUTS, label_files
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
+from shardwright.web.addresses import shown
 from shardwright.writing import understanding
 from shardwright.writing.claim import LIST_FILES
 from shardwright.writing.trial import check_record_size, try_rows
@@ -213,6 +214,11 @@ def _bind(job: Job, table: Table, folder: str) -> Recipe:
 
 def _check(recipe: Recipe) -> None:
     features = recipe.features
+    if any(shown(template) != template for template in features.path_templates):
+        raise UsageError(
+            "The recipe is stored with the dataset, so its templates cannot hold a password or a "
+            "signature. Put that into --image-root, or into the cells."
+        )
     if any(f.needs_geometry for f in features.values()) and not features.having(Geometric):
         raise UsageError("Boxes and masks need an image feature beside them.")
     if recipe.splits.stratify and not (features.having(Labelled) or features.outlined):

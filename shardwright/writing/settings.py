@@ -12,6 +12,7 @@ import msgspec
 from shardwright.dataset.tables import recipe_table
 from shardwright.planning.job import Job
 from shardwright.recipe.model import Recipe, from_table
+from shardwright.web.addresses import shown
 
 # The packages whose versions decide a shard's bytes.
 _CODECS = (
@@ -47,7 +48,9 @@ class Settings(msgspec.Struct, omit_defaults=True):
     def of(cls, job: Job) -> "Settings":
         labels = digest(job.vocabulary.numbers)[:12] if job.vocabulary else None
         own_steps = bool(job.output and job.output.own_steps)
-        return cls(job.source.location, job.root, labels, recipe_table(job.recipe), own_steps)
+        return cls(
+            job.source.location, shown(job.root), labels, recipe_table(job.recipe), own_steps
+        )
 
     def of_a_copy(self, recipe: Recipe) -> "Settings":
         """A dataset that came without its working folder tells its recipe and not its source."""

@@ -1,11 +1,15 @@
 """What every kind of archive gives: its members, each with the place of its bytes."""
 
+import bisect
+import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Literal
 
 import msgspec
+
+_MOST_MEMBERS = 20_000_000  # Links to folders multiply them.
 
 Write = Callable[[bytes], object]
 
@@ -20,6 +24,8 @@ class Member(msgspec.Struct, array_like=True, gc=False, frozen=True):
     compression: int = 0
     packed_size: int = 0
     problem: str = ""
+    replaces: bool = False
+    """An earlier member had its name."""
 
 
 Members = dict[str, Member]
@@ -41,3 +47,23 @@ class Kind:
 def member_name(written: str) -> str:
     """It is only ever a key. No file on our disk is named after it."""
     return "/".join(part for part in re.split(r"[/\\]", written) if part not in ("", "."))
+
+
+def follow_links(members: Members, links: dict[str, str]) -> Members:
+    """`links` gives each one's target from the archive's top. A link may stand for a folder."""
+    names = sorted(members) if links else []
+    for name, target in links.items():
+        target = links.get(target, target)
+        below = names[
+            bisect.bisect_left(names, f"{target}/") : bisect.bisect_left(names, f"{target}0")
+        ]
+        if below and len(members) < _MOST_MEMBERS:
+            members |= {name + other[len(target) :]: members[other] for other in below}
+        else:
+            outside = Member(0, 0, 0, problem="is a link to no file of the archive. Unpack that")
+            members[name] = members.get(target) or outside
+    return members
+
+
+def link_target(name: str, written: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), written))

@@ -74,6 +74,9 @@ class ArchiveStore(Store):
                     break
         return data[:length]
 
+    def replaced_names(self) -> list[str]:
+        return [name for name, member in self._index()[1].items() if member.replaces]
+
     def has_ranges(self, path: str) -> bool:
         if path == self._path:
             return self._holder.has_ranges(path)

@@ -3,14 +3,21 @@
 import bz2
 import gzip
 import lzma
-import posixpath
 import tarfile
 import zlib
 from collections.abc import Callable
 from typing import IO, Any
 
 from shardwright.errors import DataError
-from shardwright.storage.archives.members import Kind, Member, Members, Write, member_name
+from shardwright.storage.archives.members import (
+    Kind,
+    Member,
+    Members,
+    Write,
+    follow_links,
+    link_target,
+    member_name,
+)
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, ValueError)
@@ -40,12 +47,14 @@ class _Watched:
         while self.read(_BLOCK):
             pass
         if self._filled > offset or self._at < offset + tarfile.BLOCKSIZE:
-            raise ValueError(f"its members stop at byte {offset:,}, with no proper end")
+            raise ValueError(
+                f"its members stop at byte {offset:,}, with no proper end, or another tar follows"
+            )
 
 
 def _index(path: str, file: IO[bytes]) -> Members:
-    if file.read(2) == b"\x1f\x8b":
-        raise DataError(f"{path} is compressed. Rename it to end in .tar.gz.")
+    if file.read(4).startswith((b"\x1f\x8b", b"BZh9", b"\xfd7z")):
+        raise DataError(f"{path} is compressed. Rename it to end in .tar.gz, .tar.bz2 or .tar.xz.")
     file.seek(0)
 
     def walk() -> Members:
@@ -85,17 +94,15 @@ def _members(tar: tarfile.TarFile, *, with_crcs: bool) -> Members:
         tar.members.clear()  # type: ignore[attr-defined]
         name = member_name(entry.name)
         if entry.islnk() or entry.issym():
-            start = posixpath.dirname(name) if entry.issym() else ""
-            links[name] = posixpath.normpath(posixpath.join(start, entry.linkname))
+            links[name] = link_target(name if entry.issym() else "", entry.linkname)
         elif entry.issparse():
             members[name] = Member(0, 0, 0, problem="is stored sparsely. Unpack the tar")
         elif entry.isreg():
             crc = _crc(tar.extractfile(entry)) if with_crcs else None
-            members[name] = Member(entry.offset_data, entry.size, entry.size, crc)
-    for name, target in links.items():
-        outside = Member(0, 0, 0, problem="is a link to no file of the tar. Unpack the tar")
-        members[name] = members.get(target) or members.get(links.get(target, "")) or outside
-    return members
+            members[name] = Member(
+                entry.offset_data, entry.size, entry.size, crc, replaces=name in members
+            )
+    return follow_links(members, links)
 
 
 def _crc(file: IO[bytes] | None) -> int:

@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import stat
 import struct
 import zipfile
 import zlib
@@ -9,7 +10,14 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from shardwright.errors import DataError, UsageError
-from shardwright.storage.archives.members import Kind, Member, Members, member_name
+from shardwright.storage.archives.members import (
+    Kind,
+    Member,
+    Members,
+    follow_links,
+    link_target,
+    member_name,
+)
 
 _HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = _HEADER.size + 2 * 0xFFFF
@@ -25,7 +33,7 @@ def _index(path: str, file: IO[bytes]) -> Members:
         raise DataError(f"{path} is cut short, or no zip ({error}). Download it again.") from error
     entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
     ends = [*(entry.header_offset for entry in entries[1:]), archive.start_dir]
-    members: Members = {}
+    members, links = Members(), dict[str, str]()
     for entry, end in zip(entries, ends, strict=False):
         if entry.flag_bits & _ENCRYPTED:
             raise UsageError(
@@ -35,6 +43,13 @@ def _index(path: str, file: IO[bytes]) -> Members:
             raise DataError(f"{path} lacks its beginning. Download it again, or join its parts.")
         if entry.filename.endswith(("/", "\\")) or not (name := _name(entry)):
             continue
+        if (
+            stat.S_ISLNK(entry.external_attr >> 16)
+            and max(entry.compress_size, entry.file_size) < 4096
+        ):
+            with contextlib.suppress(zipfile.BadZipFile, NotImplementedError, zlib.error):
+                links[name] = link_target(name, archive.read(entry).decode(errors="replace"))
+                continue
         problem = ""
         if entry.compress_type not in _METHODS:
             method = zipfile.compressor_names.get(entry.compress_type, entry.compress_type)  # type: ignore[attr-defined]
@@ -46,7 +61,7 @@ def _index(path: str, file: IO[bytes]) -> Members:
             entry.header_offset, length, entry.file_size, entry.CRC, "zip", entry.compress_type,
             entry.compress_size, problem,
         )  # fmt: skip
-    return members
+    return follow_links(members, links)
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
