@@ -7,6 +7,7 @@ from shardwright.errors import UsageError
 from shardwright.recipe.option_table import GROUPS, flag
 
 _BEAM = "Options that Beam knows, such as --runner DataflowRunner, are passed on to it."
+_SPLIT = "such as val, fold0+fold1 or 'train[:10%%]' (all)"
 _TARGET = "a dataset folder, or a file, folder or glob of anybody's TFRecords"
 _SOURCE = "a manifest (file or glob), a folder, a zip or tar, or TFRecords; local, gs:// or s3://"
 _MEASURED = {
@@ -95,7 +96,7 @@ def _preview(command: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE.png", required=True, help="the picture to write"
     )
     command.add_argument("--grid", metavar="COLUMNSxROWS", default="6x4", help="default: 6x4")
-    command.add_argument("--split", metavar="NAME", help="default: all")
+    command.add_argument("--split", metavar="NAME", help=_SPLIT)
     _add_against_sources(command, "show each record beside its source")
 
 
@@ -103,7 +104,7 @@ def _extract(command: argparse.ArgumentParser) -> None:
     """write the images into folders, with a manifest"""
     _add_target(command)
     command.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
-    command.add_argument("--split", metavar="NAME", help="default: all")
+    command.add_argument("--split", metavar="NAME", help=_SPLIT)
 
 
 def _stats(command: argparse.ArgumentParser) -> None:

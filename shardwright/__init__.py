@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DataError", "Dataset", "Problem", "Report", "ShardwrightError", "StorageError", "Summary",
-    "UsageError", "convert", "open", "validate",
+    "UsageError", "collate", "convert", "open", "validate",
 ]  # fmt: skip
 
 _Path = str | os.PathLike[str]
@@ -146,10 +146,18 @@ def validate(
         )  # fmt: skip
 
 
-def open(target: _Path, *, label_key: str | None = None) -> "Dataset":
-    """Opens a dataset folder, or a file, folder or glob of anybody's TFRecords."""
+def open(target: _Path | Sequence[_Path], *, label_key: str | None = None) -> "Dataset":
+    """Opens a dataset folder, or a file, folder or glob of anybody's TFRecords, or several."""
     from shardwright import storage
-    from shardwright.dataset.stored import StoredDataset
+    from shardwright.dataset import joining
     from shardwright.readers.dataset import Dataset
 
-    return Dataset(StoredDataset.of(storage.absolute(target), label_key))
+    targets = [target] if isinstance(target, str | os.PathLike) else target
+    return Dataset(joining.opened([storage.absolute(one) for one in targets], label_key))
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """A `collate_fn` for PyTorch. It stacks images, and leaves each sample's boxes in a list."""
+    from shardwright.readers import batching
+
+    return batching.collate(samples)

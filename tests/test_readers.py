@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, make_pets, put, shards, succeed
+from helpers import ROOT, make_pets, notes, put, shards, succeed
 from PIL import Image
 
 import shardwright
@@ -190,12 +190,15 @@ def test_other_payloads_are_refused_plainly(data, name, said):
 
 
 @pytest.mark.parametrize("name", ["train_keras.py", "train_torch.py"])
-def test_the_training_examples_learn(tmp_path, out, name):
-    succeed(sys.executable, ROOT / "examples/make_shapes.py", tmp_path / "shapes")
-    shardwright.convert(
-        tmp_path / "shapes", out, split="train=0.8,val=0.2", stratify=True, resize="crop:32"
-    )
-    assert float(succeed(sys.executable, ROOT / "examples" / name, out).split()[-1]) > 0.7
+def test_the_training_examples_reach_a_submission(tmp_path, out, name):
+    succeed(sys.executable, ROOT / "examples/make_shapes.py", tmp_path / "train")
+    truth = {f"{n}.jpg": path for n, path in enumerate(sorted(tmp_path.glob("train/*/0*.jpg")))}
+    for name_in_test, path in truth.items():
+        put(tmp_path / "test" / name_in_test, path.read_bytes())
+        path.unlink()
+    assert succeed(sys.executable, ROOT / "examples" / name, tmp_path, out).count("Fold") == 5
+    rows = notes(out, "submission")
+    assert len(rows) == 30 and sum(truth[r["id"]].parent.name == r["label"] for r in rows) > 26
 
 
 def test_the_example_pipeline_with_beams_own_writer(pets, out):

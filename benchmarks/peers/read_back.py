@@ -2,6 +2,7 @@
 
 import io
 import os
+import random
 import statistics
 import sys
 import time
@@ -16,7 +17,22 @@ files = sorted(map(str, Path(folder).glob("*.tfrecord")))
 def ours():
     import shardwright
 
-    return getattr(shardwright.open(folder), name)("train")
+    return getattr(shardwright.open(folder), name)("train", resize="crop:224" * ("crop" in peer))
+
+
+class Shuffled:
+    """Each pass opens the dataset anew, and so pays for finding its records."""
+
+    def __iter__(self):
+        source = ours()
+        return map(source.__getitem__, random.sample(range(len(source)), len(source)))
+
+
+class InOrder:
+    def __iter__(self):
+        import shardwright
+
+        return shardwright.open(folder).records()
 
 
 def hand_written_tf():
@@ -39,16 +55,18 @@ def tfrecord_package():
     import numpy as np
     import simplejpeg
     import torch
-    from PIL import Image
+    from PIL import Image, ImageOps
     from tfrecord.torch.dataset import TFRecordDataset
 
     def decode(found):
         data = found["image"]
-        pixels = (
-            np.array(Image.open(io.BytesIO(data)))
-            if "Pillow" in peer
-            else simplejpeg.decode_jpeg(data)
-        )
+        if "Pillow" in peer:
+            image = Image.open(io.BytesIO(data))
+            if "crop" in peer:
+                image = ImageOps.fit(image, (224, 224), Image.Resampling.BILINEAR)
+            pixels = np.array(image)
+        else:
+            pixels = simplejpeg.decode_jpeg(data)
         numbers = {key: torch.from_numpy(found[key]) for key in ("label", "height", "width")}
         return found | numbers | {"image": torch.from_numpy(pixels)}
 
@@ -65,6 +83,9 @@ def seconds(data):
     return arrivals[-1] - started
 
 
-readers = ours(), hand_written_tf() if name == "tf" else tfrecord_package()
+if name == "source":
+    readers = Shuffled(), InOrder()
+else:
+    readers = ours(), hand_written_tf() if name == "tf" else tfrecord_package()
 rounds = [[seconds(reader) for reader in readers] for _ in range(15)]
 print(*map(statistics.median, zip(*rounds, strict=True)))

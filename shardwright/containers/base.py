@@ -3,7 +3,7 @@
 import abc
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, ClassVar, Literal, NamedTuple, Protocol
 
 import google_crc32c
@@ -84,6 +84,18 @@ class Container(abc.ABC):
 
     def find(self, pointer: Pointer) -> Fields:
         return self.parse(pointer.checked(next(self.read_file(pointer.path, pointer.number))))
+
+    def places(self, path: str) -> Sequence[int] | None:
+        """Where each record starts, and where the last ends. None if it must be read in turn."""
+        return None
+
+    def stated_count(self, path: str) -> int | None:
+        """Of its records, where that is known without walking the file."""
+        return None
+
+    def read_at(self, path: str, start: int, end: int) -> bytes:
+        """The checked payload between two of its `places`."""
+        raise NotImplementedError
 
     def parse_strictly(self, payload: bytes) -> Fields:
         fields, lists = self.examine(payload)

@@ -1,8 +1,10 @@
 """What lies at a target: its shards, splits and features, whoever wrote it."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
+import io
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -23,6 +25,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, size_and_crc
 
+_LEAST_SURVEYED = 128 << 10
 _FILES_SURVEYED = 8
 _RECORDS_SURVEYED = 200
 
@@ -34,6 +37,9 @@ class StoredShard:
     split: str
     format: str
     entry: ShardEntry | None = None
+    labelled: bool | None = None
+    compression: str | None = None
+    """Like `labelled`, it is known where there is an `entry`."""
 
     @property
     def container(self) -> Container:
@@ -49,6 +55,20 @@ class StoredShard:
         if self.entry and count != self.entry.records:
             message = f"{self.path} holds {count:,} records, not {self.entry.records:,}."
             raise BadRecord(f"{message} Run `shardwright validate`.", "record_count")
+
+    def first_records(self) -> Iterator[Record]:
+        """In a bucket, at most a tenth of a large file is fetched for them."""
+        store = storage.at(self.path)
+        if store.slow and (size := store.size(self.path)) > _LEAST_SURVEYED:
+            start = store.read_range(self.path, 0, max(_LEAST_SURVEYED, min(size // 10, 8 << 20)))
+            found = list[Record]()
+            with contextlib.suppress(BadRecord):  # It ends inside a record.
+                found.extend(
+                    itertools.islice(self.container.read(io.BytesIO(start)), _RECORDS_SURVEYED)
+                )
+            if found:
+                return iter(found)
+        return itertools.islice(self.read(), _RECORDS_SURVEYED)
 
     def require(self, found: Checksum | None) -> None:
         """Two shards that swapped names are each sound, so only their checksums tell."""
@@ -73,6 +93,8 @@ class StoredDataset:
     label_key: str | None = None
     tolerant: bool = False
     """Damage is somebody else's to report, so inference works from what can be read."""
+    frugal: bool = False
+    """For readers, which would otherwise fetch whole files before their first sample."""
 
     @classmethod
     def of(
@@ -85,7 +107,13 @@ class StoredDataset:
             found = metadata.load(target)
             shards = [
                 StoredShard(
-                    f"{target}/{entry.name}", entry.name, name, found.recipe.shards.format, entry
+                    f"{target}/{entry.name}",
+                    entry.name,
+                    name,
+                    found.recipe.shards.format,
+                    entry,
+                    split.labelled,
+                    found.recipe.shards.compression,
                 )
                 for name, split in found.splits.items()
                 for entry in split.shards
@@ -137,6 +165,19 @@ class StoredDataset:
             raise UsageError(f"{self.target} has no split {split!r}. {choices(split, self.splits)}")
         return [shard for shard in self.shards if shard.split == name]
 
+    def require(self, shard: StoredShard, *, by_size: bool) -> None:
+        """On a disk a checksum means reading the file. A size that is unique is quicker."""
+        store, entry = storage.at(shard.path), shard.entry
+        if not entry:
+            return
+        is_unique = by_size and not store.slow and self._sizes[entry.size] == 1
+        if not (is_unique and store.stamp(shard.path) and store.size(shard.path) == entry.size):
+            shard.require(store.checksum(shard.path))
+
+    @functools.cached_property
+    def _sizes(self) -> collections.Counter[int]:
+        return collections.Counter(shard.entry.size for shard in self.shards if shard.entry)
+
     def unpack(self, fields: Fields) -> Iterator[Fields]:
         return self.features.unbatch(fields) if self.batch else iter([fields])
 
@@ -148,9 +189,9 @@ class StoredDataset:
         return itertools.islice(unpacked, within, None)
 
     def count(self, shards: list[StoredShard]) -> list[int]:
-        """Samples in each shard. Somebody else's files have to be read for that, once."""
+        """Samples in each shard. Somebody else's files may have to be walked for that, once."""
         unknown = [shard for shard in shards if not shard.entry and shard not in self._counts]
-        counted = parallel.fetch(lambda shard: sum(1 for _ in shard.read()), unknown, window=4)
+        counted = parallel.fetch(_count, unknown)
         self._counts.update(zip(unknown, counted, strict=True))
         return [shard.entry.samples if shard.entry else self._counts[shard] for shard in shards]
 
@@ -159,6 +200,12 @@ class StoredDataset:
         """Keys that may hold the id, by rank, the likeliest first."""
         ranks = ((f.id_rank(key), key) for key, f in self.features.having(Identifying).items())
         return sorted(((n, key) for n, key in ranks if n is not None), key=lambda pair: pair[0])
+
+    @functools.cached_property
+    def name_key(self) -> str | None:
+        """The id, or else a column that tells the samples apart as well."""
+        ranked = (key for _, key in self.id_keys)
+        return next(ranked, None) or self.features.naming_column()
 
     def id_of(self, fields: Fields) -> str | None:
         values = values_of(fields, self.id_keys[0][1]) if self.id_keys else []
@@ -185,9 +232,17 @@ class StoredDataset:
         firsts = (self.select(split)[0] for split in self.splits[:_FILES_SURVEYED])
         for shard in dict.fromkeys([*firsts, *self.shards[::step]]):
             with contextlib.suppress(BadRecord) if self.tolerant else contextlib.nullcontext():
-                for record in itertools.islice(shard.read(), _RECORDS_SURVEYED):
+                whole = itertools.islice(shard.read(), _RECORDS_SURVEYED)
+                for record in shard.first_records() if self.frugal else whole:
                     survey.add(shard.container, record.payload)
         return survey
+
+
+def _count(shard: StoredShard) -> int:
+    if storage.at(shard.path).slow and (stated := shard.container.stated_count(shard.path)):
+        return stated
+    places = shard.container.places(shard.path)
+    return len(places) - 1 if places else sum(1 for _ in shard.read())
 
 
 def stray_names(names: Iterable[str], dataset: Metadata) -> list[str]:

@@ -8,6 +8,7 @@ from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
 from shardwright.features.protocols import Labelled, Outlined, SizedByClasses
+from shardwright.manifest.columns import ID, ID_COLUMNS, PATH, columns_in
 from shardwright.manifest.vocabulary import Vocabulary
 
 P = TypeVar("P")
@@ -65,6 +66,19 @@ class Features(dict[str, Feature]):
         """All but the label of an unlabelled sample."""
         return ((key, f) for key, f in self.items() if f.role != "label" or key in fields)
 
+    def naming_column(self) -> str | None:
+        """A key that repeats a cell from which the row's id or its picture's path comes."""
+        paths = (t for key in self.in_role("picture") for t in self[key].templates())
+        names = {ID, PATH, *ID_COLUMNS, *(name for path in paths for name in columns_in(path))}
+        plain = (
+            key
+            for key in self.in_role("other")
+            if self.schema.get(key, FieldSpec("bytes")).count == 1
+        )
+        return next(
+            (key for key in plain for t in self[key].templates() if names & {*columns_in(t)}), None
+        )
+
     def is_labelled(self, key: str, fields: Fields) -> bool:
         numbered = self.having(Labelled).get(key)
         may_be_empty = getattr(self[key], "may_be_empty", False)
@@ -98,14 +112,30 @@ class Features(dict[str, Feature]):
                 raise BadRecord(f"{key}: {error}", error.kind) from error
         return review
 
-    def decode(self, fields: Fields) -> Values:
-        self.check_schema(fields)
+    def decode(self, fields: Fields, but: str | None = None) -> Values:
+        """The feature `but` stays as it is stored."""
         values: Values = {}
-        for key, feature in self.present(fields):
-            values |= {k: plain_value(fields.get(k), spec) for k, spec in self.schemas[key].items()}
-            values |= feature.decode(key, fields)
+        try:
+            for key, spec in self.schema.items():
+                if held := fields.get(key):
+                    values[key] = plain_value(held, spec)
+                if not held or held.kind != spec.kind or spec.count not in (None, len(held.values)):
+                    raise LookupError
+        except (LookupError, ValueError, TypeError, OverflowError):  # Rare, so it may be slow.
+            self.check_schema(fields)
+            present = (self.schemas[key].items() for key, _ in self.present(fields))
+            values = {k: plain_value(fields.get(k), spec) for own in present for k, spec in own}
         others = fields.keys() - values.keys()
-        return values | {k: plain_value(fields[k], FieldSpec(fields[k].kind, None)) for k in others}
+        for key, feature in self._decoders:
+            if key != but and (feature.role != "label" or key in fields):
+                values |= feature.decode(key, fields)
+        for key in others - values.keys() if others else ():
+            values[key] = plain_value(fields[key], FieldSpec(fields[key].kind, None))
+        return values
+
+    @functools.cached_property
+    def _decoders(self) -> list[tuple[str, Feature]]:
+        return [(key, f) for key, f in self.items() if type(f).decode is not Feature.decode]
 
     def batch(self, samples: list[Fields]) -> Iterator[tuple[str, Field]]:
         """Joins samples key by key. It empties them as it goes, so that memory holds each once."""

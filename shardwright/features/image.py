@@ -185,6 +185,14 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def decode(self, key: str, fields: Fields) -> Values:
         return {key: self._pixels(fields[key].values[0], fields)}
 
+    def stored_picture(self, key: str, fields: Fields) -> Picture | None:
+        data = fields[key].values[0]
+        if self.encoding not in FILE_ENCODINGS:
+            pixels = self._pixels(data, fields)
+            return Picture.from_pixels(pixels) if pixels.shape[2] == 3 else None
+        with encode.damage_as_bad_record():
+            return dataclasses.replace(open_picture(data, limits.STORED_PIXELS), orientation=1)
+
     def _pixels(self, data: bytes, fields: Fields, *, exact: bool = False) -> Array:
         if self.encoding in FILE_ENCODINGS:
             return encode.from_file(data, exact=exact)

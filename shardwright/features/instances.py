@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Point = tuple[float, float, int]
 
-MASK_STACK = "a mask for each box"
 _EACH_KEYPOINT = "for each keypoint"
 _ABSENT: Point = (0.0, 0.0, 0)
 
@@ -43,7 +42,7 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
         return super().bind(columns).replace(masks=masks, keypoints=names)
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
-        own = {"mask": FieldSpec("bytes", None, 0, MASK_STACK)} if self.masks else {}
+        own = {"mask": FieldSpec("bytes", None, 0, "a mask for each box")} if self.masks else {}
         if self.keypoints:
             own |= {
                 "keypoint/x": FieldSpec("float", None, 0, _EACH_KEYPOINT),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from shardwright.containers.fields import Fields
 from shardwright.features.base import Feature, LoadedRow, Values
 from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.picture import Picture
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
 from shardwright.manifest.vocabulary import Vocabulary
@@ -131,6 +132,12 @@ class HasBoxes(Protocol):
 class DecodedInGraph(Protocol):
     def decode_tf(self, key: str, parsed: Values, tf: Any) -> Values:
         """The same as `decode`, in graph ops."""
+
+
+@runtime_checkable
+class Rendered(Protocol):
+    def stored_picture(self, key: str, fields: Fields) -> Picture | None:
+        """Not yet decoded, so that it can be decoded small. None unless it is RGB."""
 
 
 @runtime_checkable

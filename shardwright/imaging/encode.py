@@ -1,6 +1,8 @@
 """Pixels to image files that carry no metadata, and stored image files back to pixels."""
 
+import contextlib
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,18 @@ def to_file(pixels: Array, encoding: str, quality: int = 90, *, optimize: bool =
     return buffer.getvalue()
 
 
+@contextlib.contextmanager
+def damage_as_bad_record() -> Iterator[None]:
+    try:
+        yield
+    except Reject as reject:
+        raise _bad_image(reject) from reject
+
+
+def _bad_image(reject: Reject) -> BadRecord:
+    return BadRecord(f"the image does not decode: {reject.detail}", "bad_image")
+
+
 def from_file(data: bytes, *, exact: bool = False) -> Array:
     """Decodes every pixel as RGB, ignoring EXIF as TensorFlow does.
 
@@ -50,7 +64,7 @@ def from_file(data: bytes, *, exact: bool = False) -> Array:
             raise BadRecord(f"the image is {image.mode}, not RGB", "wrong_type")
         return decode.to_rgb(image)[..., :3].copy()
     except Reject as reject:
-        raise BadRecord(f"the image does not decode: {reject.detail}", "bad_image") from reject
+        raise _bad_image(reject) from reject
 
 
 def _colour_jpeg(data: bytes, exact: bool) -> Array | None:

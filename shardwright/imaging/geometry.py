@@ -79,6 +79,8 @@ class Geometry:
     window: tuple[float, float]
     scaled: Size
     canvas: Size
+    corner: tuple[float, float] | None = None
+    """Of a window that is not in the middle."""
 
     @classmethod
     def plan(cls, stored: Size, orientation: int, resize: str | None, upscale: bool) -> "Geometry":
@@ -109,6 +111,8 @@ class Geometry:
     @property
     def crop(self) -> Corners:
         (width, height), (wide, high) = self.upright, self.window
+        if self.corner:
+            return *self.corner, self.corner[0] + wide, self.corner[1] + high
         return (width - wide) / 2, (height - high) / 2, (width + wide) / 2, (height + high) / 2
 
     def annotation_turn(self, size: Size | None, frame: str, what: str) -> int:

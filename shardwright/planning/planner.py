@@ -2,12 +2,14 @@
 
 import collections
 import enum
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
 
 from shardwright.dataset.exports import exports_for
 from shardwright.errors import Filtered, Reject, UsageError, some
+from shardwright.manifest.columns import PATH
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.split_names import usual_order
 from shardwright.manifest.vocabulary import Vocabulary
@@ -135,6 +137,15 @@ class Planner:
             )
             plan.labelled[name] = bool(has_labels)
         bare = [name for name, labelled in plan.labelled.items() if not labelled]
+        features = recipe.features
+        is_annotated = features.in_role("boxes") or features.in_role("mask")
+        is_named = self._job.transcodes or features.naming_column()
+        if bare and recipe.shards.shuffle and not (is_annotated or is_named):
+            plan.warnings.append(
+                f"{some(bare)} has no labels, is shuffled and keeps no id, so "
+                "predictions cannot be "
+                f"matched to rows. Pass --no-shuffle --keep {shlex.quote(recipe.source.id or PATH)}"
+            )
         if recipe.features.in_role("label") and set(bare) - {"test", "pred"}:
             plan.warnings.append(f"No row of {some(bare)} has a label.")
 

@@ -1,15 +1,20 @@
 """What `shardwright.open` returns."""
 
+import collections
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
+from shardwright.dataset import selection
+from shardwright.dataset.selection import Choice
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, some
 from shardwright.features.base import Values
 from shardwright.features.protocols import HasVocabulary
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.readers import random_access, table
+from shardwright.readers.changes import Options, Resizing, Scale
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,55 +48,106 @@ class Dataset:
         dataset = self._dataset
         return {name: sum(dataset.count(dataset.select(name))) for name in dataset.splits}
 
-    def records(self, split: str | None = None) -> Iterator[Values]:
+    def fold(self, k: int) -> tuple[str, str]:
+        """The other folds and fold `k`, counted from 0, each as a `split` for any reader."""
+        folds = [name for name in self._dataset.splits if re.fullmatch(r"fold\d+", name)]
+        if f"fold{k}" not in folds or len(folds) < 2:
+            known = f"Its folds are {some(folds)}." if folds else "Convert it with --folds."
+            raise UsageError(f"{self._dataset.target} has no fold {k!r} beside others. {known}")
+        return "+".join(name for name in folds if name != f"fold{k}"), f"fold{k}"
+
+    def class_weights(self, split: Choice = None) -> dict[int, float]:
+        """By label number, a weight that makes each label count alike. Keras takes it as it is."""
+        dataset, counts = self._dataset, collections.Counter[int]()
+        for _, fields in selection.samples(dataset, split):
+            counts.update(dataset.features.label_numbers(fields))
+        return random_access.class_weights(counts)
+
+    def to_pandas(self, split: Choice = None) -> Any:
+        """Ids, splits, labels and plain columns, in the order of `records` and `source`."""
+        with _needs("pandas"):
+            import pandas as pd
+
+        frame = pd.DataFrame(table.rows(self._dataset, split))
+        # With an unlabelled split, pandas would turn the numbers into floats.
+        has_gaps = "label_name" in frame and frame["label"].dtype.kind == "f"
+        return frame.astype({"label": "Int64"}) if has_gaps else frame
+
+    def records(self, split: Choice = None) -> Iterator[Values]:
         """One pass over the samples as dicts of NumPy values, with every checksum checked."""
-        dataset = self._dataset
-        stored = itertools.chain.from_iterable(map(dataset.samples, dataset.select(split)))
-        return map(dataset.features.decode, stored)
+        stored = selection.samples(self._dataset, split)
+        return map(self._dataset.features.decode, (fields for _, fields in stored))
+
+    def source(
+        self,
+        split: Choice = None,
+        *,
+        resize: Resizing = None,
+        random_crop: bool = False,
+        flip: bool = False,
+        scale: Scale = None,
+        pairs: bool = False,
+        multi_hot: bool = False,
+        channels_first: bool = False,
+        seed: int | None = None,
+    ) -> random_access.SampleSource:
+        """The samples of `records` by number or id: a map-style dataset, and a source for Grain."""
+        options = Options(resize, random_crop, flip, scale, pairs, multi_hot, channels_first)
+        return random_access.SampleSource(self._dataset, split, options, seed)
 
     def tf(
         self,
-        split: str | None = None,
+        split: Choice = None,
         *,
         cache: bool = False,
         shuffle: bool | int = False,
         seed: int | None = None,
         repeat: bool | int = False,
         random_crop: bool = False,
-        resize: int | tuple[int, int] | None = None,
-        scale: Literal["0-1", "imagenet"] | tuple[Sequence[float], Sequence[float]] | None = None,
+        resize: Resizing = None,
+        flip: bool = False,
+        scale: Scale = None,
         pairs: bool = False,
+        multi_hot: bool = False,
         batch: int | None = None,
         drop_remainder: bool = False,
     ) -> Any:
         """A `tf.data.Dataset` of graph ops. See docs/reading.md for the options."""
         with _needs("tensorflow"):
-            from shardwright.readers import tf_images, tf_reader
+            from shardwright.readers import tf_reader
 
         order = tf_reader.Order(cache, shuffle, seed, repeat, batch, drop_remainder)
-        changes = tf_images.Changes(random_crop, resize, scale, pairs)
-        return tf_reader.read(self._dataset, split, order, changes)
+        options = Options(resize, random_crop, flip, scale, pairs, multi_hot)
+        return tf_reader.read(self._dataset, split, order, options)
 
     def torch(
         self,
-        split: str | None = None,
+        split: Choice = None,
         *,
         shuffle: bool | int = False,
         seed: int = 0,
         equal_length: Literal["drop", "pad"] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        transform: Callable[[Values], Any] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        resize: Resizing = None,
+        random_crop: bool = False,
+        flip: bool = False,
+        scale: Scale = None,
+        pairs: bool = False,
+        multi_hot: bool = False,
+        channels_first: bool = False,
     ) -> "TorchDataset":
         """An `IterableDataset` that gives each sample once an epoch over all workers and ranks."""
         with _needs("torch"):
             from shardwright.readers.torch_reader import TorchDataset
 
+        options = Options(resize, random_crop, flip, scale, pairs, multi_hot, channels_first)
         return TorchDataset(
-            self._dataset, split, shuffle, seed, equal_length, rank, world_size, transform
+            self._dataset, split, shuffle, seed, equal_length, rank, world_size, transform, options
         )
 
-    def preview(self, split: str | None = None, grid: str = "6x4") -> "Image":
+    def preview(self, split: Choice = None, grid: str = "6x4") -> "Image":
         """A captioned grid of samples. A notebook shows it inline."""
         from shardwright.views import preview
 

@@ -1,93 +1,77 @@
-"""What `.tf()` can do to decoded samples: crop, resize, scale, and pair with the label."""
+"""The readers' options as graph ops."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+import types
 from typing import Any
 
 import tensorflow as tf
 
-from shardwright.errors import UsageError
 from shardwright.features.base import Values
-from shardwright.features.collection import Features
-from shardwright.features.instances import MASK_STACK
-
-_SCALES: dict[str, tuple[Sequence[float], Sequence[float]]] = {
-    "0-1": ([0.0], [255.0]),
-    "imagenet": ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
-}
+from shardwright.readers.changes import Axis, Changes
 
 
-@dataclasses.dataclass(frozen=True)
-class Changes:
-    random_crop: bool
-    resize: int | tuple[int, int] | None
-    scale: str | tuple[Sequence[float], Sequence[float]] | None
-    pairs: bool
-
-    def on(self, features: Features) -> Callable[[Values, Any], Any]:
-        """A function of a sample and a random number."""
-        if not (self.random_crop or self.resize or self.scale or self.pairs):
-            return lambda values, _: values
-        picture, masks = next(iter(features.in_role("picture")), None), features.in_role("mask")
-        target = next(iter(features.in_role("label") + masks), None)
-        if picture is None:
-            raise UsageError("These options need an image or an array, and the records have none.")
-        if self.pairs and target is None:
-            raise UsageError("pairs=True needs a label or a mask, and this split has neither.")
-        if self.random_crop and features.in_role("boxes"):
-            raise UsageError("random_crop would leave the boxes behind. Use resize.")
-        if isinstance(self.scale, str) and self.scale not in _SCALES:
-            raise UsageError("scale is '0-1', 'imagenet', or a pair of means and deviations.")
-        stacks = [key for key, spec in features.schema.items() if spec.meaning == MASK_STACK]
-
-        def change(values: Values, chance: Any) -> Any:
-            values = values | self._reshaped(values, picture, masks, chance)
-            values |= {
-                key: _resized_stack(values[key], self._size) for key in stacks if self.resize
-            }
-            values[picture] = self._scaled(values[picture])
-            return (values[picture], values[target or ""]) if self.pairs else values
-
-        return change
-
-    @property
-    def _size(self) -> Sequence[int]:
-        return (self.resize,) * 2 if isinstance(self.resize, int) else self.resize or ()
-
-    def _reshaped(self, values: Values, picture: str, masks: list[str], chance: Any) -> Values:
-        planes = {key: values[key] for key in (picture, *masks)}
-        if self.random_crop:
-            sides = tf.shape(values[picture], tf.int64)[:2]
-            side = tf.reduce_min(sides)
-            top, left = tf.unstack(chance % (sides - side + 1))  # Only one side has room.
-            planes = {
-                key: plane[top : top + side, left : left + side] for key, plane in planes.items()
-            }
-        if self.resize:
-            planes = {
-                key: _resized(plane, self._size, key in masks) for key, plane in planes.items()
-            }
-        return planes
-
-    def _scaled(self, pixels: Any) -> Any:
-        if self.scale is None:
-            return pixels
-        mean, deviation = _SCALES[self.scale] if isinstance(self.scale, str) else self.scale
-        return (tf.cast(pixels, tf.float32) - list(mean)) / list(deviation)
+def _keep(a: Any, kept: Any) -> Any:
+    return tf.gather(a, tf.where(kept[: tf.shape(a)[0]])[:, 0])
 
 
-def _resized_stack(masks: Any, size: Sequence[int]) -> Any:
-    resized = tf.cond(
-        tf.size(masks) > 0,
-        lambda: tf.image.resize(masks[..., None], size, "nearest")[..., 0],
-        lambda: tf.zeros([0, *size], masks.dtype),
-    )
-    return tf.ensure_shape(resized, [None, *size])
+_OPS: Any = types.SimpleNamespace(
+    minimum=tf.minimum, maximum=tf.maximum, round=tf.round,
+    floor=tf.floor, where=tf.where, stack=tf.stack, reshape=tf.reshape, cast=tf.cast,
+    gather=lambda a, at, axis: tf.gather(a, at, axis=axis), keep=_keep,
+)  # fmt: skip
 
 
-def _resized(plane: Any, size: Sequence[int], is_mask: bool) -> Any:
+def changed(changes: Changes, values: Values, chance: Any) -> Any:
+    """`chance` is a random integer, where the changes need one."""
+    if changes.reshapes:
+        values = _reshaped(
+            changes, dict(values), tf.constant(0, tf.int64) if chance is None else chance
+        )
+    if changes.scaling:
+        mean, deviation = map(list, changes.scaling)
+        values[changes.picture] = (tf.cast(values[changes.picture], tf.float32) - mean) / deviation
+    for key in changes.index_labels if changes.options.multi_hot else ():
+        values[key] = tf.reduce_sum(tf.one_hot(tf.reshape(values[key], [-1]), changes.classes), 0)
+    return changes.paired(values)
+
+
+def _reshaped(changes: Changes, values: Values, chance: Any) -> Values:
+    sides = tf.cast(tf.shape(values[changes.picture])[:2], tf.float64)
+    place = tf.cast(chance // 2 % 2**20, tf.float64) / 2**20
+    flipped = tf.logical_and(changes.options.flip, tf.equal(chance % 2, 1))
+    axes = changes.axes(_OPS, sides[0], sides[1], place)
+    for key in (changes.picture, *changes.masks):
+        values[key] = _moved(changes, values[key], axes, flipped, changes.masks.get(key))
+    for key in changes.mask_stacks:
+        # One more mask, since an empty stack cannot be resized.
+        stack = tf.pad(tf.transpose(values[key], [1, 2, 0]), [[0, 0], [0, 0], [0, 1]])
+        values[key] = tf.transpose(_moved(changes, stack, axes, flipped, 0)[..., :-1], [2, 0, 1])
+    return values | changes.moved_objects(_OPS, values, axes, flipped)
+
+
+def _moved(
+    changes: Changes, plane: Any, axes: tuple[Axis, Axis], flipped: Any, padding: int | None
+) -> Any:
+    """A mask has a `padding`, and a picture has none."""
     if plane.shape.rank == 2:
-        return _resized(plane[..., None], size, is_mask)[..., 0]
-    if is_mask:
-        return tf.cast(tf.image.resize(tf.cast(plane, tf.int32), size, "nearest"), plane.dtype)
-    return tf.image.resize(plane, size)
+        return _moved(changes, plane[..., None], axes, flipped, padding)[..., 0]
+    down, across = (Axis(*(tf.cast(part, tf.int32) for part in axis)) for axis in axes)
+    resize, before = changes.resize, plane.shape
+    if changes.options.random_crop or (resize and resize.mode == "crop"):
+        plane = plane[
+            down.start : down.start + down.window, across.start : across.start + across.window
+        ]
+    if resize and padding is None:
+        plane = tf.image.resize(plane, [down.scaled, across.scaled], antialias=True)
+    elif resize:
+        wide = tf.image.resize(tf.cast(plane, tf.int32), [down.scaled, across.scaled], "nearest")
+        plane = tf.cast(wide, plane.dtype)
+    if resize and resize.mode == "pad":
+        gaps = [axis.canvas - axis.scaled for axis in (down, across)]
+        margins = [*([gap // 2, gap - gap // 2] for gap in gaps), [0, 0]]
+        plane = tf.pad(plane, margins, constant_values=tf.cast(padding or 0, plane.dtype))
+    if changes.options.flip:
+        plane = tf.cond(flipped, lambda: tf.reverse(plane, [1]), lambda: plane)
+    size = resize.fixed_size if resize else None
+    if not resize and changes.options.random_crop and before[:2].is_fully_defined():
+        size = (min(before[:2]),) * 2
+    return tf.ensure_shape(plane, [size[1], size[0], before[-1]]) if size else plane

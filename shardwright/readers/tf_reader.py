@@ -1,8 +1,8 @@
 """A dataset as `tf.data`, in graph ops alone."""
 
-import collections
 import dataclasses
 import functools
+import json
 import os
 import shutil
 import tempfile
@@ -12,13 +12,17 @@ import tensorflow as tf
 
 from shardwright import storage
 from shardwright.containers import DEFAULT_FORMAT
+from shardwright.dataset import selection
+from shardwright.dataset.selection import Choice, Stretch
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import UsageError
 from shardwright.features.base import FieldSpec, Values
-from shardwright.features.collection import Features
 from shardwright.features.protocols import DecodedInGraph
-from shardwright.readers.tf_images import Changes
+from shardwright.readers import tf_images
+from shardwright.readers.changes import MIXED_SIZES, Changes, Options
+from shardwright.readers.preparing import changes_for
 from shardwright.runtime import parallel
+from shardwright.storage.archives.store import ArchiveStore
 
 _DTYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
 _SHUFFLE_BUFFER = 2048
@@ -36,101 +40,131 @@ class Order:
     drop_remainder: bool
 
 
-def read(dataset: StoredDataset, split: str | None, order: Order, changes: Changes) -> Any:
-    shards = dataset.select(split)
-    features = _features(dataset, shards)
+def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) -> Any:
+    chosen = selection.choose(dataset, split)
+    shards = [stretch.shard for stretch in chosen]
+    changes = changes_for(dataset, chosen, options, one_form=True)
+    features, workers = changes.features, _workers()
     schema = features.schema
-    change = changes.on(features)
+    by_files = workers and len(shards) >= workers and not changes.is_random
+    by_files = by_files and all(stretch.stop is None for stretch in chosen)
+    if not by_files and order.seed is None:  # The workers must agree on one order to share it.
+        order = dataclasses.replace(order, seed=0) if workers != 1 else order
 
     def decode(item: Any, chance: Any = None) -> Any:
         parsed = item if dataset.batch else _parse(item, schema)
         values = dict(parsed)
         for key, feature in features.having(DecodedInGraph).items():
             values |= feature.decode_tf(key, parsed, tf)
-        return change(values, chance)
+        return tf_images.changed(changes, values, chance)
 
     # Everything up to the decoding handles stored bytes, which are small.
-    data = _records(dataset, shards, order)
-    if dataset.batch:
-        data = data.map(functools.partial(_parse_batch, schema=schema)).unbatch()
-    data = data.apply(tf.data.experimental.assert_cardinality(sum(dataset.count(shards))))
+    data = _samples(dataset, chosen, order, schema)
+    if _can_count(chosen):
+        total = sum(selection.lengths(dataset, chosen))
+        data = data.apply(tf.data.experimental.assert_cardinality(total))
     if order.cache:
         data = data.cache()
     if order.shuffle:
         data = data.shuffle(_buffer(order, shards), order.seed)
     if order.repeat:
         data = data.repeat(None if order.repeat is True else order.repeat)
-    if changes.random_crop:  # A random op inside the parallel map would not be repeatable.
+    if changes.is_random:  # A random op inside the parallel map would not be repeatable.
         data = tf.data.Dataset.zip(
             data, tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True)
         )
     data = data.map(decode, num_parallel_calls=tf.data.AUTOTUNE)
     if order.batch:
-        drop = order.drop_remainder or order.repeat is True
-        if any(spec.count is None for spec in schema.values()):
-            fill = tf.nest.map_structure(_padding, data.element_spec)
-            data = data.padded_batch(order.batch, padding_values=fill, drop_remainder=drop)
-        else:
-            data = data.batch(order.batch, drop_remainder=drop)
-    return data.prefetch(tf.data.AUTOTUNE)
+        data = _batched(data, order, changes)
+    # Sharing by files fails with too few of them, and would share the random numbers as well.
+    sharing = tf.data.Options()
+    if workers == 1 or not by_files:
+        sharing.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA
+        )
+    return data.prefetch(tf.data.AUTOTUNE).with_options(sharing)
+
+
+def _workers() -> int | None:
+    """Of `tf.distribute`, whose cluster is set up before any op runs. None if it is not known."""
+    if "/job:localhost" in (tf.constant(0).device or "/job:localhost"):
+        return 1
+    cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+    return len([*cluster.get("chief", ()), *cluster.get("worker", ())]) or None
+
+
+def _can_count(chosen: list[Stretch]) -> bool:
+    """A cardinality is not worth a request for each record."""
+    unknown = (
+        s.shard for s in chosen if not (s.shard.entry or s.stop) and storage.at(s.shard.path).slow
+    )
+    return all(parallel.fetch(lambda shard: shard.container.stated_count(shard.path), unknown))
+
+
+def _batched(data: Any, order: Order, changes: Changes) -> Any:
+    drop = order.drop_remainder or order.repeat is True
+    specs = tf.nest.flatten(data.element_spec)
+    if all(spec.shape.is_fully_defined() for spec in specs):
+        return data.batch(order.batch, drop_remainder=drop)
+    if any(spec.count is None for spec in changes.features.schema.values()):
+        fill = tf.nest.map_structure(_padding, data.element_spec)
+        return data.padded_batch(order.batch, padding_values=fill, drop_remainder=drop)
+    if any(spec.shape.rank is None for spec in specs):
+        return data.batch(order.batch, drop_remainder=drop)
+
+    def with_shapes(*sample: Any) -> Any:
+        shapes = tf.concat([tf.shape(value) for value in tf.nest.flatten(sample)], 0)
+        return sample if len(sample) > 1 else sample[0], shapes
+
+    def of_one_size(batch: Any, shapes: Any) -> Any:
+        with tf.control_dependencies([tf.debugging.assert_equal(shapes, shapes[:1], MIXED_SIZES)]):
+            return tf.nest.map_structure(tf.identity, batch)
+
+    return data.map(with_shapes).padded_batch(order.batch, drop_remainder=drop).map(of_one_size)
 
 
 def _padding(spec: Any) -> Any:
     """Lists of numbers are padded with -1, since 0 is a label."""
     if spec.shape.rank is None or (spec.shape.rank > 2 and not spec.shape[1:].is_fully_defined()):
-        raise UsageError("These images may differ in size, so a batch of them needs `resize`.")
+        raise UsageError(MIXED_SIZES)
     return tf.constant(-1, tf.int64) if spec.dtype == tf.int64 else tf.zeros([], spec.dtype)
 
 
-def _features(dataset: StoredDataset, shards: list[StoredShard]) -> Features:
-    """A graph has one set of keys, so the label is in for all of these shards or for none."""
-    features = dataset.features
-    if dataset.metadata:
-        labelled = {dataset.metadata.splits[shard.split].labelled for shard in shards}
-    else:
-        keys = features.in_role("label")
-        firsts = (next(dataset.samples(s), None) for s in {s.split: s for s in shards}.values())
-        labelled = {all(key in fields for key in keys) for fields in firsts if fields}
-    if len(labelled) > 1:
-        raise UsageError(f"Only some splits have labels. Name one of: {', '.join(dataset.splits)}.")
-    return Features({k: f for k, f in features.items() if f.role != "label" or any(labelled)})
-
-
-def _records(dataset: StoredDataset, shards: list[StoredShard], order: Order) -> Any:
+def _samples(
+    dataset: StoredDataset, chosen: list[Stretch], order: Order, schema: dict[str, FieldSpec]
+) -> Any:
+    shards = [stretch.shard for stretch in chosen]
     if other := {shard.format for shard in shards} - {DEFAULT_FORMAT}:
         raise UsageError(f"tf.data cannot read {min(other)} files. Use .records() or .torch().")
     _verify(dataset, shards)
     paths = [_readable(shard.path) for shard in shards]
-    if dataset.metadata:
-        kinds = [dataset.metadata.recipe.shards.compression] * len(paths)
-    else:
-        kinds = [shards[0].container.compression(path) for path in paths]
+    kinds = (
+        s.compression or s.container.compression(p) for s, p in zip(shards, paths, strict=True)
+    )
     types = ["" if kind == "none" else kind.upper() for kind in kinds]
-    files = tf.data.Dataset.from_tensor_slices((paths, types))
+    spans = tf.constant(
+        [[s.start, -1 if s.stop is None else s.stop - s.start] for s in chosen], tf.int64
+    )
+    is_sliced = any(stretch.stop is not None for stretch in chosen)
+
+    def read_file(path: Any, kind: Any, span: Any) -> Any:
+        data = tf.data.TFRecordDataset(path, kind)
+        if dataset.batch:
+            data = data.map(functools.partial(_parse_batch, schema=schema)).unbatch()
+        return data.skip(span[0]).take(span[1]) if is_sliced else data
+
+    files = tf.data.Dataset.from_tensor_slices((paths, types, spans))
     if not order.shuffle:
-        return files.flat_map(tf.data.TFRecordDataset)
+        return files.flat_map(read_file)
     return files.shuffle(len(paths), order.seed).interleave(
-        tf.data.TFRecordDataset, 1 if dataset.batch else 4, num_parallel_calls=tf.data.AUTOTUNE
+        read_file, 1 if dataset.batch else 4, num_parallel_calls=tf.data.AUTOTUNE
     )
 
 
 def _verify(dataset: StoredDataset, shards: list[StoredShard]) -> None:
     """TensorFlow checks each record, but not that a file is the one that `dataset.json` lists."""
-    sizes = collections.Counter(shard.entry.size for shard in dataset.shards if shard.entry)
     is_large = sum(shard.entry.size for shard in shards if shard.entry) > _BYTES_VERIFIED
-
-    def verify(shard: StoredShard) -> None:
-        store, entry = storage.at(shard.path), shard.entry
-        if not entry:
-            return
-        # On a disk a checksum means reading the file. A size that no other shard has is quicker.
-        if is_large and not store.slow and sizes[entry.size] == 1:
-            with store.open(shard.path) as file:
-                if file.seek(0, os.SEEK_END) == entry.size:
-                    return
-        shard.require(store.checksum(shard.path))
-
-    list(parallel.fetch(verify, shards))
+    list(parallel.fetch(functools.partial(dataset.require, by_size=is_large), shards))
 
 
 def _buffer(order: Order, shards: list[StoredShard]) -> int:
@@ -144,7 +178,8 @@ def _buffer(order: Order, shards: list[StoredShard]) -> int:
 def _readable(path: str) -> str:
     """TensorFlow's Cloud Storage client knows no emulator, and some builds lack it: copy then."""
     native = path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
-    if "://" not in path or (native and not os.environ.get("STORAGE_EMULATOR_HOST")):
+    is_plain = "://" not in path or (native and not os.environ.get("STORAGE_EMULATOR_HOST"))
+    if is_plain and not isinstance(storage.at(path), ArchiveStore):
         return path
     with (
         storage.at(path).open(path) as remote,

@@ -4,6 +4,7 @@ An epoch lays the shards end to end, and each worker of each rank reads its own 
 line. So every sample comes once, however few the shards are.
 """
 
+import dataclasses
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -15,9 +16,13 @@ import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from shardwright.containers.fields import Fields
-from shardwright.dataset.stored import StoredDataset, StoredShard
+from shardwright.dataset import selection
+from shardwright.dataset.selection import Choice, Stretch
+from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
-from shardwright.features.base import Values
+from shardwright.readers import batching, numpy_images
+from shardwright.readers.changes import Options
+from shardwright.readers.preparing import changes_for
 from shardwright.runtime import parallel
 
 T = TypeVar("T")
@@ -27,17 +32,25 @@ _DECODING_THREADS = 4
 _LEAST_SAMPLE_BYTES = 150_000  # A small record may decode to many pixels.
 
 
+@dataclasses.dataclass
+class _Progress:
+    epoch: int
+    done: int = 0
+    batch_size: int = 0
+
+
 class TorchDataset(IterableDataset[Any]):
     def __init__(
         self,
         dataset: StoredDataset,
-        split: str | None,
+        split: Choice,
         shuffle: bool | int,
         seed: int,
         equal_length: str | None,
         rank: int | None,
         world_size: int | None,
-        transform: Callable[[Values], Any] | None,
+        transform: Callable[[Any], Any] | None,
+        options: Options,
     ) -> None:
         joined = torch.distributed.is_available() and torch.distributed.is_initialized()
         if rank is None and world_size is None:
@@ -47,9 +60,10 @@ class TorchDataset(IterableDataset[Any]):
             raise UsageError("Give both rank and world_size, with 0 <= rank < world_size.")
         if equal_length not in (None, "drop", "pad"):
             raise UsageError("equal_length is 'drop', 'pad' or None.")
-        shards = dataset.select(split)
-        self._dataset, self._features = dataset, dataset.features
-        self._shards = list(zip(shards, dataset.count(shards), strict=True))
+        chosen = selection.choose(dataset, split)
+        self._dataset = dataset
+        self._changes = changes_for(dataset, chosen, options, one_form=options.pairs)
+        self._shards = list(zip(chosen, selection.lengths(dataset, chosen), strict=True))
         self._buffer = _SHUFFLE_BUFFER if shuffle is True else int(shuffle)
         self._seed, self._transform = seed, transform
         self._total = sum(count for _, count in self._shards)
@@ -58,47 +72,96 @@ class TorchDataset(IterableDataset[Any]):
         self._stretch = _share(range(self._total + change), rank, world_size)
         # In shared memory, so that workers which persist between epochs see it change.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+        self._progress: _Progress | None = None
+        self._resumes = False
 
     def set_epoch(self, epoch: int) -> None:
         """Call before each epoch, with the same number on every rank, to get a new order."""
         self._epoch.fill_(epoch)
 
+    def state_dict(self) -> dict[str, Any]:
+        """How far this process has come. torchdata's StatefulDataLoader asks each worker."""
+        progress = self._progress or _Progress(int(self._epoch))
+        return dataclasses.asdict(progress) | {"of": self._identity()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The next pass gives the rest of that one."""
+        if state["of"] != self._identity():
+            raise UsageError("This state is of other rows, or of another seed, shuffle or rank.")
+        self._progress = _Progress(state["epoch"], state["done"], state["batch_size"])
+        self._resumes = True
+
     def __len__(self) -> int:
         return len(self._stretch)
 
     def __iter__(self) -> Iterator[Any]:
-        worker = get_worker_info()
-        stretch = _share(self._stretch, worker.id, worker.num_workers) if worker else self._stretch
-        shards, start = list(self._shards), stretch.start
-        seed = f"{self._seed}:{int(self._epoch)}"
-        if self._buffer and self._total:
-            order = random.Random(seed)
-            order.shuffle(shards)
-            start += order.randrange(self._total)  # So that ranks, and what is dropped, vary too.
-        stored = self._read(shards, start, len(stretch))
-        if self._buffer:
-            stored = _shuffled(stored, self._buffer, random.Random(f"{seed}:{stretch.start}"))
-        for decoded in self._decode(stored, 1 if worker else parallel.usable_cores()):
-            values = {key: _tensor(value) for key, value in decoded.items()}
-            yield self._transform(values) if self._transform else values
+        if not (self._resumes and self._progress):
+            self._progress = _Progress(int(self._epoch))
+        self._resumes = False
+        return self._pass(self._progress)
 
-    def _decode(self, stored: Iterator[Fields], cores: int) -> Iterator[Values]:
-        decode = self._features.decode
+    def _identity(self) -> list[int]:
+        return [self._total, self._stretch.start, self._stretch.stop, self._seed, self._buffer]
+
+    def _pass(self, progress: _Progress) -> Iterator[Any]:
+        worker, loader, changes = get_worker_info(), batching.calling_loader(), self._changes
+        progress.batch_size = progress.batch_size or loader.batch_size
+        stretch = self._stretch
+        if worker:  # Whole batches to each, so that the loader's length is true.
+            own = _share(range(0, len(stretch), progress.batch_size), worker.id, worker.num_workers)
+            stretch = self._stretch[own[0] : own[-1] + progress.batch_size] if own else range(0)
+        stored = self._stored(stretch, f"{self._seed}:{progress.epoch}", progress.done)
+        batch = list[Any]()
+        for sample in self._decode(stored, 1 if worker else parallel.usable_cores()):
+            if loader.stacks and not self._transform:
+                batch = [*batch[:1], sample] if progress.done % loader.batch_size else [sample]
+                batching.require_one_size(batch, changes.picture, changes.boxes)
+            result = self._transform(_tensors(sample)) if self._transform else _tensors(sample)
+            progress.done += 1
+            yield result
+
+    def _stored(self, stretch: range, seed: str, done: int) -> Iterator[tuple[Fields, int]]:
+        """All but the first `done` of a pass, each with a random number."""
+        shards, start = list(self._shards), stretch.start
+        if self._buffer and self._total:
+            chance = random.Random(seed)
+            chance.shuffle(shards)
+            start += chance.randrange(self._total)  # So that ranks, and what is dropped, vary too.
+        seed = f"{seed}:{stretch.start}"
+        order = _shuffled(range(len(stretch)), self._buffer, random.Random(seed))
+        given = bytearray(len(stretch) + 1)
+        for at in itertools.islice(order, done):
+            given[at] = 1
+        first = given.index(0)
+        read = enumerate(self._read(shards, start + first, len(stretch) - first), first)
+        waiting: dict[int, Fields] = {}
+        for at in order:
+            while at not in waiting:
+                place, fields = next(read)
+                if not given[place]:
+                    waiting[place] = fields
+            is_random = self._changes.is_random
+            yield waiting.pop(at), random.Random(f"{seed}:{at}").getrandbits(32) if is_random else 0
+        next(read, None)  # The last shard's own checks come after its last record.
+
+    def _decode(self, stored: Iterator[tuple[Fields, int]], cores: int) -> Iterator[Any]:
+        def decode(item: tuple[Fields, int]) -> Any:
+            return numpy_images.decoded(self._changes, *item)
+
         if cores == 1:
             return map(decode, stored)
-        entries = (shard.entry for shard, _ in self._shards)
+        entries = (stretch.shard.entry for stretch, _ in self._shards)
         size = max((e.size / e.samples for e in entries if e and e.samples), default=1e6)
         threads = min(cores, _DECODING_THREADS)
         return parallel.compute(decode, stored, threads, max(size, _LEAST_SAMPLE_BYTES))
 
-    def _read(
-        self, shards: list[tuple[StoredShard, int]], start: int, left: int
-    ) -> Iterator[Fields]:
-        for shard, count in itertools.cycle(shards):
+    def _read(self, shards: list[tuple[Stretch, int]], start: int, left: int) -> Iterator[Fields]:
+        for (shard, first, _), count in itertools.cycle(shards):
             if left <= 0:
                 return
             if start < count:
-                yield from itertools.islice(self._dataset.samples(shard, start), left)
+                part = Stretch(shard, first + start, first + min(count, start + left))
+                yield from selection.samples_of(self._dataset, part)
                 left -= count - start
             start = max(0, start - count)
 
@@ -108,6 +171,9 @@ def _share(whole: range, index: int, parts: int) -> range:
 
 
 def _shuffled(items: Iterable[T], size: int, chance: random.Random) -> Iterator[T]:
+    if not size:
+        yield from items
+        return
     buffer: list[T] = []
     for item in items:
         buffer.append(item)
@@ -117,7 +183,11 @@ def _shuffled(items: Iterable[T], size: int, chance: random.Random) -> Iterator[
     yield from buffer
 
 
-def _tensor(value: Any) -> Any:
+def _tensors(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tensors(one) for key, one in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_tensors, value))
     if isinstance(value, bytes):
         return value
-    return value.tolist() if value.dtype == object else torch.from_numpy(np.asarray(value))
+    return value.tolist() if value.dtype.hasobject else torch.from_numpy(np.asarray(value))

@@ -7,7 +7,7 @@ import unicodedata
 
 from shardwright import storage
 from shardwright.containers.fields import Fields
-from shardwright.dataset import metadata
+from shardwright.dataset import metadata, selection
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
 from shardwright.features.protocols import Extracted, HasBoxes, Labelled, Tabulated
@@ -28,7 +28,7 @@ def extract(dataset: StoredDataset, folder: str, split: str | None = None) -> in
         raise DataError(f"{dataset.target} holds no image or array. See `shardwright inspect`.")
     taken: dict[str, int] = {MANIFEST: 1, LABELS: 1}
     rows: list[dict[str, object]] = []
-    stored = ((s.split, fields) for s in dataset.select(split) for fields in dataset.samples(s))
+    stored = ((shard.split, fields) for shard, fields in selection.samples(dataset, split))
     count = 0
     for count, (name, fields) in enumerate(stored, 1):
         dataset.features.check_schema(fields)

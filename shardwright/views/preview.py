@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, PngImagePlugin
 
 from shardwright.checking import sources
 from shardwright.containers.fields import Fields
+from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
 from shardwright.features.collection import Features
@@ -46,11 +47,11 @@ def _drawn(features: Features, fields: Fields, vocabulary: Vocabulary) -> Tile:
     return tile
 
 
-def grid(dataset: StoredDataset, split: str | None, shape: str) -> Image.Image:
+def grid(dataset: StoredDataset, split: selection.Choice, shape: str) -> Image.Image:
     columns, rows, side = _parse(shape, dataset)
     streams = [
-        itertools.chain.from_iterable(map(dataset.samples, dataset.select(name)))
-        for name in ([split] if split else dataset.splits)
+        (fields for _, fields in selection.samples(dataset, part))
+        for part in selection.parts(dataset, split or None)
     ]
     chosen = itertools.islice(_in_turn(streams), columns * rows)
     cells = [
@@ -63,7 +64,10 @@ def beside_sources(dataset: StoredDataset, job: Job, split: str | None, shape: s
     """Each record on the right of its source file, each with the label that its side gives."""
     columns, rows, side = _parse(shape, dataset)
     columns += columns % 2
-    stored = (item for shard in dataset.select(split) for item in sources.with_ids(dataset, shard))
+    stored = itertools.chain.from_iterable(
+        itertools.islice(sources.with_ids(dataset, shard), start, stop)
+        for shard, start, stop in selection.choose(dataset, split)
+    )
     chosen = list(itertools.islice(stored, columns * rows // 2))
     wanted = {name for name, _ in chosen}
     found = {row.id: row for row in job.open().rows if row.id in wanted}

@@ -25,7 +25,7 @@ class Host:
     """Its limit grows while it delivers, and halves when it asks for a pause."""
 
     def __init__(self) -> None:
-        self._most = max(1, int(environment.number("SHARDWRIGHT_HOST_CONNECTIONS", 32)))
+        self._most = max(1, int(environment.number("SHARDWRIGHT_HOST_CONNECTIONS", 64)))
         self._limit, self.active = float(min(_FIRST_LIMIT, self._most)), 0
         self._waiting = collections.deque[Callable[[], None]]()
         self._not_before = self._given_up_until = 0.0

@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -19,7 +19,7 @@ from shardwright.containers.base import (
     Write,
 )
 from shardwright.containers.fields import Field, Fields
-from shardwright.containers.tfrecord import example, framing
+from shardwright.containers.tfrecord import example, framing, places
 from shardwright.errors import BadRecord
 
 _READS = 4
@@ -73,6 +73,20 @@ class TFRecord(Container):
             with contextlib.suppress(BadRecord, StopIteration):
                 return self.parse(pointer.checked(next(framing.read_stream(io.BytesIO(data)))))
         raise BadRecord(f"{path} changed at offset {pointer.offset} while it was being read.")
+
+    def places(self, path: str) -> Sequence[int] | None:
+        return places.of(path) if self.compression(path) == "none" else None
+
+    def stated_count(self, path: str) -> int | None:
+        return places.stated_count(path)
+
+    def read_at(self, path: str, start: int, end: int) -> bytes:
+        store = storage.at(path)
+        for _ in range(_READS if store.slow else 1):
+            if (payload := framing.unframe(store.read_range(path, start, end - start))) is not None:
+                return payload
+        message = f"{path}: the record at offset {start} is damaged. Run `shardwright validate`."
+        raise BadRecord(message, "corrupt")
 
 
 class _Writer:

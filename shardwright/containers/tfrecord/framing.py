@@ -28,6 +28,13 @@ def frame(payload: bytes) -> bytes:
     return b"".join([length, masked_crc(length), payload, masked_crc(payload)])
 
 
+def unframe(data: bytes) -> bytes | None:
+    """The payload, if `data` is exactly one sound record."""
+    payload = data[HEADER_BYTES:-4]
+    sound = is_header(data[:HEADER_BYTES]) and int.from_bytes(data[:8], "little") == len(payload)
+    return payload if sound and masked_crc(payload) == data[-4:] else None
+
+
 def detect_compression(file: IO[bytes]) -> Compression:
     """Trusts the length's checksum over magic bytes, which a plain file can start with."""
     head = file.read(HEADER_BYTES)

@@ -1,0 +1,95 @@
+"""Opens several datasets as one."""
+
+import posixpath
+from collections.abc import Sequence
+
+from shardwright import storage
+from shardwright.dataset import metadata
+from shardwright.dataset.stored import StoredDataset
+from shardwright.errors import DataError, UsageError, some
+from shardwright.features.collection import Features
+from shardwright.features.protocols import HasVocabulary
+from shardwright.manifest.split_names import usual_order
+from shardwright.manifest.vocabulary import Vocabulary
+
+
+def opened(targets: Sequence[str], label_key: str | None) -> StoredDataset:
+    if not targets:
+        raise UsageError("Give at least one dataset.")
+    parts = [_opened(one, label_key) for target in targets for one in _folders(target)]
+    if len(parts) == 1:
+        return parts[0]
+    first, shards = parts[0], [shard for part in parts for shard in part.shards]
+    shards.sort(key=lambda shard: usual_order(shard.split))
+    whole = StoredDataset(" + ".join(part.target for part in parts), shards, first.metadata)
+    whole.vocabulary = _agreed({part.target: part.vocabulary for part in parts})
+    whole.features = _common(parts)
+    return whole
+
+
+def _folders(target: str) -> list[str]:
+    """A pattern may match whole datasets."""
+    has_wildcard = not {*"*?["}.isdisjoint(target) and not storage.is_folder(target)
+    found = storage.matching(f"{target}/{metadata.FILE_NAME}") if has_wildcard else []
+    return [posixpath.dirname(path) for path in found] or [target]
+
+
+def _opened(target: str, label_key: str | None) -> StoredDataset:
+    dataset = StoredDataset.of(target, label_key)
+    dataset.frugal = True
+    if dataset.metadata or label_key:
+        return dataset
+    # Shards that were picked out of datasets keep those datasets' label names.
+    paths, known = {shard.path for shard in dataset.shards}, {}
+    for folder in sorted({posixpath.dirname(path) for path in paths}):
+        try:
+            own = metadata.load(folder)
+        except DataError:
+            return dataset
+        known[folder] = own.labels
+        paths -= {f"{folder}/{name}" for name in own.file_names()}
+    if not paths:
+        dataset.vocabulary = _agreed(known)
+    return dataset
+
+
+def _agreed(vocabularies: dict[str, Vocabulary]) -> Vocabulary:
+    numbers: dict[str, int] = {}
+    names: dict[int, str] = {}
+    for target, own in vocabularies.items():
+        clashes = [name for name, n in own.numbers.items() if numbers.setdefault(name, n) != n]
+        clashes += [name for n, name in own.names.items() if names.setdefault(n, name) != name]
+        if clashes:
+            raise UsageError(
+                f"{target} numbers {some(map(repr, dict.fromkeys(clashes)), 3)} unlike "
+                "the datasets "
+                f"before it. Convert it with --labels {next(iter(vocabularies))}"
+            )
+    return Vocabulary.of(numbers)
+
+
+def _common(parts: list[StoredDataset]) -> Features:
+    """Those of the part that has most. Another may lack only the label."""
+
+    def shape(part: StoredDataset) -> object:
+        features = part.features
+        kept = {k: own for k, own in features.schemas.items() if features[k].role != "label"}
+        own = {key: feature.vocabulary for key, feature in features.having(HasVocabulary).items()}
+        return kept, own
+
+    fullest = max(parts, key=lambda part: len(part.features))
+    for part in parts:
+        labels = (
+            part.features.schemas[k] == fullest.features.schemas.get(k) for k in part.features
+        )
+        if shape(part) != shape(fullest) or not all(labels) or part.batch != fullest.batch:
+            raise UsageError(
+                f"{part.target} and {fullest.target} differ in their keys, or in how those are "
+                "stored. Convert them with one recipe."
+            )
+    features = Features(fullest.features)
+    for key, feature in features.items():
+        sizes = {getattr(part.features.get(key), "fixed_size", None) for part in parts}
+        if len(sizes) > 1:
+            features[key] = feature.replace(resize=None, found=None)
+    return features
