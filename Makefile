@@ -15,8 +15,11 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
+# uv installs the many test packages minutes quicker. torch is left to pip, whose settings may name
+# a smaller build of it.
 .venv/.developing: setup.py | $(BIN)/python
-	$(INSTALL) '.[dev,tensorflow,heic,s3]'
+	$(BIN)/pip install --quiet --no-compile --no-deps uv torch==2.13.0
+	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3]'
 	touch $@ .venv/.installed
 
 demo: install
@@ -39,7 +42,7 @@ check: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 benchmark: .venv/.developing
 	$(BIN)/python benchmarks/run.py "$${PHOTOS:?Give a folder of camera photos: PHOTOS=folder}" $(SUITES)

@@ -148,10 +148,13 @@ class TorchDataset(IterableDataset[Any]):
         def decode(item: tuple[Fields, int]) -> Any:
             return numpy_images.decoded(self._changes, *item)
 
-        if cores == 1:
-            return map(decode, stored)
         entries = (stretch.shard.entry for stretch, _ in self._shards)
         size = max((e.size / e.samples for e in entries if e and e.samples), default=1e6)
+        if (
+            cores == 1
+        ):  # Parsing several in a row keeps its code in the cache, which decoding clears.
+            chunks = parallel.chunked(stored, parallel.items_per_task(size / 4))
+            return map(decode, itertools.chain.from_iterable(chunks))
         threads = min(cores, _DECODING_THREADS)
         return parallel.compute(decode, stored, threads, max(size, _LEAST_SAMPLE_BYTES))
 
@@ -184,10 +187,11 @@ def _shuffled(items: Iterable[T], size: int, chance: random.Random) -> Iterator[
 
 
 def _tensors(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _tensors(one) for key, one in value.items()}
-    if isinstance(value, tuple):
+    kind = type(value)
+    if kind is dict:
+        return {key: one if type(one) is bytes else _tensors(one) for key, one in value.items()}
+    if kind is np.ndarray:
+        return value.tolist() if value.dtype.hasobject else torch.from_numpy(value)
+    if kind is tuple:
         return tuple(map(_tensors, value))
-    if isinstance(value, bytes):
-        return value
-    return value.tolist() if value.dtype.hasobject else torch.from_numpy(np.asarray(value))
+    return value if kind is bytes else torch.from_numpy(np.asarray(value))
