@@ -91,9 +91,19 @@ def cli(capsys):
 @pytest.fixture(scope="session", autouse=True)
 def _quick_stages():
     """The command's own short cut, which halves the time of a small job in this process."""
+    from apache_beam.transforms import userstate
+
     from shardwright.transforms import beam_private
 
     beam_private.shorten_sampling(5)
+    # Beam inspects every method of every step for state, which is a quarter of a small job's time.
+    # The answer is the same for a class. Commands that tests start go without this.
+    specs, inspect = {}, userstate.get_dofn_specs
+
+    def once(step):
+        return specs.get(type(step)) or specs.setdefault(type(step), inspect(step))
+
+    userstate.get_dofn_specs = once
 
 
 @pytest.fixture

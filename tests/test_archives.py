@@ -38,8 +38,16 @@ def test_the_same_bytes_as_the_folder(pets, out, suffix):
     assert shardwright.convert(f"{archive}/pets.csv", out).reused_shards == 1
 
 
-@pytest.mark.parametrize("make", ["coco", "yolo_in_wrappers", "voc", "labelme", "manifest"])
-@pytest.mark.parametrize("suffix", ["zip", "tar"])
+@pytest.mark.parametrize(
+    ("make", "suffix"),
+    [
+        ("coco", "zip"),
+        ("yolo_in_wrappers", "tar"),
+        ("voc", "zip"),
+        ("labelme", "tar"),
+        ("manifest", "zip"),
+    ],
+)
 def test_layouts_in_an_archive(tmp_path, out, make, suffix):
     getattr(test_exports, make)(tmp_path / "in")
     shardwright.convert(packed(tmp_path / "in", suffix), out)

@@ -133,7 +133,7 @@ def test_one_file_and_one_entry_for_each_table(tmp_path, cli):
     assert succeed(sys.executable, put(tmp_path / "use.py", USE), cwd=tmp_path).splitlines() == [
         "[(0, (4, 6, 3), 16), (1, (4, 6, 3), 32)]",
         "[(0, (2, 3, 3), 16), (1, (2, 3, 3), 32)]",
-        "mem://out: the output is a local folder or starts with gs://.",
+        "mem://out: the output is a local folder or starts with gs:// or s3://.",
     ]
     assert (tmp_path / "out/names.txt").read_text() == "a b"
     assert meta(tmp_path / "out")["requires"] == ["container:lines"]

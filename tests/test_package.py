@@ -49,7 +49,7 @@ def test_the_public_names():
 
     assert " ".join(shardwright.__all__) == (
         "DataError Dataset Problem Report ShardwrightError StorageError Summary UsageError "
-        "convert open validate"
+        "collate convert open validate"
     )
     assert " ".join(shardwright.transforms.__all__) == (
         "DecodeAndResize EncodeShards MapSamples PlanShards ReadManifest SerializeExamples "

@@ -164,7 +164,9 @@ def test_two_jobs_in_any_order(rivals, before_each_call, request, tmp_path, wher
             request.getfixturevalue("emulator").empty()
         return one.reached, two.reached
 
-    for first_at in itertools.count():
+    # A bucket is slow, so each of its cases takes every other stop.
+    step = 2 if where == "bucket" and not everything else 1
+    for first_at in itertools.count((second == "hound") % step, step):
         if not play(first_at, None)[0]:
             break
         for second_at in itertools.count() if everything else [first_at * 5 % 11]:

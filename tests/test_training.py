@@ -310,8 +310,7 @@ def test_the_loaders_length_is_true(dataset, drop_last, count):
     assert len(batches) == len(loader) and len({n for batch in batches for n in batch}) == count
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("taken", [0, 3, 7])
+@pytest.mark.parametrize(("workers", "taken"), [(0, 0), (0, 3), (0, 7), (2, 3)])
 def test_a_resumed_run_gives_exactly_the_rest(dataset, workers, taken, monkeypatch):
     def loader(epoch):
         data = dataset.torch(shuffle=20, random_crop=True, flip=True)

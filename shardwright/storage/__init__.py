@@ -52,7 +52,7 @@ def require_known(path: str) -> None:
 def writable(path: str) -> WritableStore:
     require_known(path)
     if not isinstance(store := at(path), WritableStore):
-        raise UsageError(f"{path} cannot be written. The output is a local folder, gs:// or s3://.")
+        raise UsageError(f"{path}: the output is a local folder or starts with gs:// or s3://.")
     return store
 
 

@@ -71,8 +71,8 @@ def make_job(
     With `one_split` too, it also keeps all that decides a row's split.
     """
     storage.require_known(source.location)
-    if source.image_root and not storage.is_url(source.image_root):
-        storage.require_known(source.image_root)
+    if source.image_root and not storage.is_url(os.fspath(source.image_root)):
+        storage.require_known(os.fspath(source.image_root))
     if output:
         _check_output(output, source)
         state = Workspace(output).state()
