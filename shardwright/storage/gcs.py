@@ -1,7 +1,6 @@
 """Cloud Storage, through one reused client. Whole transfers are checksummed and retried."""
 
 import base64
-import contextlib
 import functools
 import io
 import itertools
@@ -21,13 +20,12 @@ from shardwright.storage.base import (
     ABSENT,
     Checksum,
     Conflict,
-    Draft,
     Missing,
     TooLarge,
-    WritableStore,
     disk_errors,
     size_and_crc,
 )
+from shardwright.storage.bucket import BucketStore
 from shardwright.storage.gcs_requests import (
     Denied,
     PreconditionFailed,
@@ -48,9 +46,7 @@ def store() -> "GcsStore":
     )
 
 
-class GcsStore(WritableStore):
-    slow = shared = True
-
+class GcsStore(BucketStore):
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -105,20 +101,8 @@ class GcsStore(WritableStore):
                 return False
             raise
 
-    def children(self, folder: str) -> list[str]:
-        return sorted(set(self._list(folder, "/")) - {""})
-
     def first_children(self, folder: str) -> list[str]:
         return sorted(set(itertools.islice(self._list(folder, "/"), _PAGE)) - {""})
-
-    def walk(self, folder: str) -> Iterator[str]:
-        return (name for name in self._list(folder, None) if name and not name.endswith("/"))
-
-    @contextlib.contextmanager
-    def draft(self, near: str) -> Iterator[Draft]:
-        # Spooled to disk, so that an upload can be repeated and a broken one commits nothing.
-        with disk_errors(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
-            yield Draft(file, functools.partial(self._upload, file))
 
     def move(self, source: str, target: str) -> None:
         def copy(version: str, **options: Any) -> None:

@@ -17,13 +17,12 @@ from shardwright.storage.base import (
     FIRST_CHILDREN,
     Checksum,
     Conflict,
-    Draft,
     Missing,
     TooLarge,
-    WritableStore,
     disk_errors,
     size_and_crc,
 )
+from shardwright.storage.bucket import BucketStore
 from shardwright.storage.s3_requests import Denied, Digest, connect, request
 
 _LARGEST_REQUEST = 5 << 30
@@ -34,9 +33,7 @@ def store() -> "S3Store":
     return S3Store(connect(os.getpid(), *map(os.environ.get, _SETTINGS)))
 
 
-class S3Store(WritableStore):
-    slow = shared = True
-
+class S3Store(BucketStore):
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -79,25 +76,14 @@ class S3Store(WritableStore):
 
     def is_folder(self, path: str) -> bool:
         try:
-            return next(self._list(path, "", size=1), None) is not None
+            return next(self._list(path, None, size=1), None) is not None
         except Denied:  # An account may be allowed to read objects, and not to list them.
             if self.stamp(path):
                 return False
             raise
 
-    def children(self, folder: str) -> list[str]:
-        return sorted(set(self._list(folder, "/")) - {""})
-
     def first_children(self, folder: str) -> list[str]:
         return sorted(set(itertools.islice(self._list(folder, "/"), FIRST_CHILDREN + 1)) - {""})
-
-    def walk(self, folder: str) -> Iterator[str]:
-        return (name for name in self._list(folder, "") if name and not name.endswith("/"))
-
-    @contextlib.contextmanager
-    def draft(self, near: str) -> Iterator[Draft]:
-        with disk_errors(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
-            yield Draft(file, functools.partial(self._upload, file))
 
     def move(self, source: str, target: str) -> None:
         def copy(head: dict[str, Any], version: str) -> None:
@@ -177,7 +163,7 @@ class S3Store(WritableStore):
             if self.checksum(path) != (size, crc):  # Otherwise only the first answer was lost.
                 raise Conflict(f"{path} was changed by somebody else.") from error
 
-    def _list(self, folder: str, delimiter: str, size: int = 1000) -> Iterator[str]:
+    def _list(self, folder: str, delimiter: str | None, size: int = 1000) -> Iterator[str]:
         bucket, _, prefix = (folder.removeprefix("s3://").rstrip("/") + "/").partition("/")
         options: dict[str, Any] = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": size}
         options |= {"Delimiter": delimiter} if delimiter else {}
