@@ -54,6 +54,7 @@ setup(
         "tifffile>=2024.9",
         "tqdm>=4.66",
         "urllib3>=2",
+        "xxhash>=3.4",
     ],
     extras_require={
         "tensorflow": ["tensorflow>=2.18"],

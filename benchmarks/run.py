@@ -10,6 +10,7 @@ import readers
 import scale
 import sources
 import speed
+import updates
 from harness import Bench
 
 SUITES = {
@@ -25,6 +26,7 @@ SUITES = {
     "web": sources.web,
     "archives": sources.archives,
     "embedded": sources.embedded,
+    "updates": updates.run,
     "arrays": arrays.run,
     "readers": readers.run,
 }

@@ -43,7 +43,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     main.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for define in (_convert, _validate, _inspect, _preview, _extract, _stats, _recipe):
+    for define in (_convert, _validate, _diff, _inspect, _preview, _extract, _stats, _recipe):
         name, summary = define.__name__.lstrip("_"), define.__doc__
         define(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return main, dict(commands.choices)
@@ -52,7 +52,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 def _convert(command: argparse.ArgumentParser) -> None:
     """convert images to sharded TFRecords"""
     command.usage = "%(prog)s SOURCE OUTPUT [options] [Beam options]"
-    _add_source(command)
+    _add_source(command, several=True)
     command.add_argument(
         "output", metavar="OUTPUT", help="the dataset's folder; local, gs:// or s3://"
     )
@@ -63,7 +63,10 @@ def _convert(command: argparse.ArgumentParser) -> None:
         "--overwrite", action="store_true", help="replace a dataset made with other settings"
     )
     command.add_argument("--json", action="store_true", help="print the summary as JSON")
-    command.add_argument("--fresh", action="store_true", help="reuse no shard of an earlier run")
+    command.add_argument(
+        "--base", metavar="DATASET", help="keep the splits and label numbers of an earlier version"
+    )
+    command.add_argument("--fresh", action="store_true", help="reuse nothing of an earlier run")
     command.add_argument(
         "--dry-run", action="store_true", help="show what was understood; write nothing"
     )
@@ -81,6 +84,13 @@ def _validate(command: argparse.ArgumentParser) -> None:
     command.add_argument("--report", metavar="FILE.html", help="also write a report page")
     _add_against_sources(command, "match each record to its row and source file")
     _add_job(command)
+
+
+def _diff(command: argparse.ArgumentParser) -> None:
+    """list what differs between two datasets"""
+    command.add_argument("old", metavar="OLD", help=_TARGET)
+    command.add_argument("new", metavar="NEW", help="another")
+    command.add_argument("--json", action="store_true", help="print JSON, with every id")
 
 
 def _inspect(command: argparse.ArgumentParser) -> None:
@@ -123,8 +133,11 @@ def _recipe(command: argparse.ArgumentParser) -> None:
     command.add_argument("name", metavar="NAME", nargs="?")
 
 
-def _add_source(command: argparse.ArgumentParser) -> None:
-    command.add_argument("source", metavar="SOURCE", help=_SOURCE)
+def _add_source(command: argparse.ArgumentParser, *, several: bool = False) -> None:
+    merged = "; or several datasets to merge" * several
+    command.add_argument(
+        "source", metavar="SOURCE", nargs="+" if several else None, help=_SOURCE + merged
+    )
     command.add_argument(
         "--recipe", metavar="NAME|FILE.toml", help="see `shardwright recipe`; flags override it"
     )

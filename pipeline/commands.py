@@ -16,7 +16,7 @@ from shardwright.views import text
 
 
 def convert(
-    source: str,
+    source: list[str],
     output: str,
     dry_run: bool,
     overwrite: bool,
@@ -24,6 +24,7 @@ def convert(
     json: bool,
     runner: Runner,
     max_rejected: str = "1%",
+    base: str = "",
     recipe: str | None = None,
     **options: Any,
 ) -> int:
@@ -32,11 +33,18 @@ def convert(
     from shardwright.views.dry_run import describe
 
     started = time.monotonic()
-    target = Output(storage.absolute(output), overwrite, max_rejected, fresh=fresh)
+    given = source if len(source) > 1 else source[0]
+    target = Output(
+        storage.absolute(output),
+        overwrite,
+        max_rejected,
+        fresh=fresh,
+        base=base and storage.absolute(base),
+    )
     if dry_run and not json:
-        _print(describe(job.check_call(source, target, recipe, runner, **options)))
+        _print(describe(job.check_call(given, target, recipe, runner, **options)))
         return 0
-    summary = (job.dry_run if dry_run else job.convert)(source, target, recipe, runner, **options)
+    summary = (job.dry_run if dry_run else job.convert)(given, target, recipe, runner, **options)
     for warning in summary.warnings:
         print(f"warning: {text.printable(warning)}", file=sys.stderr)
     _show(summary, text.conversion(summary, output, time.monotonic() - started), json)
@@ -51,6 +59,14 @@ def validate(target: str, json: bool, **options: Any) -> int:
     report = job.validate(target, **options)
     _show(report, text.validation(report), json)
     return 0 if report.ok else 1
+
+
+def diff(old: str, new: str, json: bool) -> int:
+    from shardwright.checking import comparing
+
+    found = comparing.compare(*(StoredDataset.of(storage.absolute(one)) for one in (old, new)))
+    _show(found, text.difference(found), json)
+    return 0 if found.same else 1
 
 
 def stats(source: str, json: bool, **options: Any) -> int:

@@ -8,15 +8,16 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from shardwright import storage
+from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Output
-from shardwright.planning.planner import Planner
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
 from shardwright.writing import frames
 from shardwright.writing.claim import refuse_other_settings
+from shardwright.writing.joining import plan_here
 from shardwright.writing.prepare import Prepared, make_job
 from shardwright.writing.settings import Settings, digest
 from shardwright.writing.summary import Summary, planned_summary
@@ -43,15 +44,21 @@ def convert(
     if not job.slow_files:
         runner.require_reachable(job.root)
 
-    def build(pipeline: "Pipeline", _scratch: str) -> object:
+    def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms import EncodeShards, PlanShards, WriteDataset
+        from shardwright.transforms.update import PlanUpdate
 
-        return pipeline | PlanShards(job) | EncodeShards(job) | WriteDataset(job)
+        plan = (
+            PlanUpdate(job, scratch if runner.is_local else None)
+            if job.earlier
+            else PlanShards(job)
+        )
+        return pipeline | plan | EncodeShards(job) | WriteDataset(job)
 
     with workspace.locked():
         refuse_other_settings(job)
         stamp = output.call.partition("/")[2]
-        settings = digest([stamp, Settings.of(job), output.max_rejected, output.fresh])
+        settings = digest([stamp, Settings.of(job), output.max_rejected, output.fresh, output.base])
         task = Task(
             "convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch),
             output.folder, settings, workspace.work("")[:-1], job.from_web,
@@ -70,7 +77,7 @@ def dry_run(
 ) -> Summary:
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         prepared = check_call(source, output, recipe, runner, spool=folder, **options)
-        summary = planned_summary(prepared.job, Planner(prepared.job).plan())
+        summary = planned_summary(prepared.job, plan_here(prepared.job).plan())
     said = filter(None, [prepared.not_found, *prepared.warnings, *summary.warnings])
     summary.warnings[:] = map(brief, said)
     return summary
@@ -89,9 +96,10 @@ def check_call(
     **options: object,
 ) -> Prepared:
     """Rows that are in memory are saved first: in the working folder, or else in `spool`."""
-    if isinstance(source, str | os.PathLike):
-        location = storage.absolute(source)
-        runner.require_reachable(location)
+    others: list[str] = []
+    if paths := _paths_in(source):
+        location, *others = paths
+        runner.require_reachable(*paths)
     elif isinstance(source, Iterable):
         workspace = Workspace(Output(spool) if spool else output)
         location, has_files = frames.save(source, workspace)
@@ -102,16 +110,32 @@ def check_call(
         image_root = image_root or (None if has_files else ".")
     else:
         raise UsageError("The source is a path, a DataFrame or a list of dicts.")
-    runner.require_reachable(output.folder)
-    given = Source(location, image_root, allow_pickle, allow_private_hosts)
+    runner.require_reachable(output.folder, output.base or output.folder)
+    given = Source(location, image_root, allow_pickle, allow_private_hosts, others=tuple(others))
     return make_job(given, recipe, options, output=output, workers=runner.threads)
+
+
+def _paths_in(source: object) -> list[str]:
+    listed = source if isinstance(source, list | tuple) else [source]
+    paths = [storage.absolute(one) for one in listed if isinstance(one, str | os.PathLike)]
+    if len(paths) < len(listed):
+        return []
+    stranger = (
+        next((p for p in paths if not metadata.is_dataset(p)), None) if listed is source else None
+    )
+    if stranger:
+        raise UsageError(
+            f"Several sources must be datasets, and {stranger} is none. Give other files as one "
+            "pattern in quotes, and rows as dicts."
+        )
+    return paths
 
 
 def _digest_of_call(source: object, output: Output, recipe: object, options: dict[str, Any]) -> str:
     """The command, a slash, and the stamp of the source if that is one file."""
-    if not isinstance(source, str | os.PathLike):
+    if not (paths := _paths_in(source)):
         return uuid.uuid4().hex
-    location = storage.absolute(source)
+    location, options = paths[0], options | {"base": output.base, "others": paths[1:]}
     given = sorted((key, str(value)) for key, value in options.items() if value)
     command = ascii([location, os.getcwd(), str(recipe), given, output.max_rejected, output.fresh])
     return f"{digest(command)[:16]}/{storage.at(location).stamp(location) or ''}"

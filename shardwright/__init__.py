@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, Any, Never
 from shardwright.errors import DataError, ShardwrightError, StorageError, UsageError
 
 if TYPE_CHECKING:
+    from shardwright.checking.comparing import Diff
     from shardwright.checking.report import Problem, Report
     from shardwright.readers.dataset import Dataset
     from shardwright.writing.summary import Summary
 
 __all__ = [
-    "DataError", "Dataset", "Problem", "Report", "ShardwrightError", "StorageError", "Summary",
-    "UsageError", "collate", "convert", "open", "validate",
+    "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError", "StorageError",
+    "Summary", "UsageError", "collate", "convert", "diff", "open", "validate",
 ]  # fmt: skip
 
 _Path = str | os.PathLike[str]
 _LAZY = {
     "Dataset": "readers.dataset", "Problem": "checking.report", "Report": "checking.report",
-    "Summary": "writing.summary",
+    "Summary": "writing.summary", "Diff": "checking.comparing",
 }  # fmt: skip
 
 
@@ -42,6 +43,7 @@ def convert(
     max_rejected: str | int = "1%",
     overwrite: bool = False,
     fresh: bool = False,
+    base: _Path | None = None,
     dry_run: bool = False,
     quiet: bool = True,
     progress: bool = False,
@@ -63,6 +65,7 @@ def convert(
     max_file_mb: int | None = None,
     sha256: str | None = None,
     labels: _Path | Sequence[str | int] | Mapping[str, int] | None = None,
+    rename_label: str | Sequence[str] | Mapping[str, str] | None = None,
     label_encoding: str | None = None,
     multi_label: str | None = None,
     resize: str | None = None,
@@ -95,7 +98,7 @@ def convert(
     index: bool | None = None,
     **misspelt: Never,
 ) -> "Summary":
-    """Converts a manifest, a folder, TFRecords, a pandas DataFrame or a list of dicts.
+    """Converts a manifest, a folder, TFRecords, a DataFrame, or a list of dicts or of datasets.
 
     The keywords are the flags that `shardwright convert --help` explains, with underscores.
     `quiet=False`, or `progress=True`, shows progress. `beam_args` is a list of Beam's flags.
@@ -112,7 +115,13 @@ def convert(
         key: given[key]
         for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle", "allow_private_hosts")
     }
-    target = Output(storage.absolute(output), overwrite, str(max_rejected), fresh=fresh)
+    target = Output(
+        storage.absolute(output),
+        overwrite,
+        str(max_rejected),
+        fresh=fresh,
+        base=storage.absolute(base) if base else "",
+    )
     run = job.dry_run if dry_run else job.convert
     with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
         return run(source, target, recipe, runner, **options, **misspelt)
@@ -144,6 +153,15 @@ def validate(
             source=source, image_root=image_root, allow_pickle=allow_pickle, report=report,
             allow_private_hosts=allow_private_hosts,
         )  # fmt: skip
+
+
+def diff(old: _Path, new: _Path) -> "Diff":
+    """Compares two datasets, or anybody's TFRecords, sample by sample. It decodes no image."""
+    from shardwright import storage
+    from shardwright.checking import comparing
+    from shardwright.dataset.stored import StoredDataset
+
+    return comparing.compare(*(StoredDataset.of(storage.absolute(one)) for one in (old, new)))
 
 
 def open(target: _Path | Sequence[_Path], *, label_key: str | None = None) -> "Dataset":

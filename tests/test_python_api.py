@@ -26,7 +26,9 @@ def test_a_list_of_dicts(pets, out):
         "0": 2,
         "1": 2,
     }
-    with pytest.raises(shardwright.UsageError, match="Row 1 is a str"):
+    with pytest.raises(shardwright.UsageError, match="Row 1 is a int"):
+        shardwright.convert([7], out)
+    with pytest.raises(shardwright.UsageError, match="rows as dicts"):
         shardwright.convert(["a.jpg"], out)
 
 

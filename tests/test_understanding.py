@@ -202,7 +202,7 @@ def test_unlikely_labels_and_their_remedies(table, out, cli, header, rows, said)
     source = table(header, *rows)
     assert said in " ".join(shardwright.convert(source, out).warnings)
     if said.startswith("--"):
-        result = cli("convert", source, out, "--overwrite", *shlex.split(said))
+        result = cli("convert", source, out.with_name("mended"), *shlex.split(said))
         assert result.status == 0 and "warning" not in result.err
 
 

@@ -296,8 +296,9 @@ def test_an_image_whose_link_has_died_is_not_given_up_unasked(site, convert, out
     convert(range(4))
     before, site.special["/1"] = files(out), (404, {}, b"")
     with pytest.raises(shardwright.DataError, match="--overwrite"):
-        convert(range(5))
-    assert files(out) == before and convert(range(5), overwrite=True).written == 4
+        convert(range(5), fresh=True)
+    assert files(out) == before and convert(range(5)).written == 5
+    assert convert(range(5), fresh=True, overwrite=True).written == 4
 
 
 def test_addresses_as_they_are_joined_and_shown():

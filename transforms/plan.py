@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pickle
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
@@ -16,14 +15,16 @@ from shardwright.planning.plan import Plan, Shard
 from shardwright.planning.planner import Planner
 from shardwright.runtime import progress
 from shardwright.sources.table import Source
+from shardwright.storage import spill
+from shardwright.storage.spill import Packed
 from shardwright.transforms.base import JobTransform, count, count_left_out, start
 from shardwright.writing.claim import claim_output
 from shardwright.writing.commit import require_a_chance
 from shardwright.writing.prepare import make_job
 from shardwright.writing.workspace import Workspace
 
-Piece = tuple[int, bytes]
-"""Some rows of a shard, by its number. Pickled, they stay compact while a runner holds them."""
+Piece = tuple[int, Packed]
+"""Some rows of a shard, by its number. Packed, they stay compact while a runner holds them."""
 
 
 def prepare(
@@ -83,7 +84,7 @@ class PlanShards(JobTransform[PBegin, PCollection[Shard]]):
         shards: PCollection[Shard] = (
             start(begin)
             | "ReadManifest" >> beam.FlatMap(plan_rows, self._job, scratch)
-            | "ClaimOutput" >> beam.FlatMap(_claim, self._job)
+            | "ClaimOutput" >> beam.FlatMap(claim, self._job)
             # No shard starts before this shuffle ends, and so none before the claim.
             | "GroupByShard" >> beam.GroupByKey()
             | "JoinPieces" >> beam.Map(join_pieces)
@@ -92,12 +93,15 @@ class PlanShards(JobTransform[PBegin, PCollection[Shard]]):
 
 
 def plan_rows(_: bytes, job: Job, scratch: str) -> Iterator[Piece | Plan]:
-    planner = Planner(job, scratch)
-    yield from ((number, pickle.dumps(piece)) for number, piece in planner.pieces())
+    return pieces_and_plan(Planner(job, scratch), None)
+
+
+def pieces_and_plan(planner: Planner, spill_folder: str | None) -> Iterator[Piece | Plan]:
+    yield from spill.pack(planner.pieces(), spill_folder)
     yield planner.plan()
 
 
-def _claim(element: Piece | Plan, job: Job) -> list[Piece]:
+def claim(element: Piece | Plan, job: Job) -> list[Piece]:
     if not isinstance(element, Plan):
         return [element]
     progress.of(job.token).total = sum(element.sizes)
@@ -108,5 +112,5 @@ def _claim(element: Piece | Plan, job: Job) -> list[Piece]:
     return []
 
 
-def join_pieces(group: tuple[int, Iterable[bytes]]) -> Shard:
-    return Shard.join(map(pickle.loads, group[1]))
+def join_pieces(group: tuple[int, Iterable[Packed]]) -> Shard:
+    return Shard.join(map(spill.unpack, group[1]))

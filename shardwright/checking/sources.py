@@ -17,13 +17,14 @@ from shardwright.features.base import LoadedRow
 from shardwright.features.protocols import Lossy
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.planning.job import Job, Output
-from shardwright.planning.plan import Shard, ShardId
+from shardwright.planning.plan import Shard
 from shardwright.runtime import parallel
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
 from shardwright.writing.pool import for_each_row
 from shardwright.writing.samples import encode_row
 from shardwright.writing.settings import NOT_RECORDED
+from shardwright.writing.versions import has_ids, with_ids
 from shardwright.writing.workspace import Workspace
 
 _ByKey = tuple[tuple[str, bytes], ...]
@@ -38,29 +39,14 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
         raise UsageError(f"{dataset.target} does not say where its source is. Pass --source.")
     location = settings.source if settings else storage.absolute(given.location)
     earlier_root, recipe = settings.image_root if settings else None, dataset.metadata.recipe
-    source = dataclasses.replace(given, location=location, earlier_root=earlier_root)
+    others = tuple(settings.other_sources) if settings else ()
+    source = dataclasses.replace(given, location=location, earlier_root=earlier_root, others=others)
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
     job = Job(source, recognise(source, recipe), "", recipe, vocabulary, source_bytes=200_000)
     root = storage.absolute(
         given.image_root or (settings.image_root if settings else job.open().root)
     )
     return dataclasses.replace(job, root=root, slow_files=storage.at(root).slow)
-
-
-def with_ids(dataset: StoredDataset, shard: StoredShard) -> Iterator[tuple[str, Fields]]:
-    """Where the records hold no id, the shard's receipt lists them."""
-    listed: Iterator[str] = iter(())
-    if not _has_ids(dataset):
-        siblings = dataset.select(shard.split)
-        workspace = Workspace(Output(dataset.target))
-        shard_id = ShardId(shard.split, siblings.index(shard), len(siblings))
-        state = workspace.state()
-        receipt = workspace.receipt(shard_id, state.finished if state else "")
-        if receipt is None:
-            raise UsageError(f"The records hold no id, and {dataset.target} has lost its receipts.")
-        listed = iter(receipt.ids)
-    for fields in dataset.samples(shard, verify=False):
-        yield (dataset.id_of(fields) or "") if _has_ids(dataset) else next(listed, ""), fields
 
 
 def of_records(
@@ -71,7 +57,15 @@ def of_records(
         dataset.features.check_schema(fields)
         where = f"record {number // (dataset.batch or 1)}"
         summary = _summary(dataset, fields)
-        return Fingerprint("record", name, shard.name, start + number, where, shard.split, *summary)
+        return Fingerprint(
+            "record",
+            name,
+            shard.name,
+            start + number,
+            where,
+            _split(dataset, shard.split),
+            *summary,
+        )
 
     start = dataset.shards.index(shard) << 32
     try:
@@ -85,9 +79,11 @@ def of_rows(dataset: StoredDataset, job: Job, shard: Shard) -> Iterator[Fingerpr
 
     def fingerprint(row: Row, sample: Fields) -> Fingerprint:
         fields = container.parse(container.serialize(sample.items()))  # Floats become 32-bit.
-        name, where = dataset.id_of(fields) if _has_ids(dataset) else row.id, f"row {row.place}"
+        name, where = dataset.id_of(fields) if has_ids(dataset) else row.id, f"row {row.place}"
         summary = _summary(dataset, fields)
-        return Fingerprint("row", name or "", file, row.index, where, row.split, *summary)
+        return Fingerprint(
+            "row", name or "", file, row.index, where, _split(dataset, row.split), *summary
+        )
 
     def fingerprints(job: Job, loaded: LoadedRow) -> list[Fingerprint]:
         encoded = encode_row(job, loaded)
@@ -111,8 +107,9 @@ def of_lists(dataset: StoredDataset) -> Iterator[Fingerprint]:
             yield Fingerprint("listed", line.get("id", ""), problem=line.get("reason"))
 
 
-def _has_ids(dataset: StoredDataset) -> bool:
-    return any(rank == 0 for rank, _ in dataset.id_keys)
+def _split(dataset: StoredDataset, split: str) -> str:
+    """Splits that were kept from a base cannot be made again from the source."""
+    return "" if dataset.metadata and dataset.metadata.kept_splits else split
 
 
 def _summary(dataset: StoredDataset, fields: Fields) -> tuple[tuple[str, ...], _ByKey, _ByKey]:

@@ -16,22 +16,26 @@ from shardwright.manifest.vocabulary import Vocabulary
 def opened(targets: Sequence[str], label_key: str | None) -> StoredDataset:
     if not targets:
         raise UsageError("Give at least one dataset.")
-    parts = [_opened(one, label_key) for target in targets for one in _folders(target)]
+    parts = [
+        _opened(one, label_key)
+        for target in targets
+        for one in matching_datasets(target) or [target]
+    ]
     if len(parts) == 1:
         return parts[0]
     first, shards = parts[0], [shard for part in parts for shard in part.shards]
     shards.sort(key=lambda shard: usual_order(shard.split))
     whole = StoredDataset(" + ".join(part.target for part in parts), shards, first.metadata)
     whole.vocabulary = _agreed({part.target: part.vocabulary for part in parts})
-    whole.features = _common(parts)
+    whole.features = common_features(parts)
     return whole
 
 
-def _folders(target: str) -> list[str]:
+def matching_datasets(target: str) -> list[str]:
     """A pattern may match whole datasets."""
     has_wildcard = not {*"*?["}.isdisjoint(target) and not storage.is_folder(target)
     found = storage.matching(f"{target}/{metadata.FILE_NAME}") if has_wildcard else []
-    return [posixpath.dirname(path) for path in found] or [target]
+    return [posixpath.dirname(path) for path in found]
 
 
 def _opened(target: str, label_key: str | None) -> StoredDataset:
@@ -68,7 +72,7 @@ def _agreed(vocabularies: dict[str, Vocabulary]) -> Vocabulary:
     return Vocabulary.of(numbers)
 
 
-def _common(parts: list[StoredDataset]) -> Features:
+def common_features(parts: list[StoredDataset]) -> Features:
     """Those of the part that has most. Another may lack only the label."""
 
     def shape(part: StoredDataset) -> object:

@@ -65,6 +65,8 @@ class Metadata(msgspec.Struct, dict=True, omit_defaults=True, kw_only=True):
     vocabulary: dict[str, int]
     files: list[str]
     """The dataset's files other than shards."""
+    kept_splits: bool = False
+    """Set where the source and the recipe alone would give other splits."""
 
     @functools.cached_property
     def recipe(self) -> Recipe:

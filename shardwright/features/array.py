@@ -39,6 +39,7 @@ class _StatsFile(msgspec.Struct):
 
 class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
     suffixes = (*arrays.SUFFIXES, ".tif", ".tiff")
+    from_files_alone = True
 
     source: str | Annotated[list[str], Meta(min_length=1)] | None = field(default=None, name="from")
     member: str | None = None

@@ -54,6 +54,11 @@ class LoadedRow:
     adjustments: list[tuple[str, str]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     """Counted over the whole job, for the warnings in writing/doubts.py."""
+    kept: list[Fields] = field(default_factory=list)
+    """For each sample, the keys that an earlier version made from the same files."""
+    shapes: list[tuple[int, int, int]] = field(default_factory=list)
+    file_remarks: list[str] = field(default_factory=list)
+    """With `shapes`, what a later version cannot know without the files."""
     origin: str = ""
     """Names its files in a message."""
     max_bytes: int = limits.FILE_MB << 20
@@ -93,6 +98,8 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
     suffixes: ClassVar[tuple[str, ...]] = ()
     """Set where its templates name files, which are then fetched for it."""
     needs_geometry: ClassVar[bool] = False
+    from_files_alone: ClassVar[bool] = False
+    """Equal files give equal keys, so an update may copy them."""
 
     @property
     def role(self) -> Role:

@@ -1,6 +1,7 @@
 """Labelled boxes, under the keys of TensorFlow's Object Detection API."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -93,6 +94,15 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
             kind = ATTRIBUTES[name]
             fields[f"{key}/{name}"] = blobs(*values) if kind == "bytes" else Field(kind, values)
         return fields | self._shapes(key, [box for box, _, _ in kept], loaded, geometry)
+
+    def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
+        names = [labels[number] for number in values_of(loaded.stored, f"{key}/class/label")]
+        if not names:
+            return {}
+        return {
+            f"{key}/class/label": ints(map(loaded.number, names)),
+            f"{key}/class/text": blobs(*map(loaded.name, names)),
+        }
 
     def _shapes(self, key: str, kept: list[Box], loaded: LoadedRow, geometry: Geometry) -> Fields:
         return {}

@@ -37,6 +37,14 @@ class Features(dict[str, Feature]):
         return [template for f in self.values() if f.suffixes for template in f.templates()]
 
     @functools.cached_property
+    def from_files(self) -> list[str]:
+        return [key for key, f in self.items() if f.suffixes and f.templates()]
+
+    @functools.cached_property
+    def file_keys(self) -> list[str]:
+        return [name for key in self.from_files for name in self.schemas[key]]
+
+    @functools.cached_property
     def outlined(self) -> list[str]:
         """Those that are drawn from the outlines of a source's objects."""
         return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]

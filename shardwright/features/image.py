@@ -45,6 +45,7 @@ class Found(Struct, frozen=True):
 class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     role: ClassVar[Role] = "picture"
     suffixes = IMAGE_SUFFIXES
+    from_files_alone = True
 
     source: str | None = field(default=None, name="from")
     resize: str | None = None
@@ -108,7 +109,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         changes = not found or self.resize or self.reencode or self.encoding != found.encoding
         if not (changes or self.min_side or self.max_aspect):
             return [None]
-        picture = loaded.pictures[key] = self._open(key, loaded)
+        picture = loaded.pictures[key] = loaded.pictures.get(key) or self._open(key, loaded)
         geometry = self._plan(picture)  # It applies the filters, so it is made either way.
         return [geometry if changes else None]
 

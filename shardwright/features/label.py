@@ -1,5 +1,6 @@
 """A class, or several: as numbers or as a one-hot vector, plain or as a serialized tensor."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -130,6 +131,15 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         names = self.label_names(loaded.row)
         if not names and self.lacks_label(loaded.row):
             return {}
+        return self._fields(key, names, loaded)
+
+    def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
+        names = [labels[number] for number in self.label_numbers(key, loaded.stored)]
+        return self._fields(key, names, loaded) if key in loaded.stored else {}
+
+    def _fields(self, key: str, names: list[str], loaded: LoadedRow) -> Fields:
+        if len(names) > 1 and loaded.vocabulary.aliases:  # Two may have been merged.
+            names = list({loaded.name(name): name for name in names}.values())
         numbers = [loaded.number(name) for name in names]
         fields = {name_key: blobs(*map(loaded.name, names)) for name_key in self.name_keys}
         value: Array = np.array(numbers if self.separator else numbers[0], np.int64)

@@ -34,6 +34,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     role: ClassVar[Role] = "mask"
     suffixes = IMAGE_SUFFIXES
     needs_geometry = True
+    from_files_alone = True
 
     source: str | None = field(default=None, name="from")
     colours: dict[str, ClassId] | str | None = None

@@ -1,6 +1,6 @@
 """What a feature type may offer beyond the core. Having the methods is enough."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from shardwright.containers.fields import Fields
@@ -72,6 +72,12 @@ class Labelled(Protocol):
     def label_names(self, row: Row) -> list[str]: ...
 
     def label_numbers(self, key: str, fields: Fields) -> list[int]: ...
+
+
+@runtime_checkable
+class Renumbered(Protocol):
+    def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
+        """The keys to change in `loaded.stored`, whose numbers stand for `labels`."""
 
 
 @runtime_checkable

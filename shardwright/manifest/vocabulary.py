@@ -4,7 +4,7 @@ import collections
 import functools
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from shardwright.runtime import limits
@@ -54,6 +54,27 @@ class Vocabulary:
             aliases = {label: self.names[int(label)] for label in seen if int(label) in self.names}
             return Vocabulary({label: int(label) for label in aliases}, self.classes, aliases)
         return self.part([label for label in seen if label in self.numbers])
+
+    def renamed(self, names: Mapping[str, str]) -> "Vocabulary":
+        """Where the new name is taken, the old one stays too, so that its number stays taken."""
+        numbers = dict(self.numbers)
+        for old, new in names.items():
+            if old in numbers and new not in numbers:
+                numbers[new] = numbers.pop(old)
+        return Vocabulary.of(numbers)
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """Names that only `other` has come last. Integers keep their value where all do."""
+        new = {name: n for name, n in other.numbers.items() if name not in self.numbers}
+        integers = all(is_integer(name) and int(name) == n for name, n in self.numbers.items())
+        if not self.numbers:
+            return other
+        if integers and all(map(is_integer, new)):
+            return Vocabulary.of(self.numbers | {name: int(name) for name in new})
+        taken = {n: self.numbers[name] for name, n in other.numbers.items() if name in self.numbers}
+        fresh = dict.fromkeys(n for n in new.values() if n not in taken)
+        taken |= {n: at for at, n in enumerate(fresh, self.classes)}
+        return Vocabulary.of(self.numbers | {name: taken[n] for name, n in new.items()})
 
     def part(self, labels: Collection[str]) -> "Vocabulary":
         aliases = {label: self.aliases[label] for label in labels if label in self.aliases}

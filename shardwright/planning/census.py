@@ -1,9 +1,11 @@
 """One pass over all rows that keeps a few numbers for each, and no row itself."""
 
 import array
+import dataclasses
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,12 @@ class Census:
     usable: Array
     split_names: list[str]
     label_sets: list[tuple[str, ...]]
+
+    def take(self, rows: Array) -> "Census":
+        arrays: dict[str, Any] = {
+            name: held[rows] for name, held in vars(self).items() if isinstance(held, np.ndarray)
+        }
+        return dataclasses.replace(self, **arrays)
 
 
 def take_census(rows: Iterable[Row], recipe: Recipe) -> Census:

@@ -8,6 +8,7 @@ from shardwright import storage
 from shardwright.manifest.columns import fill
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.earlier import Earlier
 from shardwright.recipe.model import Recipe
 from shardwright.sources import LAYOUTS
 from shardwright.sources.rows import read_rows
@@ -28,6 +29,11 @@ class Output:
     """A digest of the command, by which a rerun knows itself without reading the source."""
     follows: str = ""
     """The run that held the output when this job was launched. It takes over from no other."""
+    base: str = ""
+
+    @property
+    def is_own_base(self) -> bool:
+        return bool(self.base) and storage.real(self.base) == storage.real(self.folder)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Job:
     """About how much is read for one."""
     slow_files: bool = False
     from_web: bool = False
+    earlier: tuple[Earlier, ...] = ()
+    """The first is the version that this one follows. Any other only lends its pixels."""
     unpacking: Place = field(default_factory=Place)
     billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -53,6 +61,10 @@ class Job:
     @property
     def transcodes(self) -> bool:
         return LAYOUTS[self.layout].features is not None
+
+    @property
+    def base(self) -> Earlier | None:
+        return self.earlier[0] if self.earlier and self.earlier[0].is_base else None
 
     def open(self, scratch: str | None = None) -> Table:
         table = LAYOUTS[self.layout].read(self.source, self.recipe, scratch)

@@ -3,10 +3,10 @@
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from shardwright import storage
-from shardwright.errors import UsageError, some
+from shardwright.errors import UsageError, choices, some
 from shardwright.imaging import colours
 from shardwright.manifest.vocabulary import Vocabulary, is_integer, looking_alike
 from shardwright.planning.job import Job
@@ -54,10 +54,48 @@ def draws_classes(recipe: Recipe) -> bool:
 
 def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     """The dataset's vocabulary, and one of the labels as the source writes them."""
-    whole = job.vocabulary or Vocabulary.from_names(seen, job.recipe.labels.first)
+    if not (rename := job.recipe.labels.rename):
+        return _number(job, job.vocabulary, seen)
+    given, meant = (
+        job.vocabulary and job.vocabulary.renamed(rename),
+        {n: rename.get(n, n) for n in seen},
+    )
+    whole, known = _number(job, given, {*meant.values()})
+    if job.output and not job.earlier:
+        require_renamed(job, seen, ())
+    names = {
+        label: known.aliases.get(name, name)
+        for label, name in meant.items()
+        if name in known.numbers
+    }
+    names = {label: rename.get(name, name) for label, name in names.items()}
+    numbers = {label: whole.numbers[name] for label, name in names.items()}
+    aliases = {label: name for label, name in names.items() if label != name}
+    return whole, Vocabulary(numbers, whole.classes, aliases)
+
+
+def require_renamed(job: Job, seen: Collection[str], before: Collection[str]) -> None:
+    """`before` has the earlier version's names. A rename that was made there may be given again."""
+    names = {*seen, *before, *(job.vocabulary.numbers if job.vocabulary else ())}
+    for old, new in job.recipe.labels.rename.items():
+        if old not in names and new not in before:
+            raise UsageError(
+                f"--rename-label: there is no label {old!r}. {choices(old, sorted(names))}"
+            )
+
+
+def require_room(job: Job, labels: Vocabulary) -> None:
+    job.recipe.features.with_classes(labels.classes)  # It refuses too many.
+    if draws_classes(job.recipe) and not all(0 <= n < 255 for n in labels.names):
+        raise UsageError("A mask holds classes from 0 to 254. Give smaller numbers with --labels.")
+
+
+def _number(job: Job, given: Vocabulary | None, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
+    whole = given or Vocabulary.from_names(seen, job.recipe.labels.first)
     job.recipe.features.with_classes(whole.classes)  # It refuses too many.
     if draws_classes(job.recipe) and not job.transcodes:
-        drawn = _with_background(whole, sorted_names=not job.vocabulary)
+        drawn = _with_background(whole, sorted_names=not given)
+        require_room(job, drawn)
         written = Vocabulary({name: drawn.numbers[name] for name in seen & drawn.numbers.keys()})
         named = Vocabulary.of({name: n for name, n in drawn.numbers.items() if n})
         return drawn, written if written.numbers else named.lookup(seen)
@@ -84,8 +122,6 @@ def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
         numbers = {name: n - (n > numbers[own]) for name, n in numbers.items()} | {own: 0}
     elif 0 not in classes.names:
         numbers["no object" if own else "background"] = 0
-    if not all(0 <= number < 255 for number in numbers.values()):
-        raise UsageError("A mask holds classes from 0 to 254. Give smaller numbers with --labels.")
     return Vocabulary.of(numbers)
 
 
@@ -107,7 +143,7 @@ def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterat
         )
     if len(seen) == 1 and rows > 1 and job.recipe.features.in_role("label"):
         yield f"Every row has the same label, {min(seen)!r}."
-    if job.vocabulary:
+    if job.vocabulary or job.base or job.recipe.labels.rename:
         return
     numeric = {name for name in seen if is_integer(name)}
     if numeric == seen and any(written.numbers[name] != int(name) for name in seen):

@@ -61,3 +61,7 @@ class Plan(msgspec.Struct):
     listed: list[ListedRow] = []
     warnings: list[str] = []
     splits_from: str = ""
+    earlier_vocabulary: dict[str, int] = {}
+    renamed: dict[str, str] = {}
+    """The classes of the earlier version that have new names."""
+    kept_splits: bool = False

@@ -16,6 +16,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import labels, splits
 from shardwright.planning.census import take_census
 from shardwright.planning.job import Job
+from shardwright.planning.keeping import Keeper
 from shardwright.planning.plan import Plan, Shard, ShardId
 from shardwright.planning.sizes import shard_sizes
 from shardwright.planning.spool import Spool
@@ -35,15 +36,21 @@ class _Fate(enum.IntEnum):
 class Planner:
     """Reads the source once, and decides about every row."""
 
-    def __init__(self, job: Job, scratch: str | None = None) -> None:
-        table = job.open(scratch)
-        self._job, self._spool = job, Spool(table.rows)
-        self._census = census = take_census(self._spool.first_pass(), job.recipe)
+    def __init__(self, job: Job, scratch: str | None = None, known: Table | None = None) -> None:
+        """`known` is the source after its rows have met those of the job's earlier versions."""
+        table = known or job.open(scratch)
+        self._keeper = Keeper(job) if known else None
+        self._job, self._spool, keeper = job, Spool(table.rows), self._keeper
+        rows = self._spool.first_pass()
+        census = take_census(keeper.noting(rows) if keeper else rows, job.recipe)
+        self._census = census = keeper.in_source_order(census) if keeper else census
+        self._plan = Plan(len(census.order), {}, warnings=table.warnings)
         seen = {name for names in census.label_sets for name in names}
         whole, self.labels = labels.number_labels(job, seen)
-        self._fate = self._fates()
+        if keeper:
+            whole, self.labels = keeper.number_labels(whole, self.labels, self._plan)
+        self._plan.vocabulary, self._fate = whole.numbers, self._fates()
         self._shard, self._position = (np.zeros(len(self._fate), np.int64) for _ in range(2))
-        self._plan = Plan(len(self._fate), whole.numbers, warnings=table.warnings)
         shuffled = np.argsort(census.order, kind="stable")
         self._repeats = self._repeated_ids(shuffled)
         order = self._kept(shuffled if job.recipe.shards.shuffle else np.arange(len(shuffled)))
@@ -60,6 +67,7 @@ class Planner:
         """Pieces of shards by their number. They can be taken once."""
         for rows in self._spool.second_pass():
             yield from self._deal(rows).items()
+        self._plan.listed.sort(key=lambda line: line.index)
         self._dealt = True
 
     def plan(self) -> Plan:
@@ -99,13 +107,17 @@ class Planner:
         """The split of each row, as an index into the names."""
         settings, census = self._job.recipe.splits, self._census
         names, shares = list(settings.shares), list(settings.shares.values())
+        strata = self._strata()[rows] if settings.stratify else None
         if not shares or not len(rows):
             assigned, names = census.split[rows], [name or "train" for name in census.split_names]
-        elif settings.stratify:
-            assigned = splits.stratified(census.group[rows], self._strata()[rows], shares)
+        elif strata is not None:
+            assigned = splits.stratified(census.group[rows], strata, shares)
         else:
             assigned = splits.by_hash(census.group[rows], shares)
-        return assigned, [settings.rename.get(name, name) for name in names]
+        names = [settings.rename.get(name, name) for name in names]
+        if self._keeper and self._job.base and len(rows):
+            return self._keeper.assign_splits(rows, assigned, names, census, strata, self._plan)
+        return assigned, names
 
     def _strata(self) -> Array:
         """A row with several labels counts for its rarest."""

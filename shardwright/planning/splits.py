@@ -1,6 +1,5 @@
 """Assigns rows to splits. `keys` are seeded hashes: rows that share one stay together."""
 
-import collections
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +23,26 @@ def stratified(keys: Array, strata: Array, shares: Sequence[float]) -> Array:
     if groups.max() + 1 == len(keys):
         return _deal_rows(groups, strata, np.array(shares))
     return _Balancer(groups, strata, list(shares)).solve()[groups]
+
+
+def around(known: Array, keys: Array, strata: Array, shares: Sequence[float]) -> Array:
+    """Places the rows whose `known` split is -1, so that the whole comes nearest to the shares."""
+    groups = np.unique(keys, return_inverse=True)[1]
+    pairs, counts = np.unique(np.stack([groups, known], 1)[known >= 0], axis=0, return_counts=True)
+    of_group = np.full(len(keys), -1)
+    for_most = pairs[np.lexsort((counts, pairs[:, 0]))]
+    last = np.diff(for_most[:, 0], append=-1) != 0
+    of_group[for_most[last, 0]] = for_most[last, 1]
+    placed = np.where(known < 0, of_group[groups], known)
+    if (free := placed < 0).any():
+        strata = np.unique(strata, return_inverse=True)[1]
+        held = np.zeros((max(len(shares), placed.max() + 1), strata.max() + 1), np.int64)
+        np.add.at(held, (placed[~free], strata[~free]), 1)
+        groups = np.unique(groups[free], return_inverse=True)[1]
+        placed[free] = _Balancer(groups, strata[free], list(shares), held[: len(shares)]).solve()[
+            groups
+        ]
+    return placed
 
 
 def _deal_rows(order: Array, strata: Array, shares: Array) -> Array:
@@ -51,13 +70,19 @@ class _Balancer:
     The number of rows counts as one more stratum, which keeps rare labels from piling up.
     """
 
-    def __init__(self, groups: Array, strata: Array, shares: list[float]) -> None:
-        kinds = int(strata.max()) + 1
+    def __init__(
+        self, groups: Array, strata: Array, shares: list[float], held: Array | None = None
+    ) -> None:
+        """`held` counts the rows that are placed already, by split and stratum."""
+        self.fixed = held is not None
+        held = np.zeros((len(shares), strata.max() + 1), np.int64) if held is None else held
+        kinds = held.shape[1]
+        whole = np.maximum(1, np.bincount(strata, minlength=kinds) + held.sum(axis=0))
         pairs, counts = np.unique(groups * kinds + strata, return_counts=True)
-        self.totals = [*np.bincount(strata).tolist(), len(strata)]
+        self.totals = [*whole.tolist(), len(strata) + int(held.sum())]
         self.weights = [total**-2.0 for total in self.totals]
         # A label in few groups pulls them to the largest split. The overall size pulls back.
-        lumpiness = float(np.sum((counts / np.bincount(strata)[pairs % kinds]) ** 2))
+        lumpiness = float(np.sum((counts / whole[pairs % kinds]) ** 2))
         pull = round(lumpiness * (1 / min(shares) - 1 / max(shares)), 6)
         self.weights[-1] *= max(0.1, kinds / 20, 16 * pull)
         self.sizes = np.bincount(groups)
@@ -65,7 +90,7 @@ class _Balancer:
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             self.members[pair // kinds].append((pair % kinds, count))
         self.shares = shares
-        self.held = [collections.defaultdict[int, int](int) for _ in shares]
+        self.held = [[*own, sum(own)] for own in held.tolist()]
         self.split = [-1] * len(self.sizes)
 
     def solve(self) -> Array:
@@ -73,7 +98,7 @@ class _Balancer:
         for _ in range(max(1, min(_PASSES, _PLACEMENTS // len(order)))):
             if not sum(map(self._place, order)):
                 break
-        if len(order) ** 2 <= _SWAP_CELLS and len(order) * len(self.totals) <= _SWAP_CELLS:
+        if not self.fixed and len(order) * max(len(order), len(self.totals)) <= _SWAP_CELLS:
             self._swap()
         return np.array(self.split)
 

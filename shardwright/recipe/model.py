@@ -49,6 +49,11 @@ class Labels(_Section, frozen=True, kw_only=True):
     names: list[str | int] | dict[str, int] | None = None
     first: Annotated[int, Meta(ge=0)] = 0
     pbtxt: bool = False
+    rename: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if both := self.rename.keys() & set(self.rename.values()):
+            raise ValueError(f"{min(both)!r} is both an old and a new name. Rename in two runs")
 
 
 class Splits(_Section, frozen=True, kw_only=True):

@@ -40,6 +40,9 @@ GROUPS: dict[str, dict[str, Option]] = {
     },
     "labels": {
         "labels": Option("labels.file", "path", "FILE", "a vocabulary, or an earlier dataset"),
+        "rename_label": Option(
+            "labels.rename", "list", "OLD=NEW", "rename a class, or merge it into another"
+        ),
         "label_encoding": Option(
             "<label>.one_hot",
             "word",

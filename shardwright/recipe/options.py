@@ -8,6 +8,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.errors import UsageError, choices
+from shardwright.manifest.columns import label_name
 from shardwright.recipe import loading
 from shardwright.recipe.model import Recipe
 from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
@@ -104,6 +105,17 @@ def _labels(written: Table, name: str, value: Any) -> list[str]:
     return _set(written, name, None, names=value.tolist() if hasattr(value, "tolist") else value)
 
 
+def _rename_label(written: Table, name: str, value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        parts = [[str(old), str(new)] for old, new in value.items()]
+    else:
+        parts = [text.split("=") for text in ([value] if isinstance(value, str) else value)]
+    pairs = {label_name(pair[0]): label_name(pair[1]) for pair in parts if len(pair) == 2}
+    if len(pairs) != len(parts) or not all([*pairs, *pairs.values()]):
+        raise UsageError("--rename-label takes OLD=NEW, once for each old name.")
+    return [key.rpartition(".")[0] for key in _set(written, name, pairs)]
+
+
 def _label_encoding(written: Table, name: str, value: Any) -> list[str]:
     encodings = ("index", "one-hot", "tensor", "one-hot-tensor", "float")
     if value not in encodings:
@@ -153,6 +165,7 @@ _SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
     "label": _label,
     "no_label": _no_label,
     "labels": _labels,
+    "rename_label": _rename_label,
     "label_encoding": _label_encoding,
     "keep": _keep,
     "split": _split,

@@ -12,12 +12,12 @@ from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Resettable
+from shardwright.features.protocols import HasVocabulary, Resettable
 from shardwright.manifest.columns import column_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import UNNAMED
 from shardwright.recipe.model import Recipe
-from shardwright.sources import typed_tables
+from shardwright.sources import merging, typed_tables
 from shardwright.sources.files import folder_of, subfolders, suffix_of
 from shardwright.sources.table import Layout, Source, Table
 from shardwright.storage import archives
@@ -27,6 +27,8 @@ _LONGEST_CELL = 1024
 
 
 def _recognises(source: Source, recipe: Recipe) -> bool:
+    if merging.dataset_folders(source):
+        return True
     if source.is_folder:
         named = any(
             map(format_by_name, storage.at(source.location).first_children(source.location))
@@ -41,44 +43,54 @@ def _recognises(source: Source, recipe: Recipe) -> bool:
 
 
 def _features(source: Source) -> Features:
-    features = StoredDataset.of(source.location).features
+    features = merging.features_of(merging.parts_of(source))
     return features.changed(Resettable, lambda _, feature: feature.as_source())
 
 
 def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
     """Compressed files have no random access, so plain copies of them go into `scratch`."""
-    dataset = StoredDataset.of(source.location)
-    dataset.features = recipe.features  # Inferring them again would fetch files again.
-    if dataset.batch:
-        raise UsageError(f"{dataset.target} holds batches. Convert its sources again instead.")
+    parts = merging.parts_of(source)
+    if not parts[0].metadata:
+        parts[0].features = recipe.features  # Inferring them again would fetch files again.
+    if batched := next((part for part in parts if part.batch), None):
+        raise UsageError(f"{batched.target} holds batches. Convert its sources again instead.")
     plain = [key for key, spec in recipe.features.schema.items() if spec.count == 1]
+    shards = [(part, shard) for part in parts for shard in part.shards]
 
     def rows() -> Iterator[Row]:
-        for number, shard in enumerate(dataset.shards):
+        common = len(storage.common_folder([part.target for part in parts]))
+        for number, (dataset, shard) in enumerate(shards):
             path, container = shard.path, shard.container
             compressed = container.compression(path) != "none"
             compressed |= not storage.at(path).has_ranges(path)
             if compressed and scratch:
                 path, compressed = _inflate(shard, f"{scratch}/{number}"), False
             split = "train" if shard.split == UNNAMED and not dataset.metadata else shard.split
+            name = shard.path[common:] if len(parts) > 1 else shard.name
+            categories = dataset.features.having(HasVocabulary)
             for at, offset, payload in shard.read(path):
-                place, crc = f"{shard.name}:{at}", google_crc32c.value(payload)
+                place, crc = f"{name}:{at}", google_crc32c.value(payload)
                 try:
-                    row = _row(dataset, plain, container.parse_strictly(payload), place)
+                    row = _row(dataset, plain, fields := container.parse_strictly(payload), place)
                 except BadRecord as error:
                     problem = Reject(error.kind, f"The record is unsound: {error}.")
                     yield Row(place, {}, problem, id=place)
                     continue
                 row.record = Pointer(shard.format, path, at, offset, len(payload), crc, compressed)
                 row.cells["split"] = split
+                for key, category in categories.items():
+                    row.cells[column_name(key)] = category.vocabulary.names.get(
+                        fields[key].values[0], ""
+                    )
                 yield row
 
     columns = list(dict.fromkeys([*map(column_name, plain), "split"]))
-    vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
-    table = Table(columns, rows(), dataset.target, vocabulary, splits_from="the records' files")
-    table.files = [shard.path for shard in dataset.shards]
+    vocabulary = merging.vocabulary_of(parts)
+    table = Table(columns, rows(), parts[0].target, splits_from="the records' files")
+    table.vocabulary = vocabulary if vocabulary.numbers else None
+    table.files = [shard.path for _, shard in shards]
     beside = storage.children(folder_of(table.files[0])) if source.is_folder else []
-    if not vocabulary and (maps := [name for name in beside if name.endswith(".pbtxt")]):
+    if not table.vocabulary and (maps := [name for name in beside if name.endswith(".pbtxt")]):
         table.unused_names = f"{folder_of(table.files[0])}/{maps[0]}"
     return table
 

@@ -34,6 +34,8 @@ class Source:
     allow_private_hosts: bool = False
     earlier_root: str | None = None
     """Where a finished conversion found the images, which settles a choice between folders."""
+    others: tuple[str, ...] = ()
+    """Further datasets, which are merged with the first."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "seen"}

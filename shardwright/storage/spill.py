@@ -15,7 +15,8 @@ Packed = bytes | tuple[str, int, int]
 
 def pack(items: Iterable[tuple[int, object]], folder: str | None) -> Iterator[tuple[int, Packed]]:
     """Without a folder the values travel themselves, for a runner whose shuffle has disks."""
-    packed = ((key, zlib.compress(pickle.dumps(value), 1)) for key, value in items)
+    level = int(folder is None)  # A local disk is quicker than deflate, whose checksum stays.
+    packed = ((key, zlib.compress(pickle.dumps(value), level)) for key, value in items)
     if folder is None:
         yield from packed
         return

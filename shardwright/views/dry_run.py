@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, brief, cut, some
-from shardwright.planning.planner import Planner
 from shardwright.views import text
+from shardwright.writing.joining import plan_here
 from shardwright.writing.prepare import Prepared
 from shardwright.writing.summary import planned_summary
 
 
 def describe(prepared: Prepared) -> Iterator[str]:
     job = prepared.job
-    plan = Planner(job).plan()
+    plan = plan_here(job).plan()
     summary = planned_summary(job, plan)
     reads = {
         k: f.templates() or ["its objects"] * (f.role in ("boxes", "mask"))

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from shardwright.checking import sources
 from shardwright.containers.fields import Fields
 from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
@@ -21,6 +20,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
 from shardwright.views.text import printable
 from shardwright.writing.samples import encode_row, load_row
+from shardwright.writing.versions import with_ids
 
 Cell = tuple[Image.Image | None, str, str]
 
@@ -65,7 +65,7 @@ def beside_sources(dataset: StoredDataset, job: Job, split: str | None, shape: s
     columns, rows, side = _parse(shape, dataset)
     columns += columns % 2
     stored = itertools.chain.from_iterable(
-        itertools.islice(sources.with_ids(dataset, shard), start, stop)
+        itertools.islice(with_ids(dataset, shard), start, stop)
         for shard, start, stop in selection.choose(dataset, split)
     )
     chosen = list(itertools.islice(stored, columns * rows // 2))

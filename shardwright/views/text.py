@@ -8,9 +8,15 @@ from shardwright.checking.report import Problem, Report
 from shardwright.errors import cut, some
 
 if TYPE_CHECKING:
+    from shardwright.checking.comparing import Diff
     from shardwright.checking.moments import Stats
+    from shardwright.writing.changes import Changes
     from shardwright.writing.summary import Summary
 
+_KINDS_OF_CHANGE = {
+    "added": "added", "removed": "removed", "changed": "changed", "relabelled": "relabelled",
+    "moved": "moved to another split", "renamed": "with a new id",
+}  # fmt: skip
 _LABELS_SHOWN = 40
 _SPLITS_SHOWN = 10
 _SHOWN_OF_A_KIND = 10
@@ -64,10 +70,63 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
     yield f"  {splits}; {labels if done.labels else 'no class labels'}"
     origin = f"splits from {printable(done.splits_from)}" if done.splits_from else "no splits given"
     yield f"  layout {done.layout}; {origin}"
+    if changes := done.changes:
+        counts = {kind: getattr(changes, kind) for kind in _KINDS_OF_CHANGE}
+        yield f"  changes: {_changes(counts)}; decoded {done.decoded:,}"
+        yield from (f"  {line}" for line in _label_changes(changes))
     if done.reused_shards:
         yield f"  kept {counted(done.reused_shards, 'shard')} from an earlier run"
     for kind, counts in done.reasons.items():
         yield f"  {kind}: {reasons(counts)} (see {kind}.csv)"
+
+
+def _changes(counts: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {_KINDS_OF_CHANGE[kind]}" for kind, n in counts.items() if n) or "none"
+
+
+def _label_changes(found: "Changes | Diff") -> Iterator[str]:
+    if found.renamed_labels:
+        names = (f"{old} to {new}" for old, new in found.renamed_labels.items())
+        yield printable(f"classes renamed: {some(names)}")
+    if found.renumbered:
+        numbers = (f"{one.label} {one.old} to {one.new}" for one in found.renumbered)
+        yield printable(f"labels renumbered: {some(numbers)}")
+
+
+def difference(found: "Diff") -> Iterator[str]:
+    for title, counts in (("split", found.splits), ("label", found.labels)):
+        ranked = sorted(
+            counts.items(), key=lambda item: item[1].old == item[1].new and not item[1].added
+        )
+        rows = [[name, c.old, c.new, c.added, c.removed] for name, c in ranked[:_LABELS_SHOWN]]
+        if rows and not found.same:
+            yield from table([[title, "old", "new", "added", "removed"], *rows])
+            yield from [f"and {len(counts) - len(rows):,} more (see --json)"] * (
+                len(counts) > len(rows)
+            )
+            yield ""
+    for kind in _KINDS_OF_CHANGE:
+        listed = getattr(found, kind)
+        for one in listed[:_SHOWN_OF_A_KIND]:
+            said = one if isinstance(one, str) else f"{one.id}: {one.old} to {one.new}"
+            yield printable(
+                cut(
+                    f"{kind}: {one.old} to {one.new}" if kind == "renamed" else f"{kind}: {said}",
+                    _LONGEST_LINE,
+                )
+            )
+        if len(listed) > _SHOWN_OF_A_KIND:
+            yield f"{kind}: and {len(listed) - _SHOWN_OF_A_KIND:,} more (see --json)"
+    yield from _label_changes(found)
+    for key, setting in found.settings.items():
+        yield printable(
+            cut(f"setting: {key} was {setting.old!r} and is {setting.new!r}", _LONGEST_LINE)
+        )
+    changes = _changes({kind: len(getattr(found, kind)) for kind in _KINDS_OF_CHANGE})
+    if found.same:
+        yield f"The same: {counted(sum(c.new for c in found.splits.values()), 'sample')}."
+    else:
+        yield f"They differ: {'in their label numbers' if changes == 'none' else changes}."
 
 
 def validation(report: Report) -> Iterator[str]:

@@ -55,6 +55,7 @@ def describe(job: Job, plan: Plan, receipts: list[Receipt], listed: list[ListedR
         splits=splits,
         vocabulary=vocabulary.numbers,
         files=[],
+        kept_splits=plan.kept_splits,
     )
 
 

@@ -22,6 +22,9 @@ from shardwright.writing.workspace import State, Workspace
 
 LIST_FILES = ("rejected.csv", "filtered.csv", "adjusted.csv")
 _ANY_COUNT = 918_273_645
+_OF_LABELS = r"labels|recipe\.labels\.rename\..*|recipe\.features\..*\.labels\..*"
+# Naming the output as its own base says that this source is its next version.
+_OF_AN_UPDATE = f"source|other_sources|image_root|{_OF_LABELS}"
 
 
 def claim_output(job: Job, plan: Plan) -> None:
@@ -42,7 +45,9 @@ def claim_output(job: Job, plan: Plan) -> None:
 def refuse_other_settings(job: Job) -> None:
     workspace = Workspace.of(job)
     old = _settings_in_force(job, workspace.state())
-    if not workspace.output.overwrite and (differences := old.changes_to(Settings.of(job))):
+    output = workspace.output
+    ignored = _OF_AN_UPDATE if output.is_own_base else _OF_LABELS if output.base else ""
+    if not output.overwrite and (differences := old.changes_to(Settings.of(job), ignored)):
         raise UsageError(
             f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
             "Pass --overwrite to replace it, or choose another output."

@@ -17,6 +17,7 @@ from shardwright.planning.plan import Plan, ShardId
 from shardwright.recipe.model import allowed_rejections
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
+from shardwright.writing import changes
 from shardwright.writing.accounts import describe, list_files, why_it_fails
 from shardwright.writing.claim import LIST_FILES, our_names, refuse_strangers, visible_names
 from shardwright.writing.doubts import doubts
@@ -48,13 +49,14 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
     dataset.files = sorted(
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )
-    summary = finished_summary(
-        workspace.folder, dataset, [*plan.warnings, *doubts(dataset, receipts)]
-    )
+    changed = changes.add_up(job, plan, dataset, (receipt.changes for receipt in receipts))
+    said = [*plan.warnings, *doubts(dataset, receipts), *changes.warnings(job, changed, dataset)]
+    summary = finished_summary(workspace.folder, dataset, said)
     summary = msgspec.structs.replace(
         summary,
         reused_shards=sum(receipt.reused for receipt in receipts),
         layout=job.layout,
+        changes=changed,
         splits_from=plan.splits_from,
         decoded=sum(receipt.rows - receipt.copied for receipt in receipts if not receipt.reused),
     )

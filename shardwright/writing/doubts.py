@@ -9,6 +9,8 @@ from shardwright.features.protocols import Labelled
 from shardwright.writing.workspace import Receipt
 
 _OF_IMAGES = {
+    "damaged_copy": "record(s) of the earlier version were damaged or gone, and were made again "
+    "from their sources.",
     "black_16_bit": "16-bit image(s) came out nearly black, since they use only the low bits. "
     "An array feature in a recipe keeps their values.",
     "never_opaque": "image(s) have an alpha band with no opaque pixel, and were blended onto "

@@ -40,8 +40,11 @@ def for_each_row(
     load = functools.partial(load_row, job, vocabulary=vocabulary)
     if not job.slow_files:
         return _compute(job, lambda row: _guarded(job, load(row), work), rows)
-    window = max(4, min(parallel.CONCURRENT_READS, _PREFETCH_BYTES // max(job.source_bytes, 1)))
-    return for_each_loaded(job, parallel.fetch(load, rows, window), work)
+    return for_each_loaded(job, parallel.fetch(load, rows, reads_ahead(job)), work)
+
+
+def reads_ahead(job: Job) -> int:
+    return max(4, min(parallel.CONCURRENT_READS, _PREFETCH_BYTES // max(job.source_bytes, 1)))
 
 
 def for_each_loaded(

@@ -26,7 +26,7 @@ from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
 from shardwright.web.addresses import shown
-from shardwright.writing import understanding
+from shardwright.writing import understanding, versions
 from shardwright.writing.claim import LIST_FILES
 from shardwright.writing.trial import check_record_size, try_rows
 from shardwright.writing.workspace import Workspace
@@ -100,9 +100,13 @@ def make_job(
     job = Job(source, layout, root, recipe, workers=workers, output=output)
     cells = [Row(row.place, dict(row.cells)) for row in table.peek()] if table.spare else []
     job, said = _fitted(job, table)
-    job = dataclasses.replace(
-        job, vocabulary=given_vocabulary(job, table, folder), recipe=_bind(job, table, folder)
-    )
+    vocabulary, bound = given_vocabulary(job, table, folder), _bind(job, table, folder)
+    if output and (base := versions.load_base(output)):
+        bound, kept = versions.with_decisions(bound, base)
+        bound, said = _bind(dataclasses.replace(job, recipe=bound), table, folder), said + kept
+    elif output and output.base:
+        said.append("The output holds no dataset yet, so --base had nothing to keep.")
+    job = dataclasses.replace(job, vocabulary=vocabulary, recipe=bound)
     _check(job.recipe)
     wanted = (row for row in read_rows(table, job.recipe) if not isinstance(row.problem, Filtered))
     head = list(itertools.islice(wanted, _ROWS_SEARCHED))
@@ -112,7 +116,7 @@ def make_job(
     job, not_found = try_rows(job, head)
     columns = list(filter(None, table.columns))
     said += understanding.warnings(recipe, job, table, cells)
-    return Prepared(job, columns, head, said, not_found)
+    return Prepared(versions.with_earlier(job), columns, head, said, not_found)
 
 
 def _base_recipe(
@@ -156,7 +160,8 @@ def _check_output(output: Output, source: Source) -> None:
     if storage.exists(output.folder):
         raise UsageError(f"{output.folder} is a file. The output is a folder.")
     target = storage.real(output.folder)
-    if storage.real(source.location) in (target, *(f"{target}/{name}" for name in LIST_FILES)):
+    own = {target, *(f"{target}/{name}" for name in LIST_FILES)}
+    if own.intersection(map(storage.real, (source.location, *source.others))):
         raise UsageError(_OVERLAP)
 
 

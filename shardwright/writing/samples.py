@@ -12,10 +12,11 @@ from shardwright.containers.fields import Fields, size_of
 from shardwright.errors import BadRecord, Filtered, Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Geometric, Transcoded
+from shardwright.features.protocols import Geometric, HasVocabulary, Renumbered, Transcoded
 from shardwright.manifest.columns import fill
 from shardwright.manifest.rows import ListedRow, Row
-from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.manifest.vocabulary import Vocabulary, is_integer
+from shardwright.planning.earlier import Entry
 from shardwright.planning.job import Job
 from shardwright.runtime import admission, limits
 from shardwright.web import fetch
@@ -33,15 +34,20 @@ class EncodedRow:
     stamps: list[str | None]
     remarks: Sequence[str] = ()
     copied: bool = False
-    """From the records of an earlier run."""
+    """No image was decoded for it."""
+    entry: Entry | None = None
+
+
+def without_files(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
+    limit, images = job.recipe.source.max_file_mb << 20, job.recipe.features.having(Geometric)
+    pixels = next((image.max_pixels for image in images.values()), limits.PIXELS)
+    return LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
 
 
 def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
     """A missing file is the row's fault. A failing disk or service is not, and raises."""
-    limit, images = job.recipe.source.max_file_mb << 20, job.recipe.features.having(Geometric)
-    pixels = next((image.max_pixels for image in images.values()), limits.PIXELS)
-    own_limit = job.recipe.source.max_file_mb != limits.FILE_MB
-    loaded = LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
+    loaded = without_files(job, row, vocabulary)
+    limit, own_limit = loaded.max_bytes, job.recipe.source.max_file_mb != limits.FILE_MB
     if row.record and not row.problem:
         loaded.stored = CONTAINERS[row.record.format].find(row.record)
     try:
@@ -86,11 +92,12 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
 def current_stamps(job: Job, row: Row) -> list[str | None]:
     """What `load_row` would report now, without reading the files."""
     with contextlib.suppress(Reject):
-        return [
-            fetch.STAMP if storage.is_url(path) else storage.at(path).stamp(path)
-            for path in job.paths(row).values()
-        ]
+        return stamps_of(job.paths(row))
     return []
+
+
+def stamps_of(paths: dict[str, str]) -> list[str | None]:
+    return [fetch.STAMP if storage.is_url(p) else storage.at(p).stamp(p) for p in paths.values()]
 
 
 def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
@@ -99,6 +106,8 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
     try:
         if loaded.problem:
             raise loaded.problem
+        if loaded.stored:
+            _renumber(job, loaded)
         samples = with_enough_memory(lambda: to_samples(job.recipe.features, loaded), loaded)
         if not samples:
             raise Filtered("no_samples", "The row gives no sample.")
@@ -109,7 +118,29 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
     finally:
         loaded.pictures.clear()
     listed = [ListedRow.on(row, "adjusted", *adjustment) for adjustment in loaded.adjustments]
-    return EncodedRow(row, samples, listed, loaded.stamps, loaded.remarks)
+    copied = bool(loaded.kept or (loaded.stored and not loaded.shapes))
+    return EncodedRow(row, samples, listed, loaded.stamps, loaded.remarks, copied)
+
+
+def _renumber(job: Job, loaded: LoadedRow) -> None:
+    """A record's labels get the numbers that their names have in this job."""
+    features, stored, numbers = job.recipe.features, loaded.stored, loaded.vocabulary.numbers
+    labels = dict(
+        zip(
+            dict.fromkeys(features.label_numbers(stored)),
+            dict.fromkeys(loaded.row.labels),
+            strict=False,
+        )
+    )
+    renamed = any(not is_integer(name) for name in loaded.vocabulary.aliases)
+    one_hot = job.vocabulary and any(
+        spec.meaning == "one-hot label" for spec in features.schema.values()
+    )
+    if renamed or one_hot or any(numbers.get(name, n) != n for n, name in labels.items()):
+        for key, feature in features.having(Renumbered).items():
+            stored |= feature.renumber(key, loaded, labels)
+    for key in features.having(HasVocabulary):
+        stored |= features[key].encode(key, loaded, None)
 
 
 def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
@@ -123,6 +154,7 @@ def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
     loaded.pictures.clear()
     loaded.adjustments.clear()
     loaded.remarks.clear()
+    loaded.file_remarks.clear()
     admission.release(ticket := admission.current())
     ticket.alone = True
     try:
@@ -141,12 +173,19 @@ def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
         plans = {}
         for key, image in features.having(Geometric).items():
             plans[key] = image.plan(key, loaded)
-        for geometries in zip(*plans.values(), strict=True) if plans else [()]:
-            own, fields = dict(zip(plans, geometries, strict=True)), dict(loaded.stored)
+        loaded.shapes = [(*one.size, one.orientation) for one in loaded.pictures.values()]
+        for at, geometries in enumerate(zip(*plans.values(), strict=True) if plans else [()]):
+            own = dict(zip(plans, geometries, strict=True))
+            fields = dict(loaded.kept[at] if loaded.kept else loaded.stored)
             first = next(filter(None, geometries), None)
             for key, feature in features.pictures_first:
                 geometry = own.get(key, first)
-                if not loaded.stored:
+                if key in features.from_files and not loaded.stored:
+                    if not loaded.kept:
+                        known = len(loaded.remarks)
+                        fields |= feature.encode(key, loaded, geometry)
+                        loaded.file_remarks += loaded.remarks[known:]
+                elif not loaded.stored:
                     fields |= feature.encode(key, loaded, geometry)
                 elif geometry and (transcoded := features.having(Transcoded).get(key)):
                     fields |= transcoded.transcode(key, loaded, geometry)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.metadata
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,25 +44,32 @@ class Settings(msgspec.Struct, omit_defaults=True):
     labels: str | None
     recipe: dict[str, Any]
     own_steps: bool = False
+    other_sources: list[str] = []
 
     @classmethod
     def of(cls, job: Job) -> "Settings":
         labels = digest(job.vocabulary.numbers)[:12] if job.vocabulary else None
         own_steps = bool(job.output and job.output.own_steps)
         return cls(
-            job.source.location, shown(job.root), labels, recipe_table(job.recipe), own_steps
+            job.source.location,
+            shown(job.root),
+            labels,
+            recipe_table(job.recipe),
+            own_steps,
+            [*job.source.others],
         )
 
     def of_a_copy(self, recipe: Recipe) -> "Settings":
         """A dataset that came without its working folder tells its recipe and not its source."""
         return msgspec.structs.replace(self, source=NOT_RECORDED, recipe=recipe_table(recipe))
 
-    def changes_to(self, new: "Settings") -> list[str]:
-        before, after = (dict(_flattened(one._with_defaults())) for one in (self, new))
+    def changes_to(self, new: "Settings", ignored: str = "") -> list[str]:
+        """`ignored` is a pattern of keys."""
+        before, after = (dict(flattened(one._with_defaults())) for one in (self, new))
         return [
             f"{key.removeprefix('recipe.')} was {before.get(key)!r} and is now {after.get(key)!r}"
             for key in dict.fromkeys([*before, *after])
-            if before.get(key) != after.get(key)
+            if before.get(key) != after.get(key) and not re.fullmatch(ignored, key)
         ]
 
     def _with_defaults(self) -> dict[str, Any]:
@@ -73,9 +81,9 @@ class Settings(msgspec.Struct, omit_defaults=True):
         return table
 
 
-def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _flattened(item, f"{key}.{name}" if key else name)
+            yield from flattened(item, f"{key}.{name}" if key else name)
     else:
         yield key, value

@@ -14,10 +14,12 @@ from shardwright.dataset import metadata
 from shardwright.dataset.metadata import ShardEntry
 from shardwright.errors import DataError, ShardwrightError
 from shardwright.manifest.rows import ListedRow
+from shardwright.planning.earlier import Entry
 from shardwright.planning.job import Job
 from shardwright.planning.plan import ShardId
 from shardwright.recipe.naming import index_name
 from shardwright.storage.base import ABSENT, Conflict, disk_errors
+from shardwright.writing import ledger
 from shardwright.writing.samples import EncodedRow
 from shardwright.writing.settings import digest
 from shardwright.writing.swap import complete_swap
@@ -48,6 +50,7 @@ class ShardFile:
         self._listed: list[ListedRow] = []
         self._remarks: collections.Counter[str] = collections.Counter()
         self._stamps: list[list[str | None]] = []
+        self._entries: list[tuple[Entry | None, int]] = []
 
     def add(self, rows: list[EncodedRow], records: list[bytes], tally: Tally) -> None:
         self._lengths += map(self._writer.add, records)
@@ -62,6 +65,7 @@ class ShardFile:
             if row.remarks:
                 self._remarks.update(row.remarks)
             self._stamps.append(row.stamps)
+            self._entries.append((row.entry, len(row.samples)))
 
     def commit(self, inputs: str) -> Receipt:
         self._writer.close()
@@ -84,6 +88,13 @@ class ShardFile:
             checksums | {name: entry.checksum}, [name] * is_free, dict(self._remarks), self._copied,
         )  # fmt: skip
         with self._cleanup:
+            if not workspace.output.own_steps:
+                data = ledger.dumps(ledger.place(self._entries, self._lengths))
+                receipt.ledger, receipt.pixels = (
+                    (len(data), google_crc32c.value(data)),
+                    ledger.pixel_settings(self._job),
+                )
+                storage.write(workspace.ledger(self._id), data)
             workspace.save_receipt(receipt)
             workspace.confirm()  # A job that takes over from here on sees the receipt.
             for extra, data in extras.items():

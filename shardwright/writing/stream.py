@@ -9,16 +9,20 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
 from shardwright.containers import CONTAINERS
 from shardwright.containers.base import Container
 from shardwright.containers.fields import Fields
 from shardwright.dataset.tables import recipe_table
+from shardwright.planning.earlier import KnownRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel, progress
-from shardwright.writing.pool import for_each_row
+from shardwright.writing import changes, versions
+from shardwright.writing.copying import encode_rows
 from shardwright.writing.reuse import ask_again, reuse_shard
-from shardwright.writing.samples import EncodedRow, encode_row
+from shardwright.writing.samples import EncodedRow
 from shardwright.writing.settings import codec_versions, digest
 from shardwright.writing.shard_file import ShardFile, Tally
 from shardwright.writing.workspace import Receipt, Workspace
@@ -34,25 +38,32 @@ class Part:
     records: list[bytes] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     reused: Receipt | None = None
+    changes: dict[str, int] = field(default_factory=dict)
 
 
 def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     rows, watcher, workspace = list(shard.rows.values()), progress.of(job.token), Workspace.of(job)
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
-    recipe = recipe_table(job.recipe)
-    inputs = digest([rows, labels, recipe, codec_versions(), run])
-    receipt = reuse_shard(job, shard, inputs)
-    mended = ask_again(job, shard, receipt) if receipt else None
-    if receipt and not mended:
+    plain = [row.plain() if isinstance(row, KnownRow) else row for row in rows]
+    inputs = digest([plain, labels, recipe_table(job.recipe), codec_versions(), run])
+    reused = reuse_shard(job, shard, inputs)
+    mended = ask_again(job, shard, *reused) if reused else None
+    if reused and not mended:
         watcher.advance(len(rows))
-        yield Part(shard.id, 0, [], reused=receipt)
+        yield Part(shard.id, 0, [], reused=reused[0], changes=changes.count(rows, reused[1]))
         return
-    position, size = 0, parallel.items_per_task(max(job.source_bytes, job.sample_bytes))
-    for encoded in parallel.chunked(mended or for_each_row(job, rows, labels, encode_row), size):
+    made = mended or encode_rows(job, rows, labels, versions.locator(job))
+    position, size, entries = (
+        0,
+        parallel.items_per_task(max(job.source_bytes, job.sample_bytes)),
+        [],
+    )
+    for encoded in parallel.chunked(made, size):
         watcher.advance(len(encoded))
+        entries += [row.entry for row in encoded]
         yield Part(shard.id, position, encoded)
         position += 1
-    yield Part(shard.id, position, [], inputs)
+    yield Part(shard.id, position, [], inputs, changes=changes.count(rows, entries))
 
 
 class Serializer:
@@ -92,7 +103,8 @@ class ShardWriter:
 
     def write(self, part: Part) -> Receipt | None:
         try:
-            return part.reused or self._write(part)
+            receipt = part.reused or self._write(part)
+            return receipt and msgspec.structs.replace(receipt, changes=part.changes)
         except BaseException:
             self.abandon()
             raise

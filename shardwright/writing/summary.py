@@ -9,6 +9,7 @@ from shardwright.dataset.metadata import Metadata
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
+from shardwright.writing.changes import Changes
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -32,6 +33,8 @@ class Summary(msgspec.Struct, frozen=True):
     splits_from: str = ""
     decoded: int = 0
     """Rows that this job wrote from their files, and did not take from an earlier run."""
+    changes: Changes | None = None
+    """Against the base, or else the dataset that was there."""
 
 
 _NAMES_SHOWN = 10

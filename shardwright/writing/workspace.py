@@ -1,7 +1,7 @@
 """An output's working folder. docs/dataflow.md explains the protocol that it serves.
 
 settings.json   the state: the settings, the run that holds the output, and any swap under way
-runs/RUN/       that run's plan, its receipts, and files that wait for the swap
+runs/RUN/       that run's plan, its receipts and ledgers, and files that wait for the swap
 """
 
 import contextlib
@@ -53,7 +53,12 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     """The files that went straight into the output. None in old receipts, where all did."""
     remarks: dict[str, int] = {}
     copied: int = 0
-    """Rows that were taken from an earlier shard."""
+    """Rows for which no image was decoded."""
+    ledger: Checksum | None = None
+    pixels: str = ""
+    """A digest of the settings that made the pixels."""
+    changes: dict[str, int] = {}
+    """Against the version that this run follows. It is not saved."""
 
     @property
     def files(self) -> list[str]:
@@ -163,6 +168,9 @@ class Workspace:
 
     def receipt(self, shard_id: ShardId, run: str) -> Receipt | None:
         return _load(self.own(f"{shard_id.key}.json", run), Receipt)
+
+    def ledger(self, shard_id: ShardId, run: str | None = None) -> str:
+        return self.own(f"{shard_id.key.replace('-of-', '.')}.ledger", run)
 
     def save_receipt(self, receipt: Receipt) -> None:
         storage.write(self.own(f"{receipt.shard_id.key}.json"), msgspec.json.encode(receipt))

@@ -1,0 +1,135 @@
+"""What differs between two datasets, judged from their records."""
+
+import collections
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import msgspec
+
+from shardwright.dataset import traces
+from shardwright.dataset.stored import StoredDataset
+from shardwright.dataset.traces import Trace
+from shardwright.writing import versions
+from shardwright.writing.changes import Renumbering, renumbered
+from shardwright.writing.settings import flattened
+
+
+class Change(msgspec.Struct, frozen=True):
+    id: str
+    old: str | list[str] | None
+    new: str | list[str] | None
+
+
+class Counts(msgspec.Struct):
+    old: int = 0
+    new: int = 0
+    added: int = 0
+    removed: int = 0
+
+
+class Setting(msgspec.Struct):
+    old: Any
+    new: Any
+
+
+class Diff(msgspec.Struct):
+    """A sample that has a new id is `renamed`, and is listed by that id."""
+
+    same: bool
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    relabelled: list[Change]
+    moved: list[Change]
+    renamed: list[Change]
+    renumbered: list[Renumbering]
+    renamed_labels: dict[str, str]
+    labels: dict[str, Counts]
+    splits: dict[str, Counts]
+    settings: dict[str, Setting]
+
+
+def compare(old: StoredDataset, new: StoredDataset) -> Diff:
+    before, after = _traces(old), _traces(new)
+    named = all(trace.id for trace in (*before, *after))
+    keys: list[Callable[[Trace], Hashable]] = [
+        lambda t: (named and t.id, t.split, t.labels, t.picture, t.rest),
+        lambda t: t.id and (t.id, t.picture),
+        lambda t: t.id and (t.id, t.split),
+        lambda t: t.id,
+    ]
+    if old.features.in_role("picture") and new.features.in_role("picture"):
+        keys += [
+            lambda t: (t.picture, t.id.rpartition("/")[2], t.split),
+            lambda t: (t.picture, t.id.rpartition("/")[2]),
+            lambda t: (t.picture, t.split),
+            lambda t: t.picture,
+        ]
+    pairs, removed, added = traces.pair(before, after, *zip(keys, keys, strict=True))
+    _name_by_place(before)
+    _name_by_place(after)
+    found = collections.defaultdict[str, list[tuple[Trace, Trace]]](list)
+    for one, other in sorted((p for p in pairs if p[0] != p[1]), key=lambda pair: pair[1].id):
+        for kind in traces.differences(one, other):
+            found[kind] += [(one, other)] * (named or kind != "renamed")
+    used = {label for trace in after for label in trace.labels}
+    classes = traces.renamed_classes(
+        {(a.labels, b.labels) for a, b in pairs}, old.vocabulary.numbers, used
+    )
+    numbers = renumbered(old.vocabulary, new.vocabulary, classes)
+    sides = {"old": before, "new": after, "added": added, "removed": removed}
+    return Diff(
+        not (added or removed or numbers or any(found.values())),
+        sorted(trace.id for trace in added),
+        sorted(trace.id for trace in removed),
+        [b.id for _, b in found["changed"]],
+        [Change(b.id, _label(a), _label(b)) for a, b in found["relabelled"]],
+        [Change(b.id, a.split, b.split) for a, b in found["moved"]],
+        [Change(b.id, a.id, b.id) for a, b in found["renamed"]],
+        numbers,
+        classes,
+        dict(sorted(_counts(sides, lambda trace: trace.labels).items())),
+        _counts(sides, lambda trace: [trace.split]),
+        _settings(old, new),
+    )
+
+
+def _traces(dataset: StoredDataset) -> list[Trace]:
+    return [
+        trace
+        for shard in dataset.shards
+        for trace in traces.traces_of(
+            dataset, shard.split, versions.with_ids(dataset, shard, required=False, verify=True)
+        )
+    ]
+
+
+def _name_by_place(found: list[Trace]) -> None:
+    seen: collections.Counter[str] = collections.Counter()
+    for trace in found:
+        trace.id = trace.id or f"{trace.split}[{seen[trace.split]}]"
+        seen[trace.split] += 1
+
+
+def _label(trace: Trace) -> str | list[str] | None:
+    return [*trace.labels] if len(trace.labels) > 1 else next(iter(trace.labels), None)
+
+
+def _counts(
+    sides: dict[str, list[Trace]], names: Callable[[Trace], Iterable[str]]
+) -> dict[str, Counts]:
+    counts: dict[str, Counts] = collections.defaultdict(Counts)
+    for side, found in sides.items():
+        for name, count in collections.Counter(n for trace in found for n in names(trace)).items():
+            setattr(counts[name], side, count)
+    return dict(counts)
+
+
+def _settings(old: StoredDataset, new: StoredDataset) -> dict[str, Setting]:
+    if not (old.metadata and new.metadata):
+        return {}
+    before, after = (
+        dict(flattened(msgspec.to_builtins(m.recipe))) for m in (old.metadata, new.metadata)
+    )
+    keys = (key for key in {**before, **after} if before.get(key) != after.get(key))
+    return {key: Setting(before.get(key), after.get(key)) for key in keys}

@@ -1,0 +1,82 @@
+"""Plans a dataset that follows earlier versions. Only rows and ledger entries are shuffled."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+from apache_beam.pvalue import PBegin, PCollection
+
+from shardwright.planning.job import Job
+from shardwright.planning.plan import Plan, Shard
+from shardwright.storage import spill
+from shardwright.storage.spill import Packed
+from shardwright.transforms.base import JobTransform, start
+from shardwright.transforms.plan import Piece, claim, join_pieces, pieces_and_plan
+from shardwright.writing import joining
+from shardwright.writing.workspace import Workspace
+
+Group = tuple[int, Iterable[Packed]]
+
+
+class PlanUpdate(JobTransform[PBegin, PCollection[Shard]]):
+    """Like `PlanShards`, with each row told what the earlier versions know of it."""
+
+    def __init__(self, job: Job, spill_folder: str | None) -> None:
+        super().__init__(job)
+        self._spill = spill_folder
+
+    def expand(self, begin: PBegin) -> PCollection[Shard]:
+        job, folder, first = self._job, self._spill, start(begin)
+        rows = first | "ReadManifest" >> beam.FlatMap(_read_source, job, folder)
+        entries = (
+            first
+            | "ListLedgers"
+            >> beam.FlatMap(lambda _, job: enumerate(joining.earlier_shards(job)), job)
+            | "SpreadLedgers" >> beam.GroupByKey()
+            | "ReadLedgers" >> beam.FlatMap(_read_entries, job, folder)
+        )
+        shards: PCollection[Shard] = (
+            (rows, entries)
+            | "BothSides" >> beam.Flatten()
+            | "GroupById" >> beam.GroupByKey()
+            | "MatchIds" >> beam.FlatMap(_by_id, job, folder)
+            | "GroupByContent" >> beam.GroupByKey()
+            | "MatchContents" >> beam.FlatMap(_by_content, job, folder)
+            | "GatherRows" >> beam.GroupByKey()
+            | "Plan" >> beam.FlatMap(_plan, job, folder)
+            | "ClaimOutput" >> beam.FlatMap(claim, job)
+            | "GroupByShard" >> beam.GroupByKey()
+            | "JoinPieces" >> beam.Map(join_pieces)
+        )
+        return shards
+
+
+def _read_source(_: bytes, job: Job, folder: str | None) -> Iterator[Piece]:
+    return spill.pack(joining.read_source(job, Workspace.of(job).work("scratch")), folder)
+
+
+def _read_entries(
+    group: tuple[int, Iterable[tuple[int, int]]], job: Job, folder: str | None
+) -> Iterator[Piece]:
+    (shard,) = group[1]
+    return spill.pack(joining.read_entries(job, shard), folder)
+
+
+def _items(group: Group) -> Iterator[joining.Item]:
+    return itertools.chain.from_iterable(map(spill.unpack, group[1]))
+
+
+def _by_id(group: Group, job: Job, folder: str | None) -> Iterable[Piece]:
+    if group[0] == joining.ASIDE:
+        return [(joining.ASIDE, packed) for packed in group[1]]
+    return spill.pack(joining.by_id(job, _items(group)), folder)
+
+
+def _by_content(group: Group, job: Job, folder: str | None) -> Iterable[Piece]:
+    if group[0] == joining.ASIDE:
+        return [(0, packed) for packed in group[1]]
+    return spill.pack([(0, joining.by_content(job, _items(group)))], folder)
+
+
+def _plan(group: Group, job: Job, folder: str | None) -> Iterator[Piece | Plan]:
+    return pieces_and_plan(joining.planner_of(job, map(spill.unpack, group[1])), folder)
