@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import arrays
+import audits
 import quality
 import readers
 import scale
@@ -27,6 +28,9 @@ SUITES = {
     "archives": sources.archives,
     "embedded": sources.embedded,
     "updates": updates.run,
+    "copies": audits.copies,
+    "audit": audits.cost,
+    "search": audits.search,
     "arrays": arrays.run,
     "readers": readers.run,
 }

@@ -43,7 +43,17 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     main.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for define in (_convert, _validate, _diff, _inspect, _preview, _extract, _stats, _recipe):
+    for define in (
+        _convert,
+        _validate,
+        _audit,
+        _diff,
+        _inspect,
+        _preview,
+        _extract,
+        _stats,
+        _recipe,
+    ):
         name, summary = define.__name__.lstrip("_"), define.__doc__
         define(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return main, dict(commands.choices)
@@ -66,6 +76,9 @@ def _convert(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--base", metavar="DATASET", help="keep the splits and label numbers of an earlier version"
     )
+    command.add_argument(
+        "--exclude", metavar="FILE", help="leave out an audit's table's rejects, or a list of ids"
+    )
     command.add_argument("--fresh", action="store_true", help="reuse nothing of an earlier run")
     command.add_argument(
         "--dry-run", action="store_true", help="show what was understood; write nothing"
@@ -84,6 +97,26 @@ def _validate(command: argparse.ArgumentParser) -> None:
     command.add_argument("--report", metavar="FILE.html", help="also write a report page")
     _add_against_sources(command, "match each record to its row and source file")
     _add_job(command)
+
+
+def _audit(command: argparse.ArgumentParser) -> None:
+    """find leaks, near copies, bad images and lopsided labels"""
+    command.add_argument("target", metavar="TARGET", help=f"{_TARGET}, or any source of `convert`")
+    command.add_argument("--json", action="store_true", help="print JSON")
+    command.add_argument("--csv", metavar="FILE", help="also write a table for convert --exclude")
+    command.add_argument("--report", metavar="FILE.html", help="also write a page of pictures")
+    command.add_argument("--strict", action="store_true", help="fail on any finding")
+    command.add_argument(
+        "--label-key", metavar="KEY", help="the label's key in anybody's TFRecords"
+    )
+    command.add_argument(
+        "--recipe", metavar="NAME|FILE.toml", help="for a source, as for `convert`"
+    )
+    _add_source_access(command)
+    _add_job(command)
+    _add_recipe_options(
+        command, _MEASURED - {"resize", "upscale", "filter", "resizer"} | {"colour_map"}
+    )
 
 
 def _diff(command: argparse.ArgumentParser) -> None:
@@ -107,6 +140,12 @@ def _preview(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--grid", metavar="COLUMNSxROWS", default="6x4", help="default: 6x4")
     command.add_argument("--split", metavar="NAME", help=_SPLIT)
+    command.add_argument(
+        "--label", action="append", metavar="NAME", help="only samples with this label"
+    )
+    command.add_argument(
+        "--ids", "--id", action="append", metavar="ID[,...]", help="only these samples"
+    )
     _add_against_sources(command, "show each record beside its source")
 
 

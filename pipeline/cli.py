@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from shardwright.errors import ShardwrightError, StillRunning, UsageError
 from shardwright.pipeline import arguments, startup
 
-_BEAM_COMMANDS = ("convert", "validate", "stats")
+_BEAM_COMMANDS = ("convert", "validate", "audit", "stats")
 _INTERRUPTED = 130
 
 

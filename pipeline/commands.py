@@ -25,6 +25,7 @@ def convert(
     runner: Runner,
     max_rejected: str = "1%",
     base: str = "",
+    exclude: str = "",
     recipe: str | None = None,
     **options: Any,
 ) -> int:
@@ -40,6 +41,7 @@ def convert(
         max_rejected,
         fresh=fresh,
         base=base and storage.absolute(base),
+        exclude=exclude and storage.absolute(exclude),
     )
     if dry_run and not json:
         _print(describe(job.check_call(given, target, recipe, runner, **options)))
@@ -59,6 +61,16 @@ def validate(target: str, json: bool, **options: Any) -> int:
     report = job.validate(target, **options)
     _show(report, text.validation(report), json)
     return 0 if report.ok else 1
+
+
+def audit(target: str, json: bool, strict: bool, **options: Any) -> int:
+    from shardwright.pipeline import audit as job
+
+    found = job.audit(target, **options)
+    for warning in found.warnings:
+        print(f"warning: {text.printable(warning)}", file=sys.stderr)
+    _show(found, text.audit(found), json)
+    return 1 if strict and found.findings else 0
 
 
 def diff(old: str, new: str, json: bool) -> int:
@@ -96,6 +108,8 @@ def preview(
     label_key: str | None = None,
     source: str | None = None,
     image_root: str | None = None,
+    label: list[str] | None = None,
+    ids: list[str] | None = None,
 ) -> int:
     from shardwright.checking import sources
     from shardwright.sources.table import Source
@@ -106,13 +120,14 @@ def preview(
         raise UsageError(f"The preview is a PNG, so name it like {output}.png.")
     path = own_file(output, view.SIGNATURE, "preview")
     dataset = StoredDataset.of(storage.absolute(target), label_key)
+    wanted = view.Wanted(label or (), ids or ())
     if against_sources or source:
         job = sources.job_of(
             dataset, Source(source or "", image_root, allow_pickle, allow_private_hosts)
         )
-        sheet = view.beside_sources(dataset, job, split, grid)
+        sheet = view.beside_sources(dataset, job, split, grid, wanted)
     else:
-        sheet = view.grid(dataset, split, grid)
+        sheet = view.grid(dataset, split, grid, wanted)
     storage.write(path, view.to_png(sheet))
     _print([f"Wrote {output}"])
     return 0

@@ -7,15 +7,18 @@ import uuid
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from shardwright import storage
+from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
-from shardwright.planning.job import Output
+from shardwright.planning.job import Job, Output
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
-from shardwright.writing import frames
+from shardwright.writing import drafts, frames
 from shardwright.writing.claim import refuse_other_settings
 from shardwright.writing.joining import plan_here
 from shardwright.writing.prepare import Prepared, make_job
@@ -44,6 +47,17 @@ def convert(
     if not job.slow_files:
         runner.require_reachable(job.root)
 
+    with workspace.locked():
+        refuse_other_settings(job)
+        decoded = 0
+        if job.recipe.source.duplicates != "keep":
+            job, decoded = _find_copies(job, runner)
+        summary = _run(job, runner, "Converting")
+    summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
+    return msgspec.structs.replace(summary, decoded=max(decoded, summary.decoded))
+
+
+def _run(job: Job, runner: Runner, verb: str) -> Summary:
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms import EncodeShards, PlanShards, WriteDataset
         from shardwright.transforms.update import PlanUpdate
@@ -55,17 +69,35 @@ def convert(
         )
         return pipeline | plan | EncodeShards(job) | WriteDataset(job)
 
-    with workspace.locked():
-        refuse_other_settings(job)
-        stamp = output.call.partition("/")[2]
-        settings = digest([stamp, Settings.of(job), output.max_rejected, output.fresh, output.base])
-        task = Task(
-            "convert", job.token, "Converting", "rows", bool(job.recipe.shards.batch),
-            output.folder, settings, workspace.work("")[:-1], job.from_web,
-        )  # fmt: skip
-        summary = runner.run(task, build, Summary)
-    summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
-    return summary
+    workspace = Workspace.of(job)
+    output, stamp = workspace.output, workspace.output.call.partition("/")[2]
+    settings = [
+        stamp,
+        Settings.of(job),
+        output.max_rejected,
+        output.fresh,
+        output.base,
+        output.exclude,
+    ]
+    task = Task(
+        "convert", job.token, verb, "rows", bool(job.recipe.shards.batch),
+        output.folder, digest(settings), workspace.work("")[:-1], job.from_web,
+    )  # fmt: skip
+    return runner.run(task, build, Summary)
+
+
+def _find_copies(job: Job, runner: Runner) -> tuple[Job, int]:
+    """Also gives how many rows that decoded."""
+    from shardwright.pipeline import audit
+
+    complete_swap(Workspace.of(drafts.draft_of(job)))
+    summary = _run(drafts.draft_of(job), runner, "Drafting")
+    found = audit.run(Checker(summary.output, None, runner.threads, uuid.uuid4().hex), runner)
+    groups = (one.members for one in found.findings if one.kind in ("leak", "duplicate"))
+    copies = [
+        [(member.row, member.id) for member in group if member.row is not None] for group in groups
+    ]
+    return drafts.after_draft(job, copies), summary.decoded
 
 
 def dry_run(
@@ -110,7 +142,7 @@ def check_call(
         image_root = image_root or (None if has_files else ".")
     else:
         raise UsageError("The source is a path, a DataFrame or a list of dicts.")
-    runner.require_reachable(output.folder, output.base or output.folder)
+    runner.require_reachable(output.folder, *filter(None, (output.base, output.exclude)))
     given = Source(location, image_root, allow_pickle, allow_private_hosts, others=tuple(others))
     return make_job(given, recipe, options, output=output, workers=runner.threads)
 
@@ -136,6 +168,7 @@ def _digest_of_call(source: object, output: Output, recipe: object, options: dic
     if not (paths := _paths_in(source)):
         return uuid.uuid4().hex
     location, options = paths[0], options | {"base": output.base, "others": paths[1:]}
+    options["exclude"] = output.exclude and storage.at(output.exclude).stamp(output.exclude)
     given = sorted((key, str(value)) for key, value in options.items() if value)
     command = ascii([location, os.getcwd(), str(recipe), given, output.max_rejected, output.fresh])
     return f"{digest(command)[:16]}/{storage.at(location).stamp(location) or ''}"

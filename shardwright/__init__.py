@@ -12,20 +12,22 @@ from typing import TYPE_CHECKING, Any, Never
 from shardwright.errors import DataError, ShardwrightError, StorageError, UsageError
 
 if TYPE_CHECKING:
+    from shardwright.auditing.report import Audit
     from shardwright.checking.comparing import Diff
     from shardwright.checking.report import Problem, Report
     from shardwright.readers.dataset import Dataset
     from shardwright.writing.summary import Summary
 
 __all__ = [
-    "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError", "StorageError",
-    "Summary", "UsageError", "collate", "convert", "diff", "open", "validate",
+    "Audit", "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError",
+    "StorageError", "Summary", "UsageError", "audit", "collate", "convert", "diff", "open",
+    "validate",
 ]  # fmt: skip
 
 _Path = str | os.PathLike[str]
 _LAZY = {
     "Dataset": "readers.dataset", "Problem": "checking.report", "Report": "checking.report",
-    "Summary": "writing.summary", "Diff": "checking.comparing",
+    "Summary": "writing.summary", "Diff": "checking.comparing", "Audit": "auditing.report",
 }  # fmt: skip
 
 
@@ -44,6 +46,7 @@ def convert(
     overwrite: bool = False,
     fresh: bool = False,
     base: _Path | None = None,
+    exclude: _Path | None = None,
     dry_run: bool = False,
     quiet: bool = True,
     progress: bool = False,
@@ -64,6 +67,8 @@ def convert(
     range: str | None = None,
     max_file_mb: int | None = None,
     sha256: str | None = None,
+    duplicates: str | None = None,
+    max_per_label: int | None = None,
     labels: _Path | Sequence[str | int] | Mapping[str, int] | None = None,
     rename_label: str | Sequence[str] | Mapping[str, str] | None = None,
     label_encoding: str | None = None,
@@ -121,6 +126,7 @@ def convert(
         str(max_rejected),
         fresh=fresh,
         base=storage.absolute(base) if base else "",
+        exclude=storage.absolute(exclude) if exclude else "",
     )
     run = job.dry_run if dry_run else job.convert
     with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
@@ -153,6 +159,29 @@ def validate(
             source=source, image_root=image_root, allow_pickle=allow_pickle, report=report,
             allow_private_hosts=allow_private_hosts,
         )  # fmt: skip
+
+
+def audit(
+    target: _Path,
+    *,
+    csv: _Path | None = None,
+    report: _Path | None = None,
+    label_key: str | None = None,
+    quiet: bool = True,
+    progress: bool = False,
+    workers: int | None = None,
+    beam_args: Sequence[str] = (),
+    **options: Any,
+) -> "Audit":
+    """Finds leaks, near copies and bad images in a dataset, anybody's TFRecords, or a source.
+
+    `options` are those of `convert` that say how a source is read and split.
+    """
+    from shardwright.pipeline import audit as job
+    from shardwright.pipeline.runners import Runner
+
+    with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
+        return job.audit(target, runner, csv=csv, report=report, label_key=label_key, **options)
 
 
 def diff(old: _Path, new: _Path) -> "Diff":

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import uuid
 from pathlib import Path
@@ -132,3 +133,32 @@ def replayed(bucket, tmp_path, monkeypatch):
     service = Dataflow(execute)
     yield dataflow_flags(bucket, service)
     service.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    quiet = [
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+    ]
+    for name in (
+        "headless",
+        *quiet,
+        "host-resolver-rules=MAP * ~NOTFOUND",
+        "window-size=1200,900",
+        *["no-sandbox"] * (os.geteuid() == 0),
+    ):
+        options.add_argument(f"--{name}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened

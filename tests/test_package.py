@@ -48,8 +48,8 @@ def test_the_public_names():
     import shardwright.transforms
 
     assert " ".join(shardwright.__all__) == (
-        "DataError Dataset Diff Problem Report ShardwrightError StorageError Summary UsageError "
-        "collate convert diff open validate"
+        "Audit DataError Dataset Diff Problem Report ShardwrightError StorageError Summary "
+        "UsageError audit collate convert diff open validate"
     )
     assert " ".join(shardwright.transforms.__all__) == (
         "DecodeAndResize EncodeShards MapSamples PlanShards ReadManifest SerializeExamples "

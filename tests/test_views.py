@@ -1,6 +1,4 @@
 import json
-import os
-import shutil
 
 import numpy as np
 import pytest
@@ -138,35 +136,6 @@ def test_extract_keeps_hostile_ids_inside(tmp_path, out, cli):
     assert sorted(map(str, examples(shards(tmp_path / "again")))) == sorted(
         map(str, examples(shards(out)))
     )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from selenium import webdriver
-
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    quiet = [
-        "disable-gpu",
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-    ]
-    for name in (
-        "headless",
-        *quiet,
-        "host-resolver-rules=MAP * ~NOTFOUND",
-        "window-size=1200,900",
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ):
-        options.add_argument(f"--{name}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
 
 
 def look(browser, expression):

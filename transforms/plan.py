@@ -49,6 +49,10 @@ def prepare(
         Output(storage.absolute(output), overwrite, str(max_rejected), True) if output else None
     )
     job = make_job(given, recipe, options, output=target).runnable_job()
+    if job.recipe.source.duplicates != "keep":
+        raise UsageError(
+            "Finding copies takes jobs of its own, so only `convert` has `duplicates`."
+        )
     if job.transcodes:
         raise UsageError("These transforms read a manifest or a folder, not TFRecords.")
     return job if target else dataclasses.replace(job, vocabulary=Planner(job).labels)

@@ -12,11 +12,11 @@ from shardwright.errors import some
 
 
 class ShardKeys(NamedTuple):
-    """Some of one shard's samples, as (value to compare, id, record)."""
+    """Some of one shard's samples, as (value to compare, id, record, sample)."""
 
     file: str
     split: str
-    seen: list[tuple[bytes | str, str | None, int]]
+    seen: list[tuple[bytes | str, str | None, int, int]]
 
 
 def into_buckets(
@@ -26,33 +26,34 @@ def into_buckets(
     found: dict[int, ShardKeys] = collections.defaultdict(
         lambda: ShardKeys(shard.name, shard.split, [])
     )
-    for content, name, record in keys:
+    for content, name, record, sample in keys:
         if content:
-            found[zlib.crc32(content) % buckets].seen.append((content, name, record))
+            found[zlib.crc32(content) % buckets].seen.append((content, name, record, sample))
         if name:
-            found[zlib.crc32(name.encode()) % buckets].seen.append((name, name, record))
+            found[zlib.crc32(name.encode()) % buckets].seen.append((name, name, record, sample))
     return iter(found.items())
 
 
 def find_repeats(bucket: Iterable[ShardKeys]) -> list[Problem]:
     places = collections.defaultdict(list)
     for file, split, seen in bucket:
-        for value, name, record in seen:
-            places[value].append((split, file, record, name or ""))
+        for value, name, record, sample in seen:
+            places[value].append((split, file, record, sample, name or ""))
     return [_describe(value, sorted(found)) for value, found in places.items() if len(found) > 1]
 
 
-def _describe(value: bytes | str, found: list[tuple[str, str, int, str]]) -> Problem:
+def _describe(value: bytes | str, found: list[tuple[str, str, int, int, str]]) -> Problem:
     firsts = {place[0]: place for place in reversed(found)}
     # One from each split goes first, so that a shortened list still shows the leak.
     ordered = sorted(found, key=lambda place: place is not firsts[place[0]])
     split, file = found[0][:2]
     if isinstance(value, str):
-        where = some(f"{file} record {record}" for _, file, record, _ in ordered)
+        where = some(f"{file} record {record}" for _, file, record, _, _ in ordered)
         return Problem(file, "repeated_id", f"the id {value!r} is in {where}", (value,))
-    where = some(f"{name} ({file} record {record})".strip() for _, file, record, name in ordered)
+    where = some(f"{name} ({file} record {record})".strip() for _, file, record, _, name in ordered)
     ids = tuple(name for *_, name in found if name)
     if len(firsts) > 1:
         splits = " and ".join(sorted(firsts)) if len(firsts) <= 5 else f"{len(firsts):,} splits"
-        return Problem(file, "leak", f"one image is in {splits}: {where}", ids)
+        samples = tuple((file, sample, name) for _, file, _, sample, name in ordered[:5])
+        return Problem(file, "leak", f"one image is in {splits}: {where}", ids, samples)
     return Problem(file, "duplicate", f"identical images in {split}: {where}", ids)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from shardwright.checking.report import Problem
+from shardwright.planning import choosing
 
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
 _THUMBNAIL_TOLERANCE = 6
@@ -45,11 +46,12 @@ def _match(
     refused = [row for row in rows if row.problem is not None]
     for row, record in zip(sound, records, strict=False):
         yield _about(record, *(_difference(row, record) or ("wrong_order", "is out of its place")))
-    # A user's own step may have left out rows that are sound.
-    by_own_step = sum(line.problem == "own_step" for line in listed)
-    for row in sound[len(records) + by_own_step :]:
+    # The user, or a step of theirs, may have left out rows that are sound.
+    on_request = sum(line.problem in ("own_step", *choosing.REASONS) for line in listed)
+    excused = sound[len(records) : len(records) + on_request]
+    for row in sound[len(records) + on_request :]:
         yield _about(row, "missing_row", "has no record")
-    unlisted, spare = refused[len(listed) - by_own_step :], records[len(sound) :]
+    unlisted, spare = refused[len(listed) - len(excused) :], records[len(sound) :]
     for at, record in enumerate(spare):
         if at < len(unlisted):
             why = f"would not be written from {unlisted[at].where} now: {unlisted[at].problem}"

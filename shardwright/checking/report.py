@@ -9,6 +9,8 @@ class Problem(msgspec.Struct, frozen=True, order=True):
     message: str
     ids: tuple[str, ...] = ()
     """Of every sample or row that it concerns, where they are known."""
+    samples: tuple[tuple[str, int, str], ...] = ()
+    """Of a leak, the file, number and id of the first few."""
 
 
 class SplitReport(msgspec.Struct, omit_defaults=True):

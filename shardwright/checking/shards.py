@@ -28,6 +28,7 @@ class SampleKeys(NamedTuple):
     content: bytes | None
     id: str | None
     record: int
+    sample: int = 0
 
 
 @dataclass
@@ -106,10 +107,12 @@ class Checker:
                 ids = self._ids_in(record, shard)
                 result.report(outcome.kind, f"{record.where()}: {outcome}", *ids)
                 continue
-            for review, sample_keys in outcome:
+            for at, (review, sample_keys) in enumerate(
+                outcome, record.number * (self.dataset.batch or 1)
+            ):
+                keys.append(SampleKeys(*sample_keys[:3], at))
                 result.samples += 1
                 result.tallies.update(review.tallies)
-                keys.append(sample_keys)
 
     def _ids_in(self, record: Record, shard: StoredShard) -> list[str]:
         try:

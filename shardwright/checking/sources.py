@@ -41,6 +41,8 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     earlier_root, recipe = settings.image_root if settings else None, dataset.metadata.recipe
     others = tuple(settings.other_sources) if settings else ()
     source = dataclasses.replace(given, location=location, earlier_root=earlier_root, others=others)
+    # Rows that these left out are listed, and are not chosen again.
+    recipe = recipe.replace(source=recipe.source.replace(duplicates="keep", max_per_label=None))
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
     job = Job(source, recognise(source, recipe), "", recipe, vocabulary, source_bytes=200_000)
     root = storage.absolute(

@@ -78,6 +78,10 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             return parse_resize(self.resize).fixed_size
         return self.found.size if self.found else None
 
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.resize and parse_resize(self.resize).mode == "pad")
+
     def bind(self, columns: Columns) -> Self:
         return self.replace(source=columns.choose(self.source, IMAGE_COLUMNS, "image", "--image"))
 

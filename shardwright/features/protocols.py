@@ -142,6 +142,9 @@ class DecodedInGraph(Protocol):
 
 @runtime_checkable
 class Rendered(Protocol):
+    @property
+    def is_padded(self) -> bool: ...
+
     def stored_picture(self, key: str, fields: Fields) -> Picture | None:
         """Not yet decoded, so that it can be decoded small. None unless it is RGB."""
 

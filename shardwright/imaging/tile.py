@@ -69,21 +69,28 @@ class Tile:
             opacity = layer.point([0 if n in (0, ignore) else 120 for n in range(256)])
             layer.putpalette([part for number in range(256) for part in colour(number)])
             image.paste(layer.convert("RGB"), mask=opacity)
+        tagged: set[str] = set()
         for corners, name in self.boxes:
-            self._outline(image, corners, name)
+            self._outline(image, corners, name, tagged)
         for y, x, visibility in self.points:
             ink = "white" if visibility > 1 else "grey"
             ImageDraw.Draw(image).circle((x * image.width, y * image.height), 3, ink, "black")
         return image
 
-    def _outline(self, image: Image.Image, corners: Corners, name: str) -> None:
+    def _outline(self, image: Image.Image, corners: Corners, name: str, tagged: set[str]) -> None:
+        """Only one box of each class gets a tag. The others have its colour."""
         ink = colour(self.vocabulary.numbers.get(name, zlib.crc32(name.encode())))
         x0, x1 = sorted(np.clip(np.nan_to_num(corners[0::2]), 0, 1) * (image.width - 1))
         y0, y1 = sorted(np.clip(np.nan_to_num(corners[1::2]), 0, 1) * (image.height - 1))
         pen = ImageDraw.Draw(image)
-        pen.rectangle((x0, y0, x1, y1), outline=ink, width=2)
+        pen.rectangle(
+            (x0, y0, x1, y1),
+            outline=ink,
+            width=2 if len(self.boxes) < 8 and max(image.size) > 160 else 1,
+        )
         text = " ".join(name.split())[:24]
-        if text and pen.textlength(text, font(10)) <= x1 - x0:
+        if text and name not in tagged and pen.textlength(text, font(10)) <= x1 - x0:
+            tagged.add(name)
             pen.rectangle(pen.textbbox((x0 + 2, y0 + 1), text, font(10)), fill=ink)
             pen.text((x0 + 2, y0 + 1), text, "black", font(10))
 

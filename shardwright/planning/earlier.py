@@ -16,6 +16,8 @@ class Earlier(msgspec.Struct, frozen=True):
     run: str | None
     """The run whose ledgers are whole. None where there is none."""
     is_base: bool = False
+    is_draft: bool = False
+    """This job's own first pass, made to find the copies."""
     alike: bool = False
     """Its pixels were made as this job makes them."""
 
@@ -39,6 +41,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     shapes: list[tuple[int, int, int]] = []
     """The width, height and orientation of each source image, which boxes need."""
     remarks: list[str] = []
+    row: int = 0
     first: int = 0
     samples: int = 0
     offset: int = 0

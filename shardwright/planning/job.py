@@ -30,6 +30,8 @@ class Output:
     follows: str = ""
     """The run that held the output when this job was launched. It takes over from no other."""
     base: str = ""
+    exclude: str = ""
+    """A file of ids to leave out."""
 
     @property
     def is_own_base(self) -> bool:
@@ -54,6 +56,8 @@ class Job:
     from_web: bool = False
     earlier: tuple[Earlier, ...] = ()
     """The first is the version that this one follows. Any other only lends its pixels."""
+    copies: str = ""
+    """A file of the groups of rows that are copies of each other, once they have been found."""
     unpacking: Place = field(default_factory=Place)
     billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)

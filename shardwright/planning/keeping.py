@@ -52,7 +52,7 @@ class Keeper:
 
     def in_source_order(self, census: Census) -> Census:
         index, split = np.frombuffer(self._numbers, np.int64).reshape(-1, 2).T
-        self._known = split[order := np.argsort(index)]
+        self.known = split[order := np.argsort(index)]
         return census.take(order)
 
     def number_labels(
@@ -95,6 +95,7 @@ class Keeper:
         rows: Array,
         assigned: Array,
         names: list[str],
+        keys: Array,
         census: Census,
         strata: Array | None,
         plan: Plan,
@@ -103,10 +104,10 @@ class Keeper:
         old, shares = self._old.metadata, list(self._job.recipe.splits.shares.values())
         assert old
         names = [*names, *(name for name in old.splits if name not in names)]
-        known = np.array([*map(names.index, old.splits), -1])[self._known[rows]]
+        known = np.array([*map(names.index, old.splits), -1])[self.known[rows]]
         if shares:
             strata = np.zeros(len(rows), np.int64) if strata is None else strata
-            kept = splits.around(known, census.group[rows], strata, shares)
+            kept = splits.around(known, keys, strata, shares)
         else:
             labelled = [name in old.splits and old.splits[name].labelled for name in names]
             if any(labelled) and self._job.recipe.features.in_role("label"):
@@ -115,7 +116,6 @@ class Keeper:
             kept = np.where(known < 0, assigned, known)
         text = np.array(names, object)
         stayed = int((text[kept] != text[assigned]).sum())
-        plan.kept_splits = bool(stayed)
         if stayed and not shares:
             plan.warnings.append(
                 f"The source puts {stayed:,} known image(s) into other splits, and they "

@@ -13,8 +13,9 @@ from shardwright.manifest.columns import PATH
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.split_names import usual_order
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning import labels, splits
+from shardwright.planning import choosing, labels, splits
 from shardwright.planning.census import take_census
+from shardwright.planning.choosing import Chooser
 from shardwright.planning.job import Job
 from shardwright.planning.keeping import Keeper
 from shardwright.planning.plan import Plan, Shard, ShardId
@@ -31,6 +32,7 @@ class _Fate(enum.IntEnum):
     MISSING_LABEL = 3
     MISSING_SPLIT = 4
     PAST_LIMIT = 5
+    UNWANTED = 6
 
 
 class Planner:
@@ -41,7 +43,8 @@ class Planner:
         table = known or job.open(scratch)
         self._keeper = Keeper(job) if known else None
         self._job, self._spool, keeper = job, Spool(table.rows), self._keeper
-        rows = self._spool.first_pass()
+        self._chooser = Chooser(job)
+        rows = self._chooser.noting(self._spool.first_pass())
         census = take_census(keeper.noting(rows) if keeper else rows, job.recipe)
         self._census = census = keeper.in_source_order(census) if keeper else census
         self._plan = Plan(len(census.order), {}, warnings=table.warnings)
@@ -54,6 +57,8 @@ class Planner:
         shuffled = np.argsort(census.order, kind="stable")
         self._repeats = self._repeated_ids(shuffled)
         order = self._kept(shuffled if job.recipe.shards.shuffle else np.arange(len(shuffled)))
+        order = self._chosen(order)
+        self.kept = len(order)
         self._split_labels: dict[str, set[str]] = {}
         self._fill_shards(order, *self._assign_splits(order))
         self._plan.splits_from = _splits_from(job, table)
@@ -103,20 +108,47 @@ class Planner:
             self._fate[order[good[limit - 1] + 1 :]] = _Fate.PAST_LIMIT
         return np.asarray(order[good[:limit]])
 
+    def _chosen(self, order: Array) -> Array:
+        """After the limit, so that a trial run sees the same rows whatever is left out."""
+        excluded = np.array(self._chooser.excluded(self._plan), np.int64)
+        self._fate[excluded[self._fate[excluded] != _Fate.PAST_LIMIT]] = _Fate.UNWANTED
+        wanted = order[self._fate[order] == _Fate.KEPT]
+        known = self._keeper.known if self._keeper and self._job.base else None
+        spare = self._chooser.surplus(wanted, self._census, self.labels, known)
+        self._fate[wanted[spare]] = _Fate.UNWANTED
+        self._plan.kept_splits = self._job.recipe.splits.stratify and (~spare).sum() < len(order)
+        return np.asarray(wanted[~spare])
+
     def _assign_splits(self, rows: Array) -> tuple[Array, list[str]]:
         """The split of each row, as an index into the names."""
-        settings, census = self._job.recipe.splits, self._census
-        names, shares = list(settings.shares), list(settings.shares.values())
-        strata = self._strata()[rows] if settings.stratify else None
-        if not shares or not len(rows):
-            assigned, names = census.split[rows], [name or "train" for name in census.split_names]
-        elif strata is not None:
-            assigned = splits.stratified(census.group[rows], strata, shares)
-        else:
-            assigned = splits.by_hash(census.group[rows], shares)
+        settings, census, plan = self._job.recipe.splits, self._census, self._plan
+        shares = list(settings.shares.values()) if len(rows) else []
+        names = (
+            list(settings.shares) if shares else [name or "train" for name in census.split_names]
+        )
         names = [settings.rename.get(name, name) for name in names]
+        strata = self._strata()[rows] if settings.stratify else None
+
+        def by(keys: Array) -> Array:
+            if not shares:
+                return np.asarray(census.split[rows])
+            return (
+                splits.by_hash(keys, shares)
+                if strata is None
+                else splits.stratified(keys, strata, shares)
+            )
+
+        assigned = plain = by(keys := census.group[rows])
+        if units := self._chooser.units(rows, census):
+            assigned = by(keys := choosing.shared_keys(units, rows, census))
         if self._keeper and self._job.base and len(rows):
-            return self._keeper.assign_splits(rows, assigned, names, census, strata, self._plan)
+            assigned, names = self._keeper.assign_splits(
+                rows, assigned, names, keys, census, strata, plan
+            )
+        if units:
+            assigned = choosing.gather(units, assigned, names, census.lacks_label[rows], plan)
+        first = np.array([names.index(name) for name in names])
+        plan.kept_splits = bool(plan.kept_splits or (first[assigned] != first[plain]).any())
         return assigned, names
 
     def _strata(self) -> Array:
@@ -201,6 +233,8 @@ class Planner:
         }
 
     def _why_not(self, row: Row, fate: int) -> Reject:
+        if fate == _Fate.UNWANTED:
+            return self._chooser.why(row)
         if fate == _Fate.UNKNOWN_LABEL:
             unknown = next(name for name in row.labels if name not in self.labels.numbers)
             return Reject("unknown_label", f"{unknown!r} is not in --labels. Add it there.")

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardwright.dataset import selection
@@ -147,11 +147,19 @@ class Dataset:
             self._dataset, split, shuffle, seed, equal_length, rank, world_size, transform, options
         )
 
-    def preview(self, split: Choice = None, grid: str = "6x4") -> "Image":
+    def preview(
+        self,
+        split: Choice = None,
+        grid: str = "6x4",
+        *,
+        label: str | Sequence[str] = (),
+        ids: str | Sequence[str] = (),
+    ) -> "Image":
         """A captioned grid of samples. A notebook shows it inline."""
         from shardwright.views import preview
 
-        return preview.grid(self._dataset, split, grid)
+        wanted = preview.Wanted(*([one] if isinstance(one, str) else one for one in (label, ids)))
+        return preview.grid(self._dataset, split, grid, wanted)
 
 
 def _by_number(vocabulary: Vocabulary) -> list[str] | dict[int, str]:

@@ -36,6 +36,8 @@ class SourceSettings(_Section, frozen=True, kw_only=True):
     max_file_mb: Count = limits.FILE_MB
     sha256: str | None = None
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
+    duplicates: Literal["keep", "together", "drop"] = "keep"
+    max_per_label: Count | None = None
 
     def __post_init__(self) -> None:
         try:

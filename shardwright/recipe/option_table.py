@@ -37,6 +37,15 @@ GROUPS: dict[str, dict[str, Option]] = {
             "source.max_file_mb", "int", "N", "largest source file (1024), or download (64)"
         ),
         "sha256": Option("source.sha256", "text", "COLUMN", "reject a file with another digest"),
+        "duplicates": Option(
+            "source.duplicates",
+            "word",
+            "keep|together|drop",
+            "near copies: leave them, hold them in one split, or keep the best",
+        ),
+        "max_per_label": Option(
+            "source.max_per_label", "int", "N", "leave out a class's rows past this many"
+        ),
     },
     "labels": {
         "labels": Option("labels.file", "path", "FILE", "a vocabulary, or an earlier dataset"),

@@ -1,9 +1,7 @@
 """The validation report as one HTML page that needs no other file and runs no script."""
 
-import base64
 import collections
 import contextlib
-import io
 import itertools
 from pathlib import Path
 
@@ -11,50 +9,80 @@ import jinja2
 
 from shardwright.checking.report import Report
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import ShardwrightError
-from shardwright.views import preview, text
+from shardwright.errors import ShardwrightError, cut
+from shardwright.views import preview, text, thumbnails
 
 SIGNATURE = b": validation report</title>"
 _BARS = 30
 _GALLERY_LABELS, _PICTURES_PER_LABEL, _UNLABELLED_PICTURES = 24, 4, 12
 _SAMPLES_SEARCHED = 3000
 _THUMBNAIL = 128
+_LEAKS = 30
 
 Bars = list[tuple[str, int]]
 
 
-def render(target: str, report: Report, dataset: StoredDataset | None) -> bytes:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"size": text.size, "number": "{:,}".format}
+def fill(template: str, target: str, **values: object) -> bytes:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, loader=loader
+    )
+    environment.filters |= {
+        "size": text.size,
+        "number": "{:,}".format,
+        "counted": text.counted,
+        "cut": cut,
+    }
     environment.filters["first_of_each_kind"] = text.first_of_each_kind
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    name = target.rstrip("/").rpartition("/")[2]
+    return (
+        environment.get_template(template)
+        .render(name=name, **values)
+        .encode(errors="backslashreplace")
+    )
+
+
+def render(target: str, report: Report, dataset: StoredDataset | None) -> bytes:
     totals: collections.Counter[str] = collections.Counter()
     for split in report.splits.values():
         totals.update(split.labels)
     charts = {
         table: {
-            name: _largest(getattr(split, table))
+            name: largest(getattr(split, table))
             for name, split in report.splits.items()
             if getattr(split, table)
         }
         for table in ("labels", "boxes", "pixels")
     }
-    page = template.render(
-        name=target.rstrip("/").rpartition("/")[2],
+    return fill(
+        "page.html",
+        target,
+        leaks=_leaks(dataset, report) if dataset else [],
         report=report,
         label_count=len(totals),
         charts=charts,
         label_sizes=_by_magnitude(list(totals.values())) if len(totals) > _BARS else [],
-        image_sizes=_largest(report.image_sizes, 10),
+        image_sizes=largest(report.image_sizes, 10),
         shard_sizes=[(s.name, s.size) for s in sorted(report.shards, key=lambda s: -s.size)],
         gallery=_gallery(dataset, [label for label, _ in totals.most_common(_GALLERY_LABELS)])
         if dataset
         else {},
     )
-    return page.encode(errors="backslashreplace")
 
 
-def _largest(counts: dict[str, int], most: int = _BARS) -> tuple[Bars, int, int]:
+def _leaks(dataset: StoredDataset, report: Report) -> list[list[tuple[str | None, str, str]]]:
+    """For each, a picture, an id and a split of some of its samples."""
+    found = [p for p in (*report.problems, *report.warnings) if p.kind == "leak"][:_LEAKS]
+    number = {shard.name: at for at, shard in enumerate(dataset.shards)}
+    groups = [[((number[file], at), name) for file, at, name in leak.samples] for leak in found]
+    pictures = thumbnails.of_samples(dataset, (place for group in groups for place, _ in group))
+    return [
+        [(pictures.get(p), name, dataset.shards[p[0]].split) for p, name in group]
+        for group in groups
+    ]
+
+
+def largest(counts: dict[str, int], most: int = _BARS) -> tuple[Bars, int, int]:
     """The bars, and how many entries and how much of the total they leave out."""
     bars = list(counts.items())
     if len(bars) > most:
@@ -85,10 +113,7 @@ def _gallery(dataset: StoredDataset, labels: list[str]) -> dict[str, list[tuple[
                 if label is not None and (
                     image := preview.picture(dataset, fields, _THUMBNAIL * (1 if labels else 2))
                 ):
-                    image.save(buffer := io.BytesIO(), "JPEG", quality=75)
-                    found[label].append(
-                        (base64.b64encode(buffer.getvalue()).decode(), dataset.id_of(fields) or "")
-                    )
+                    found[label].append((thumbnails.as_data(image), dataset.id_of(fields) or ""))
                 if all(len(pictures) >= wanted for pictures in found.values()):
                     break
     return {label: pictures for label, pictures in sorted(found.items()) if pictures}

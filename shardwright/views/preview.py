@@ -5,13 +5,14 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from shardwright.containers.fields import Fields
 from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import DataError, UsageError
+from shardwright.errors import DataError, UsageError, choices, some
 from shardwright.features.collection import Features
 from shardwright.features.protocols import Drawn, Geometric, Tabulated
 from shardwright.imaging.tile import Tile, font
@@ -24,9 +25,54 @@ from shardwright.writing.versions import with_ids
 
 Cell = tuple[Image.Image | None, str, str]
 
+Named = tuple[str, Fields]
 SIGNATURE = b"Shardwright preview"
 _LONGEST_GRID_SIDE = 30
 _GAP, _CAPTION = 8, 32
+
+
+class Wanted(NamedTuple):
+    labels: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    """Each is an id, or several with commas between."""
+
+    def first(self, dataset: StoredDataset, samples: Iterable[Named], most: int) -> list[Named]:
+        known = dataset.vocabulary.numbers
+        if unknown := [label for label in self.labels if known and label not in known]:
+            raise UsageError(f"There is no label {unknown[0]!r}. {choices(unknown[0], known)}")
+        parts = {text: {part.strip() for part in text.split(",")} for text in self.ids}
+        ids, labels = set(parts).union(*parts.values()), set(self.labels)
+        fitting = (
+            (name, fields)
+            for name, fields in samples
+            if (not ids or name in ids) and (not labels or labels & {*dataset.label_names(fields)})
+        )
+        chosen = list(itertools.islice(fitting, most))
+        names = {name for name, _ in chosen}
+        absent = sorted(n for text, own in parts.items() if text not in names for n in own - names)
+        if (absent and len(chosen) < most) or (labels and not chosen):
+            raise UsageError(
+                f"No chosen sample of {dataset.target} has "
+                f"{some(map(repr, absent or self.labels))}."
+            )
+        return chosen
+
+
+_ALL = Wanted()
+
+
+def _named(dataset: StoredDataset, part: str, wanted: Wanted) -> Iterator[Named]:
+    if not wanted.ids:
+        return (
+            (dataset.id_of(fields) or "", fields) for _, fields in selection.samples(dataset, part)
+        )
+    return (
+        (name or f"{shard.name}:{at}", fields)
+        for shard, start, stop in selection.choose(dataset, part)
+        for at, (name, fields) in itertools.islice(
+            enumerate(with_ids(dataset, shard, required=False)), start, stop
+        )
+    )
 
 
 def to_png(sheet: Image.Image) -> bytes:
@@ -47,20 +93,19 @@ def _drawn(features: Features, fields: Fields, vocabulary: Vocabulary) -> Tile:
     return tile
 
 
-def grid(dataset: StoredDataset, split: selection.Choice, shape: str) -> Image.Image:
+def grid(
+    dataset: StoredDataset, split: selection.Choice, shape: str, wanted: Wanted = _ALL
+) -> Image.Image:
     columns, rows, side = _parse(shape, dataset)
-    streams = [
-        (fields for _, fields in selection.samples(dataset, part))
-        for part in selection.parts(dataset, split or None)
-    ]
-    chosen = itertools.islice(_in_turn(streams), columns * rows)
-    cells = [
-        (picture(dataset, f, side), _labels(dataset, f), dataset.id_of(f) or "") for f in chosen
-    ]
+    streams = [_named(dataset, part, wanted) for part in selection.parts(dataset, split or None)]
+    chosen = wanted.first(dataset, _in_turn(streams), columns * rows)
+    cells = [(picture(dataset, f, side), _labels(dataset, f), name) for name, f in chosen]
     return _compose(dataset, cells, columns, side)
 
 
-def beside_sources(dataset: StoredDataset, job: Job, split: str | None, shape: str) -> Image.Image:
+def beside_sources(
+    dataset: StoredDataset, job: Job, split: str | None, shape: str, wanted: Wanted = _ALL
+) -> Image.Image:
     """Each record on the right of its source file, each with the label that its side gives."""
     columns, rows, side = _parse(shape, dataset)
     columns += columns % 2
@@ -68,9 +113,9 @@ def beside_sources(dataset: StoredDataset, job: Job, split: str | None, shape: s
         itertools.islice(with_ids(dataset, shard), start, stop)
         for shard, start, stop in selection.choose(dataset, split)
     )
-    chosen = list(itertools.islice(stored, columns * rows // 2))
-    wanted = {name for name, _ in chosen}
-    found = {row.id: row for row in job.open().rows if row.id in wanted}
+    chosen = wanted.first(dataset, stored, columns * rows // 2)
+    names = {name for name, _ in chosen}
+    found = {row.id: row for row in job.open().rows if row.id in names}
     cells: list[Cell] = []
     for name, fields in chosen:
         cells.append(_source_cell(dataset, job, found.get(name), side))
@@ -110,7 +155,7 @@ def _parse(shape: str, dataset: StoredDataset) -> tuple[int, int, int]:
     return columns, rows, max(128, min(384, 1400 // columns))
 
 
-def _in_turn(streams: Iterable[Iterator[Fields]]) -> Iterable[Fields]:
+def _in_turn(streams: Iterable[Iterator[Named]]) -> Iterable[Named]:
     return (f for turn in itertools.zip_longest(*streams) for f in turn if f is not None)
 
 

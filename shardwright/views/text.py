@@ -8,6 +8,7 @@ from shardwright.checking.report import Problem, Report
 from shardwright.errors import cut, some
 
 if TYPE_CHECKING:
+    from shardwright.auditing.report import Audit
     from shardwright.checking.comparing import Diff
     from shardwright.checking.moments import Stats
     from shardwright.writing.changes import Changes
@@ -17,6 +18,20 @@ _KINDS_OF_CHANGE = {
     "added": "added", "removed": "removed", "changed": "changed", "relabelled": "relabelled",
     "moved": "moved to another split", "renamed": "with a new id",
 }  # fmt: skip
+KINDS_OF_FINDING = {
+    "leak": "copies in several splits",
+    "label_conflict": "copies with different labels",
+    "duplicate": "copies within a split",
+    "unreadable": "rows that give no image",
+    "blank": "black, white or flat",
+    "blurry": "no sharp edge",
+    "tiny": "far smaller than the rest",
+    "odd_aspect": "far more oblong than the rest",
+    "rare_label": "very few images",
+    "imbalance": "the largest and the smallest class",
+    "label_shift": "shares that differ between splits",
+}
+_FINDINGS_SHOWN = 5
 _LABELS_SHOWN = 40
 _SPLITS_SHOWN = 10
 _SHOWN_OF_A_KIND = 10
@@ -159,6 +174,27 @@ def validation(report: Report) -> Iterator[str]:
         )
         verdict += f"; {report.rows['read']:,} rows read = {' + '.join(parts)}"
     yield verdict + "."
+
+
+def audit(found: "Audit") -> Iterator[str]:
+    seen: collections.Counter[str] = collections.Counter()
+    for finding in found.findings:
+        seen[kind := finding.kind] += 1
+        if seen[kind] == 1:
+            yield f"{kind}: {found.counts[kind]:,} ({KINDS_OF_FINDING.get(kind, kind)})"
+        if seen[kind] <= _FINDINGS_SHOWN:
+            line = ": ".join(filter(None, (finding.message.rstrip("."), some(finding.ids, 3))))
+            yield "  " + printable(cut(line, _LONGEST_LINE))
+        elif seen[kind] == _FINDINGS_SHOWN + 1:
+            yield (
+                f"  and {found.counts[kind] - _FINDINGS_SHOWN:,} more (see --report, "
+                "--csv or --json)"
+            )
+    splits = some((f"{printable(name)} {count:,}" for name, count in found.splits.items()), 12)
+    yield (
+        f"{counted(len(found.findings), 'finding')} in "
+        f"{counted(found.images, 'image')}{f' ({splits})' * bool(splits)}."
+    )
 
 
 def statistics(stats: "Stats") -> Iterator[str]:

@@ -56,7 +56,7 @@ def renumbered(old: Vocabulary, new: Vocabulary, renamed: dict[str, str]) -> lis
 def add_up(
     job: Job, plan: Plan, dataset: Metadata, counted: Iterable[dict[str, int]]
 ) -> Changes | None:
-    if not job.earlier:
+    if not job.earlier or job.earlier[0].is_draft:
         return None
     counts: collections.Counter[str] = collections.Counter()
     for one in counted:

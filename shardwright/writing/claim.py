@@ -24,7 +24,9 @@ LIST_FILES = ("rejected.csv", "filtered.csv", "adjusted.csv")
 _ANY_COUNT = 918_273_645
 _OF_LABELS = r"labels|recipe\.labels\.rename\..*|recipe\.features\..*\.labels\..*"
 # Naming the output as its own base says that this source is its next version.
-_OF_AN_UPDATE = f"source|other_sources|image_root|{_OF_LABELS}"
+_OF_AN_UPDATE = (
+    rf"source|other_sources|image_root|recipe\.source\.(duplicates|max_per_label)|{_OF_LABELS}"
+)
 
 
 def claim_output(job: Job, plan: Plan) -> None:

@@ -95,11 +95,11 @@ def by_content(job: Job, items: Iterable[Item]) -> list[KnownRow]:
     for entry in followed:
         splits[_content(entry)][entry.trace.split] = None
     assert job.output
-    copying = ledger.can_copy(job) and not job.output.fresh
+    lends = [one.alike and (one.is_draft or not job.output.fresh) for one in job.earlier]
     lent = {
         (entry.origin.pictures, entry.origin.others): entry
-        for entry in (reversed(entries) if copying else ())
-        if entry.origin and job.earlier[entry.shard[0]].alike
+        for entry in (reversed(entries) if ledger.can_copy(job) else ())
+        if entry.origin and lends[entry.shard[0]]
     }
     for row in rows:
         if (held := splits.get(_content(row))) and not (row.was and row.was.split in held):
@@ -162,7 +162,8 @@ def _content(item: Item) -> bytes:
 def _find_origins(job: Job, rows: list[KnownRow], entries: list[Entry]) -> None:
     assert job.output
     scribe, limit = ledger.Scribe(job), job.recipe.source.max_file_mb << 20
-    known = {} if job.output.fresh else {e.origin.stamps: e for e in entries if e.origin}
+    trusted = [one.is_draft or not job.output.fresh for one in job.earlier]
+    known = {e.origin.stamps: e for e in entries if e.origin and trusted[e.shard[0]]}
     if job.earlier[0].run is None:
         return
 

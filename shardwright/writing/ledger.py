@@ -116,7 +116,7 @@ class Scribe:
         else:
             origin = self.origin(row, job.paths(row), loaded.stamps, loaded.files, loaded.stored)
             check = digest_of(encoded.samples, job.recipe.features.file_keys)
-        encoded.entry = Entry(trace, origin, check, loaded.shapes, loaded.file_remarks)
+        encoded.entry = Entry(trace, origin, check, loaded.shapes, loaded.file_remarks, row.index)
         return encoded
 
     def case(self, row: Row) -> bytes:

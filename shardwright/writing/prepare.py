@@ -21,7 +21,7 @@ from shardwright.planning.labels import draws_classes, given_colours, given_voca
 from shardwright.recipe import loading, naming, options
 from shardwright.recipe.model import Recipe, Splits, allowed_rejections
 from shardwright.recipe.option_table import flag
-from shardwright.sources import LAYOUTS, label_files
+from shardwright.sources import LAYOUTS, exclusions, label_files
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
@@ -157,6 +157,8 @@ def _fitted(job: Job, table: Table) -> tuple[Job, list[str]]:
 def _check_output(output: Output, source: Source) -> None:
     allowed_rejections(output.max_rejected, 0)
     storage.writable(output.folder)
+    if output.exclude:
+        exclusions.read(output.exclude)
     if storage.exists(output.folder):
         raise UsageError(f"{output.folder} is a file. The output is a folder.")
     target = storage.real(output.folder)
@@ -226,6 +228,10 @@ def _check(recipe: Recipe) -> None:
         )
     if any(f.needs_geometry for f in features.values()) and not features.having(Geometric):
         raise UsageError("Boxes and masks need an image feature beside them.")
+    if recipe.source.max_per_label and not (features.having(Labelled) or features.outlined):
+        raise UsageError("--max-per-label needs labels, and there is no label column of classes.")
+    if recipe.source.duplicates != "keep" and not features.in_role("picture"):
+        raise UsageError("--duplicates compares images, and the recipe has none.")
     if recipe.splits.stratify and not (features.having(Labelled) or features.outlined):
         raise UsageError("--stratify needs labels, and there is no label column of classes.")
     if len(recipe.splits.shares) > 1 and "split" not in naming.fields_in(recipe.shards.name):

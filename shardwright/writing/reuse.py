@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 
-import google_crc32c
 import msgspec
 
 from shardwright import storage
@@ -27,6 +26,11 @@ def reuse_shard(job: Job, shard: Shard, inputs: str) -> tuple[Receipt, Ledger] |
     """Makes it this run's. Other staged attempts at it are removed."""
     workspace, found = Workspace.of(job), None
     state = workspace.confirm()
+    held = {
+        r.index
+        for r in shard.rows.values()
+        if isinstance(r, KnownRow) and r.copy and r.copy.samples
+    }
 
     @functools.cache
     def sources() -> str:
@@ -37,6 +41,8 @@ def reuse_shard(job: Job, shard: Shard, inputs: str) -> tuple[Receipt, Ledger] |
         if (receipt := workspace.receipt(shard.id, run)) is None:
             continue
         wanted = not (found or workspace.output.fresh) and receipt.inputs == inputs
+        # A failed download is no reason to lose an image that the dataset still holds.
+        wanted &= held.isdisjoint(n.index for n in receipt.listed if n.kind == "rejected")
         if wanted and receipt.sources == sources() and (data := _take(workspace, receipt, run)):
             remarks = {remark: n for remark, n in receipt.remarks.items() if remark != DAMAGED}
             found = (
@@ -54,11 +60,7 @@ def _stamps(job: Job, row: Row) -> list[str | None]:
 
 def _take(workspace: Workspace, receipt: Receipt, run: str) -> bytes | None:
     """Gives its ledger."""
-    try:
-        data = storage.read(workspace.ledger(receipt.shard_id, run))
-    except storage.Missing:
-        return None
-    if (len(data), google_crc32c.value(data)) != receipt.ledger:
+    if not (data := workspace.read_ledger(receipt, run)):
         return None
     if run != workspace.run:
         storage.write(workspace.ledger(receipt.shard_id), data)

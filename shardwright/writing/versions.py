@@ -5,6 +5,8 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from shardwright import storage
 from shardwright.containers.fields import Fields
 from shardwright.dataset import metadata, traces
@@ -73,6 +75,13 @@ def with_earlier(job: Job) -> Job:
     return dataclasses.replace(job, earlier=tuple(found))
 
 
+def with_draft(job: Job, folder: str) -> Job:
+    draft = _describe(job, folder, metadata.load(folder), is_base=False)
+    return dataclasses.replace(
+        job, earlier=(*job.earlier, msgspec.structs.replace(draft, is_draft=True))
+    )
+
+
 def _describe(job: Job, folder: str, dataset: Metadata, *, is_base: bool) -> Earlier:
     workspace = Workspace(Output(folder))
     state = workspace.state()
@@ -96,9 +105,9 @@ def _describe(job: Job, folder: str, dataset: Metadata, *, is_base: bool) -> Ear
     found = set(parallel.fetch(settings, shards)) if run else {None}
     if None in found:
         alike = _pictures(dataset.recipe) == _pictures(job.recipe)
-        return Earlier(folder, dataset.seal(), dataset.rows.written, None, is_base, alike)
+        return Earlier(folder, dataset.seal(), dataset.rows.written, None, is_base, alike=alike)
     alike = found == {ledger.pixel_settings(job)}
-    return Earlier(folder, dataset.seal(), dataset.rows.written, run, is_base, alike)
+    return Earlier(folder, dataset.seal(), dataset.rows.written, run, is_base, alike=alike)
 
 
 def _pictures(recipe: Recipe) -> object:
@@ -165,6 +174,14 @@ def receipt_of(dataset: StoredDataset, shard: StoredShard) -> Receipt | None:
     state = workspace.state() if dataset.metadata else None
     receipt = state and workspace.receipt(shard_id(dataset, shard), state.finished)
     return receipt if receipt and receipt.entry == shard.entry else None
+
+
+def ledger_of(dataset: StoredDataset, shard: StoredShard) -> ledger.Ledger:
+    """Empty where there is none."""
+    workspace, receipt = Workspace(Output(dataset.target)), receipt_of(dataset, shard)
+    state = receipt and workspace.state()
+    data = receipt and state and workspace.read_ledger(receipt, state.finished)
+    return ledger.loads(data) if data else []
 
 
 def with_ids(

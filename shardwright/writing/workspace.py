@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+import google_crc32c
 import msgspec
 
 from shardwright import storage
@@ -29,6 +30,7 @@ from shardwright.writing.summary import Summary
 T = TypeVar("T")
 
 _STATE = "settings.json"
+DRAFT = "draft"
 
 
 class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
@@ -170,7 +172,16 @@ class Workspace:
         return _load(self.own(f"{shard_id.key}.json", run), Receipt)
 
     def ledger(self, shard_id: ShardId, run: str | None = None) -> str:
-        return self.own(f"{shard_id.key.replace('-of-', '.')}.ledger", run)
+        """Change the "a" with the fields of an entry, so that older ledgers count as absent."""
+        return self.own(f"{shard_id.key.replace('-of-', '.')}a.ledger", run)
+
+    def read_ledger(self, receipt: Receipt, run: str) -> bytes | None:
+        """None unless it is the one that the receipt vouches for."""
+        try:
+            data = storage.read(self.ledger(receipt.shard_id, run))
+        except storage.Missing:
+            return None
+        return data if (len(data), google_crc32c.value(data)) == receipt.ledger else None
 
     def save_receipt(self, receipt: Receipt) -> None:
         storage.write(self.own(f"{receipt.shard_id.key}.json"), msgspec.json.encode(receipt))
@@ -198,14 +209,18 @@ class Workspace:
         def kept(path: str) -> bool:
             return f"{state.source}/".startswith(f"{path}/")
 
-        folders = [self.work(name) for name in ("scratch", "frames", "unpacked")]
+        folders = [self.work(name) for name in ("scratch", "frames", "unpacked", DRAFT)]
         folders += [self.own("", run)[:-1] for run in ("", *state.earlier)]
         paths = [f"{folder}/{name}" for folder in folders for name in storage.walk(folder)]
         paths += map(self.work, ("files.json", "outline.json"))
         for folder in (self.folder, self.work("")[:-1]) if self.store.locks else ():
             paths += (f"{folder}/{name}" for name in storage.children(folder) if is_draft(name))
         list(parallel.fetch(self.store.delete, [path for path in paths if not kept(path)]))
-        for folder in folders:
+        inner = {path.rpartition("/")[0] for path in paths if path.startswith(self.work(DRAFT))}
+        inner |= {
+            folder.rpartition("/")[0] for folder in inner if "/runs/" in folder[len(self.folder) :]
+        }
+        for folder in sorted({*folders, *inner}, reverse=True):
             self.store.prune(folder)
 
 

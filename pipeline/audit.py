@@ -1,0 +1,96 @@
+"""The audit: hash each image, find the copies, and list what is wrong."""
+
+import dataclasses
+import os
+import uuid
+from typing import TYPE_CHECKING, Any
+
+from shardwright import storage
+from shardwright.auditing.report import Audit
+from shardwright.checking.shards import Checker
+from shardwright.dataset import metadata
+from shardwright.dataset.stored import StoredDataset
+from shardwright.errors import DataError, UsageError, brief
+from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners.task import Task
+from shardwright.planning.job import Job
+from shardwright.recipe import loading
+from shardwright.sources import merging, records
+from shardwright.sources.table import Source
+from shardwright.views import audit_page, audit_table, own_files
+from shardwright.writing.prepare import make_job
+
+if TYPE_CHECKING:
+    from apache_beam import Pipeline
+
+_Path = str | os.PathLike[str]
+
+
+def audit(
+    target: _Path,
+    runner: Runner,
+    *,
+    csv: _Path | None = None,
+    report: _Path | None = None,
+    label_key: str | None = None,
+    recipe: _Path | None = None,
+    image_root: str | None = None,
+    allow_pickle: bool = False,
+    allow_private_hosts: bool = False,
+    **options: Any,
+) -> Audit:
+    """With a recipe or its options, records too are read as `convert` would read them."""
+    source = Source(storage.absolute(target), image_root, allow_pickle, allow_private_hosts)
+    runner.require_reachable(source.location)
+    storage.require_known(source.location)
+    table = csv and own_files.own_file(csv, audit_table.SIGNATURE, "audit's table")
+    page = report and own_files.own_file(report, audit_page.SIGNATURE, "audit's report")
+    subject: Checker | Job
+    if not (recipe or any(value is not None for value in options.values())) and _holds_records(
+        source
+    ):
+        dataset, said = StoredDataset.of(source.location, label_key), []
+        subject, features = Checker.of(dataset, runner.threads, uuid.uuid4().hex), dataset.features
+    elif label_key:
+        raise UsageError("--label-key is for TFRecords as they are. For a source, give --label.")
+    else:
+        prepared = make_job(source, recipe, options, workers=runner.threads)
+        subject, said = prepared.runnable_job(), [*map(brief, prepared.warnings)]
+        features = subject.recipe.features
+    if not features.in_role("picture"):
+        raise DataError(f"{source.location} holds no image or array. See `shardwright inspect`.")
+    found = run(subject, runner)
+    found.warnings = said
+    if table:
+        storage.write(table, audit_table.render(found))
+    if page:
+        storage.write(page, audit_page.render(source.location, found, subject))
+    return found
+
+
+def _holds_records(source: Source) -> bool:
+    """Several datasets are read as a merge is, so that their labels meet by name."""
+    if source.location.endswith(f"/{metadata.FILE_NAME}") and metadata.is_dataset(
+        source.location.rpartition("/")[0]
+    ):
+        return True
+    return records.LAYOUT.recognises(
+        source, loading.load("default")[0]
+    ) and not merging.dataset_folders(source)
+
+
+def run(subject: Checker | Job, runner: Runner) -> Audit:
+    def build(pipeline: "Pipeline", scratch: str) -> object:
+        from shardwright.transforms.audit import AuditImages
+
+        return pipeline | AuditImages(
+            dataclasses.replace(subject), scratch, scratch if runner.is_local else None
+        )
+
+    task = Task("audit", subject.token, "Auditing", "images")
+    if isinstance(subject, Job):
+        task = task._replace(waits=subject.from_web)
+    elif subject.dataset.metadata:
+        folder = f"{subject.target}/{metadata.WORK_FOLDER}"
+        task = task._replace(working_folder=folder, one_shard_at_a_time=bool(subject.dataset.batch))
+    return runner.run(task, build, Audit)

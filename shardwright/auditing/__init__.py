@@ -1,0 +1,1 @@
+"""The audit: whether a dataset is good, where validation asks whether it is intact."""

@@ -1,0 +1,191 @@
+"""The steps of an audit between its shuffles, and the findings at the end.
+
+An image is known by a number: that of its chunk, and its place there. Its id and labels wait by
+the chunk's key, and go on only if it turns out to be in a finding.
+"""
+
+import collections
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwright.auditing import balance, flaws, search
+from shardwright.auditing.flaws import FLAWS, Usual, Verdict
+from shardwright.auditing.looks import Looks
+from shardwright.auditing.measuring import Measured, Seen
+from shardwright.auditing.report import OF_COPIES, Audit, Finding, Member
+from shardwright.errors import some
+from shardwright.imaging.geometry import Size
+from shardwright.manifest.split_names import usual_order
+from shardwright.runtime import parallel, progress
+from shardwright.runtime.dtypes import Array
+from shardwright.runtime.linking import groups_of
+
+Keyed = tuple[int, Any]
+_TOTALS = -1
+_CHUNK_BITS, _PIECE_BITS = 13, 32
+
+
+@dataclass
+class Tally:
+    images: collections.Counter[str] = field(default_factory=collections.Counter)
+    labels: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
+    sizes: collections.Counter[Size] = field(default_factory=collections.Counter)
+    chunks: list[int] = field(default_factory=list)
+
+
+def _key_of(chunk: int) -> int:
+    """Parts of the search have the keys from 0 up."""
+    return _TOTALS - 1 - chunk
+
+
+def deal(piece: int, measured: Iterable[Measured], images: int, token: str) -> Iterator[Keyed]:
+    """`piece` numbers a shard, and `images` is about how many there are in all."""
+    tally, watcher = Tally(), progress.of(token)
+    watcher.total = images
+
+    def counted(one: Measured) -> Measured:
+        watcher.advance()
+        return one
+
+    chunks = parallel.chunked(map(counted, measured), 1 << _CHUNK_BITS)
+    for chunk, held in enumerate(chunks, piece << _PIECE_BITS - _CHUNK_BITS):
+        sound = [
+            (at, seen, seen.looks)
+            for at, (seen, _) in enumerate(held)
+            if isinstance(seen.looks, Looks)
+        ]
+        tally.chunks.append(chunk)
+        tally.images.update(seen.split for _, seen, _ in sound)
+        tally.labels.update((seen.split, label) for _, seen, _ in sound for label in seen.labels)
+        tally.sizes.update(looks.size for _, _, looks in sound)
+        yield _key_of(chunk), [seen for seen, _ in held]
+        if places := [at for at, _, looks in sound if not flaws.is_blank(looks)]:
+            hashes = np.frombuffer(b"".join(held[at][1] for at in places), np.int8)
+            numbers = np.array(places, np.int64) + (chunk << _CHUNK_BITS)
+            yield from search.file_away(numbers, hashes, search.cells_for(images))
+    yield _TOTALS, tally
+
+
+def link(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
+    """Searches one part, and tells each chunk which of its images are wanted."""
+    if key == _TOTALS:
+        whole = Tally()
+        for tally in values:
+            for name, counts in vars(tally).items():
+                vars(whole)[name] += counts
+        usual = Usual.of(whole.sizes)
+        yield from ((_key_of(chunk), usual) for chunk in whole.chunks)
+        yield _TOTALS, whole
+    elif key < _TOTALS:
+        yield from ((key, value) for value in values)
+    else:
+        links = search.find_links(values)
+        yield _TOTALS, (links.pairs, links.scores)
+        numbers = np.unique(links.pairs)
+        for chunk, rows in search.by_key(numbers >> _CHUNK_BITS):
+            yield _key_of(chunk), set(numbers[rows].tolist())
+        for chunk, rows in search.by_key(links.crowded >> _CHUNK_BITS):
+            yield _key_of(chunk), (links.crowded[rows], links.crowds[rows])
+
+
+class Pick(NamedTuple):
+    seen: Seen
+    flaws: dict[str, Verdict]
+    needed: float
+    """The similarity that a copy of it must reach."""
+
+
+Picked = dict[int, Pick]
+
+
+def pick(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
+    """Of one chunk, the images that may be copies, or are flawed."""
+    if key == _TOTALS:
+        yield from ((0, value) for value in values)
+        return
+    listed, picked, first = list(values), Picked(), _key_of(key) << _CHUNK_BITS
+    wanted = set[int]().union(*(value for value in listed if isinstance(value, set)))
+    usual = next(value for value in listed if isinstance(value, Usual))
+    chunk = next(value for value in listed if isinstance(value, list))
+    crowd = np.zeros(len(chunk), np.float32)
+    for numbers, crowds in (value for value in listed if type(value) is tuple):
+        np.maximum.at(crowd, numbers - first, crowds)
+    for number, (seen, needed) in enumerate(
+        zip(chunk, search.needed(crowd).tolist(), strict=True), first
+    ):
+        found = (
+            {"unreadable": (1.0, seen.looks)}
+            if isinstance(seen.looks, str)
+            else flaws.flaws_of(seen.looks, usual)
+        )
+        if found or number in wanted:
+            picked[number] = Pick(seen, found, needed)
+    yield 0, picked
+
+
+def conclude(values: Iterable[Tally | Picked | tuple[Array, Array]]) -> Audit:
+    tally, picked, pairs = Tally(), Picked(), []
+    for value in values:
+        if isinstance(value, Tally):
+            tally = value
+        elif isinstance(value, dict):
+            picked |= value
+        else:
+            pairs.append(value)
+    scored = (
+        one for held, scores in pairs for one in zip(held.tolist(), scores.tolist(), strict=True)
+    )
+    copies = (pair for pair, score in scored if all(score >= picked[n].needed for n in pair))
+    groups = [
+        sorted(group, key=lambda number: _rank(*picked[number][:2])) for group in groups_of(copies)
+    ]
+    groups.sort(key=lambda group: (-len(group), picked[group[0]][0].id))
+    best = {group[0] for group in groups}
+    members = {number: _member(seen, number in best) for number, (seen, _, _) in picked.items()}
+    findings = [one for group in groups for one in _of_copies([members[n] for n in group])]
+    flawed = (
+        (-bad, seen.id, n, kind, said)
+        for n, (seen, found, _) in picked.items()
+        for kind, (bad, said) in found.items()
+    )
+    findings += (Finding.about(kind, [members[n]], said) for _, _, n, kind, said in sorted(flawed))
+    images = {split: tally.images[split] for split in sorted(tally.images, key=usual_order)}
+    labels: balance.Counts = {split: {} for split in images}
+    for (split, label), count in sorted(tally.labels.items()):
+        labels[split][label] = count
+    order = {kind: at for at, kind in enumerate((*OF_COPIES, "unreadable", *FLAWS))}
+    findings += balance.findings({split: own for split, own in labels.items() if own}, images)
+    findings.sort(key=lambda finding: order.get(finding.kind, len(order)))
+    counts = dict(collections.Counter(finding.kind for finding in findings))
+    return Audit(tally.images.total(), images, labels, counts, findings)
+
+
+def _rank(seen: Seen, found: dict[str, Verdict]) -> tuple[object, ...]:
+    """The best copy is labelled, unflawed, largest, in colour and sharpest, in that order."""
+    assert isinstance(seen.looks, Looks)
+    (width, height), looks = seen.looks.size, seen.looks
+    quality = (
+        not seen.labels,
+        len(found),
+        -width * height,
+        looks.is_grey,
+        -round(looks.sharpness, 1),
+    )
+    return *quality, usual_order(seen.split), seen.id, seen.row or 0
+
+
+def _member(seen: Seen, keep: bool) -> Member:
+    size = seen.looks.size if isinstance(seen.looks, Looks) else None
+    return Member(seen.id, seen.split, seen.labels, keep, size, seen.row, seen.place)
+
+
+def _of_copies(members: list[Member]) -> Iterator[Finding]:
+    count, splits = len(members), sorted({member.split for member in members}, key=usual_order)
+    kind = "leak" if len(splits) > 1 else "duplicate"
+    yield Finding.about(kind, members, f"{count:,} copies in {some(splits)}")
+    labels = sorted({" + ".join(sorted(member.labels)) for member in members if member.labels})
+    if len(labels) > 1:
+        yield Finding.about("label_conflict", members, f"{count:,} copies labelled {some(labels)}")
