@@ -36,6 +36,7 @@ setup(
         # The shard writer uses WriteToTFRecord's private sink, so each new Beam is tested first.
         "apache-beam[gcp]>=2.78,<2.79",
         "certifi",
+        "cloudpickle>=2.1",
         "cykooz.resizer>=4,<5; sys_platform != 'linux' or platform_machine == 'x86_64'",
         "fasteners>=0.19",
         "google-cloud-storage>=3.1,<4",
@@ -60,6 +61,7 @@ setup(
         "tensorflow": ["tensorflow>=2.18"],
         "torch": ["torch>=2.3"],
         "s3": ["boto3>=1.41"],
+        "dicom": ["pydicom>=3,<4"],
         "heic": ["pillow-heif>=1"],
         "dev": [
             "build",

@@ -9,6 +9,7 @@ import audits
 import quality
 import readers
 import scale
+import shaping
 import sources
 import speed
 import updates
@@ -31,6 +32,8 @@ SUITES = {
     "copies": audits.copies,
     "audit": audits.cost,
     "search": audits.search,
+    "shaping": shaping.run,
+    "huge": shaping.huge,
     "arrays": arrays.run,
     "readers": readers.run,
 }

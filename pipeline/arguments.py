@@ -14,7 +14,8 @@ _MEASURED = {
     "layout", "image", "id", "columns", "text_encoding", "range", "max_file_mb", "limit", "label",
     "labels", "multi_label", "resize", "upscale", "filter", "resizer", "min_side", "max_aspect",
     "max_pixels", "split_column", "split", "folds", "stratify", "group", "seed", "no_shuffle",
-    "sha256", "box_format", "rle", "mask", "no_label", "label_encoding",
+    "sha256", "box_format", "rle", "mask", "no_label", "label_encoding", "channels", "window",
+    "crop", "crop_margin", "transform",
 }  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},
@@ -115,7 +116,8 @@ def _audit(command: argparse.ArgumentParser) -> None:
     _add_source_access(command)
     _add_job(command)
     _add_recipe_options(
-        command, _MEASURED - {"resize", "upscale", "filter", "resizer"} | {"colour_map"}
+        command,
+        _MEASURED - {"resize", "upscale", "filter", "resizer", "transform"} | {"colour_map"},
     )
 
 
@@ -179,6 +181,9 @@ def _add_source(command: argparse.ArgumentParser, *, several: bool = False) -> N
     )
     command.add_argument(
         "--recipe", metavar="NAME|FILE.toml", help="see `shardwright recipe`; flags override it"
+    )
+    command.add_argument(
+        "--allow-code", action="store_true", help="run the transform that a recipe file names"
     )
     _add_source_access(command)
 

@@ -54,7 +54,7 @@ def audit(
     elif label_key:
         raise UsageError("--label-key is for TFRecords as they are. For a source, give --label.")
     else:
-        prepared = make_job(source, recipe, options, workers=runner.threads)
+        prepared = make_job(source, recipe, options, workers=runner.threads, auditing=True)
         subject, said = prepared.runnable_job(), [*map(brief, prepared.warnings)]
         features = subject.recipe.features
     if not features.in_role("picture"):

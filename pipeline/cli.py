@@ -75,7 +75,11 @@ def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if not argv:
         parser.print_help(sys.stderr)
         raise SystemExit(2)
-    known, rest = parser.parse_known_args(argv)
+    words = list(argv)
+    if "--window" in words[:-1]:  # argparse would take -160,240 for an option.
+        at = words.index("--window")
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    known, rest = parser.parse_known_args(words)
     given = {name: value for name, value in vars(known).items() if value is not None}
     command = given.pop("command")
     if rest and command not in _BEAM_COMMANDS:

@@ -44,6 +44,11 @@ def convert(
     unpacking.folder = Workspace(output).work("unpacked")
     prepared = check_call(source, output, recipe, runner, **options)
     job, workspace = prepared.runnable_job(), Workspace(output)
+    if job.code and not (job.code.can_travel or runner.is_local):
+        raise UsageError(
+            "The transform cannot be pickled for other machines. "
+            "Put it into a file, and give 'file.py:function'."
+        )
     if not job.slow_files:
         runner.require_reachable(job.root)
 
@@ -78,9 +83,11 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.fresh,
         output.base,
         output.exclude,
+        job.code and job.code.digest,
     ]
+    unit = "tiles" if job.recipe.features.tiling else "rows"
     task = Task(
-        "convert", job.token, verb, "rows", bool(job.recipe.shards.batch),
+        "convert", job.token, verb, unit, bool(job.recipe.shards.batch),
         output.folder, digest(settings), workspace.work("")[:-1], job.from_web,
     )  # fmt: skip
     return runner.run(task, build, Summary)

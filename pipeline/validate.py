@@ -12,6 +12,7 @@ from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError
+from shardwright.features.image import ImageFeature
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Job
@@ -55,6 +56,10 @@ def validate(
             job = dataclasses.replace(job, workers=runner.threads)
             runner.require_reachable(job.source.location)
         found = _check(dataset, job, runner, strict)
+        for image in dataset.features.having(ImageFeature).values() if job and not strict else ():
+            if image.transform:
+                message = f"pictures went through {image.transform}, and were not compared"
+                found.warnings.append(Problem("", "not_compared", message))
     if report:
         storage.write(storage.absolute(report), page.render(location, found, dataset))
     return found

@@ -32,7 +32,7 @@ def requirements() -> list[str]:
     versions = {canonicalize_name(name): version for name, version in pinned.items()}
     declared = map(Requirement, importlib.metadata.requires("shardwright") or ())
     needed = [one for one in declared if "extra" not in str(one.marker or "")]
-    needed += [Requirement("pillow-heif")] * ("pillow-heif" in pinned)
+    needed += (Requirement(extra) for extra in ("pillow-heif", "pydicom") if extra in pinned)
     needed += [Requirement("boto3>=1.41")] * bool(importlib.util.find_spec("boto3"))
     for one in needed:
         if version := versions.get(canonicalize_name(one.name)):

@@ -6,10 +6,10 @@ Each function imports what it needs, so that importing this loads neither Beam n
 
 import importlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Never
 
-from shardwright.errors import DataError, ShardwrightError, StorageError, UsageError
+from shardwright.errors import DataError, ShardwrightError, Skip, StorageError, UsageError
 
 if TYPE_CHECKING:
     from shardwright.auditing.report import Audit
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from shardwright.writing.summary import Summary
 
 __all__ = [
-    "Audit", "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError",
+    "Audit", "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError", "Skip",
     "StorageError", "Summary", "UsageError", "audit", "collate", "convert", "diff", "open",
     "validate",
 ]  # fmt: skip
@@ -55,6 +55,7 @@ def convert(
     image_root: _Path | None = None,
     allow_pickle: bool = False,
     allow_private_hosts: bool = False,
+    allow_code: bool = False,
     layout: str | None = None,
     image: str | None = None,
     label: str | Sequence[str] | None = None,
@@ -83,6 +84,14 @@ def convert(
     min_side: int | None = None,
     max_aspect: float | None = None,
     max_pixels: int | None = None,
+    channels: int | None = None,
+    window: str | Sequence[float] | None = None,
+    crop: str | Sequence[str | float] | None = None,
+    crop_margin: str | float | None = None,
+    tile: int | None = None,
+    tile_overlap: int | None = None,
+    skip_empty_tiles: bool | None = None,
+    transform: str | Callable[..., Any] | None = None,
     stats: _Path | None = None,
     mask: str | None = None,
     colour_map: _Path | None = None,
@@ -118,7 +127,13 @@ def convert(
 
     options = {
         key: given[key]
-        for key in (*RECIPE_OPTIONS, "image_root", "allow_pickle", "allow_private_hosts")
+        for key in (
+            *RECIPE_OPTIONS,
+            "image_root",
+            "allow_pickle",
+            "allow_private_hosts",
+            "allow_code",
+        )
     }
     target = Output(
         storage.absolute(output),

@@ -65,6 +65,10 @@ class Filtered(Reject):
     kind = "filtered"
 
 
+class Skip(Exception):
+    """Raise it in a `transform`, with the reason, to leave the row out."""
+
+
 class BadRecord(DataError):
     """A stored record is not what its features say."""
 

@@ -41,7 +41,7 @@ def desk(tmp_path, monkeypatch):
 def test_the_documented_commands_run(page, desk, cli):
     scope = {}
     for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
-        if kind == "toml":
+        if kind == "toml" or re.match(r"# \w+\.py\n", block):
             put(desk / block.split()[1], block)
         elif kind == "python":
             exec(block, scope)

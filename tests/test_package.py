@@ -48,7 +48,7 @@ def test_the_public_names():
     import shardwright.transforms
 
     assert " ".join(shardwright.__all__) == (
-        "Audit DataError Dataset Diff Problem Report ShardwrightError StorageError Summary "
+        "Audit DataError Dataset Diff Problem Report ShardwrightError Skip StorageError Summary "
         "UsageError audit collate convert diff open validate"
     )
     assert " ".join(shardwright.transforms.__all__) == (

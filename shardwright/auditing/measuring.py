@@ -16,6 +16,7 @@ from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, DataError, Filtered, Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Drawn, Geometric, Rendered
 from shardwright.imaging.geometry import turned
 from shardwright.imaging.picture import Picture
@@ -64,6 +65,10 @@ def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
     shard, features = dataset.shards[number], dataset.features
     padded = any(image.is_padded for image in features.having(Rendered).values())
 
+    is_whole = not (
+        features.tiling or any(image.crop for image in features.having(ImageFeature).values())
+    )
+
     def measure(item: tuple[int, tuple[str, Fields], Entry | None]) -> Measured:
         at, (name, fields), entry = item
         name, labels, row = (
@@ -73,12 +78,12 @@ def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
         )
         try:
             features.check_schema(fields)
-            labels = tuple(dataset.label_names(fields))
+            name, labels = dataset.with_place(name, fields), tuple(dataset.label_names(fields))
             found, hashed = looks.of(picture_of(features, fields), padded=padded)
         except (BadRecord, Reject) as error:
             why = error.detail if isinstance(error, Reject) else str(error)
             return Seen(name, shard.split, labels, why, row, (number, at)), b""
-        if entry and entry.shapes and entry.samples == 1:
+        if entry and entry.shapes and entry.samples == 1 and is_whole:
             width, height, turn = entry.shapes[0]
             found = found._replace(size=turned((width, height), turn))
         return Seen(name, shard.split, labels, found, row, (number, at)), hashed
@@ -122,7 +127,7 @@ def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
     except BadRecord as error:
         return seen(str(error)), b""
     finally:
-        loaded.pictures.clear()
+        loaded.forget_pixels()
     return seen(found), hashed
 
 
@@ -133,6 +138,8 @@ def source_picture(job: Job, loaded: LoadedRow) -> Picture:
     key = features.in_role("picture")[0]
     if loaded.stored:
         return picture_of(features, loaded.stored)
+    if isinstance(own := features[key], ImageFeature):
+        return own.part(key, loaded)
     if image := features.having(Geometric).get(key):
         image.plan(key, loaded)
         return loaded.pictures[key]

@@ -1,13 +1,14 @@
 """What differs between two datasets, judged from their records."""
 
 import collections
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
+from shardwright.containers.fields import Fields
 from shardwright.dataset import traces
-from shardwright.dataset.stored import StoredDataset
+from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.dataset.traces import Trace
 from shardwright.writing import versions
 from shardwright.writing.changes import Renumbering, renumbered
@@ -95,12 +96,12 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
 
 
 def _traces(dataset: StoredDataset) -> list[Trace]:
+    def named(shard: StoredShard) -> Iterator[tuple[str, Fields]]:
+        for name, fields in versions.with_ids(dataset, shard, required=False, verify=True):
+            yield dataset.with_place(name, fields), fields
+
     return [
-        trace
-        for shard in dataset.shards
-        for trace in traces.traces_of(
-            dataset, shard.split, versions.with_ids(dataset, shard, required=False, verify=True)
-        )
+        t for shard in dataset.shards for t in traces.traces_of(dataset, shard.split, named(shard))
     ]
 
 

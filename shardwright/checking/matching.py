@@ -13,6 +13,8 @@ from shardwright.planning import choosing
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
 _THUMBNAIL_TOLERANCE = 6
 _LOOK_AHEAD = 32
+SOME_TILES = "some_tiles"
+"""The reason of a listed row that may lack any of its tiles."""
 
 
 class Fingerprint(NamedTuple):
@@ -47,7 +49,11 @@ def _match(
     for row, record in zip(sound, records, strict=False):
         yield _about(record, *(_difference(row, record) or ("wrong_order", "is out of its place")))
     # The user, or a step of theirs, may have left out rows that are sound.
-    on_request = sum(line.problem in ("own_step", *choosing.REASONS) for line in listed)
+    on_request = sum(
+        line.problem in ("own_step", "transform", *choosing.REASONS) for line in listed
+    )
+    if any(line.problem == SOME_TILES for line in listed):
+        on_request, refused = len(sound), []
     excused = sound[len(records) : len(records) + on_request]
     for row in sound[len(records) + on_request :]:
         yield _about(row, "missing_row", "has no record")
@@ -58,7 +64,9 @@ def _match(
             yield _about(record, "wrong_source", why)
         else:
             yield _about(record, "extra_record", "has no row in the source")
-    for row in unlisted[len(spare) :]:
+    # Each run of a row's tiles is refused, and the row is listed once.
+    accounted = {row.position for row in refused[: len(refused) - len(unlisted)]}
+    for row in (row for row in unlisted[len(spare) :] if row.position not in accounted):
         yield _about(row, "missing_row", "has no record, and is not listed as left out")
 
 

@@ -139,7 +139,9 @@ class Checker:
         for key in dataset.features.in_role("picture"):
             content = hashlib.sha256((content or b"") + _content(fields[key])).digest()[:12]
         review.tallies.update(("labels", name) for name in dataset.label_names(fields))
-        return review, SampleKeys(content, dataset.id_of(fields), record)
+        return review, SampleKeys(
+            content, dataset.with_place(dataset.id_of(fields) or "", fields) or None, record
+        )
 
 
 @functools.lru_cache(2)

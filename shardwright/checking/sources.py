@@ -6,14 +6,16 @@ import itertools
 from collections.abc import Iterator
 
 from shardwright import storage
-from shardwright.checking.matching import Fingerprint
+from shardwright.checking.matching import SOME_TILES, Fingerprint
 from shardwright.checking.side_files import listed_rows
 from shardwright.containers import CONTAINERS
 from shardwright.containers.fields import Fields
 from shardwright.containers.tfrecord import example
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, UsageError
+from shardwright.features import own_step
 from shardwright.features.base import LoadedRow
+from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Lossy
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.planning.job import Job, Output
@@ -21,8 +23,9 @@ from shardwright.planning.plan import Shard
 from shardwright.runtime import parallel
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
+from shardwright.writing.accounts import TILES_LOST
 from shardwright.writing.pool import for_each_row
-from shardwright.writing.samples import encode_row
+from shardwright.writing.samples import TILES_LEFT_OUT, encode_row
 from shardwright.writing.settings import NOT_RECORDED
 from shardwright.writing.versions import has_ids, with_ids
 from shardwright.writing.workspace import Workspace
@@ -90,7 +93,8 @@ def of_rows(dataset: StoredDataset, job: Job, shard: Shard) -> Iterator[Fingerpr
     def fingerprints(job: Job, loaded: LoadedRow) -> list[Fingerprint]:
         encoded = encode_row(job, loaded)
         found = [fingerprint(loaded.row, sample) for sample in encoded.samples]
-        return found or [of_listed(job, encoded.listed[0])]
+        is_spare = loaded.row.is_cut and encoded.listed[:1] and encoded.listed[0].kind == "filtered"
+        return found if found or is_spare else [of_listed(job, encoded.listed[0])]
 
     by_row = for_each_row(job, shard.rows.values(), shard.vocabulary, fingerprints)
     return itertools.chain.from_iterable(by_row)
@@ -106,7 +110,18 @@ def of_lists(dataset: StoredDataset) -> Iterator[Fingerprint]:
     """The rows that the conversion says it left out."""
     for name in ("rejected.csv", "filtered.csv"):
         for line in listed_rows(dataset.target, name):
-            yield Fingerprint("listed", line.get("id", ""), problem=line.get("reason"))
+            is_skipped = dataset.features.tiling and line.get("reason") == own_step.REASON
+            yield Fingerprint(
+                "listed",
+                line.get("id", ""),
+                problem=SOME_TILES if is_skipped else line.get("reason"),
+            )
+    has_code = any(image.transform for image in dataset.features.having(ImageFeature).values())
+    for line in listed_rows(dataset.target, "adjusted.csv") if dataset.features.tiling else ():
+        if line.get("reason") == TILES_LOST or (
+            has_code and line.get("reason") == TILES_LEFT_OUT[0]
+        ):
+            yield Fingerprint("listed", line.get("id", ""), problem=SOME_TILES)
 
 
 def _split(dataset: StoredDataset, split: str) -> str:
@@ -119,9 +134,15 @@ def _summary(dataset: StoredDataset, fields: Fields) -> tuple[tuple[str, ...], _
     # Keys that a user's own step added are not in the recipe, and no row gives them.
     features = dataset.features
     keys = [key for key, _ in features.present(fields) if key in dataset.metadata.recipe.features]
+    # A check never runs the user's code, so it cannot know the pixels that came of it.
+    unknown = [key for key, image in features.having(ImageFeature).items() if image.transform]
     digests = {}
-    for key in keys:
+    for key in (key for key in keys if key not in unknown):
         own = [(name, fields[name]) for name in features.schemas[key] if name in fields]
         digests[key] = hashlib.sha256(example.serialize(own)).digest()[:8]
-    thumbnails = {key: f.thumbnail(key, fields) for key, f in features.having(Lossy).items()}
+    thumbnails = {
+        key: f.thumbnail(key, fields)
+        for key, f in features.having(Lossy).items()
+        if key not in unknown
+    }
     return tuple(dataset.label_names(fields)), tuple(digests.items()), tuple(thumbnails.items())

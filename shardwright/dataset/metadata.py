@@ -20,6 +20,7 @@ from shardwright.storage.base import Checksum
 FILE_NAME = "dataset.json"
 WORK_FOLDER = ".shardwright"
 FORMAT_VERSION = 1
+GREY = "grey"
 
 
 class ShardEntry(msgspec.Struct, frozen=True):
@@ -152,7 +153,9 @@ def _require_understood(path: str, found: _Versioned) -> None:
         raise Unsupported(
             f"{path} is in format {found.format_version}. Upgrade Shardwright to open it."
         )
-    if unknown := set(found.requires) - set(requirements(map(tag_of, FEATURE_TYPES), CONTAINERS)):
+    if unknown := set(found.requires) - set(
+        requirements([*map(tag_of, FEATURE_TYPES), GREY], CONTAINERS)
+    ):
         raise Unsupported(
             f"{path} requires {some(sorted(unknown))}. Upgrade Shardwright, or first import the "
             "code that adds it."

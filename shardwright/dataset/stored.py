@@ -211,6 +211,12 @@ class StoredDataset:
         values = values_of(fields, self.id_keys[0][1]) if self.id_keys else []
         return as_text(values[0]) if values else None
 
+    def with_place(self, name: str, fields: Fields) -> str:
+        """An image's tiles share its id, and are told apart as `id@x,y`."""
+        if not (name and (tiling := self.features.tiling)):
+            return name
+        return "{}@{},{}".format(name, *tiling[1].region_in(tiling[0], fields))
+
     def label_names(self, fields: Fields) -> list[str]:
         numbers, in_text = self.features.label_numbers(fields), self.features.having(LabelledInText)
         texts = [text for key, f in in_text.items() for text in f.label_texts(key, fields)]

@@ -18,6 +18,7 @@ from shardwright.features.label import LabelFeature
 from shardwright.features.mask import MaskFeature
 from shardwright.features.stored import StoredFeature
 from shardwright.features.target import TargetFeature
+from shardwright.features.tiles import TileFeature
 
 FEATURE_TYPES: list[type[Feature]] = [
     ImageFeature,
@@ -31,6 +32,7 @@ FEATURE_TYPES: list[type[Feature]] = [
     TargetFeature,
     CategoryFeature,
     ListFeature,
+    TileFeature,
 ]
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import io
 import itertools
 import math
@@ -19,7 +20,8 @@ from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
 from shardwright.imaging import arrays
-from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.decoders import dicom
+from shardwright.imaging.geometry import Geometry, Region, Size, cut_out
 from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
 from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array, DType
@@ -38,7 +40,7 @@ class _StatsFile(msgspec.Struct):
 
 
 class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
-    suffixes = (*arrays.SUFFIXES, ".tif", ".tiff")
+    suffixes = (*arrays.SUFFIXES, ".tif", ".tiff", *dicom.SUFFIXES)
     from_files_alone = True
 
     source: str | Annotated[list[str], Meta(min_length=1)] | None = field(default=None, name="from")
@@ -94,7 +96,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
 
     def infer(self, trials: Sequence[LoadedRow]) -> Self | None:
         templates = self.templates()
-        present = [t for t in trials if all(fill(path, t.row) in t.files for path in templates)]
+        present = [t for t in trials if all(t.has(fill(path, t.row)) for path in templates)]
         if self.optional and not present:
             return None
         if self.dtype and (self.shape is not None or self.encoding == "tensor"):
@@ -103,11 +105,15 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         why = "No file of the first rows was found."
         for trial in present:
             try:
+                if trial.tile_size:
+                    sides = (min(side, trial.tile_size) for side in self.extent("", trial)[0])
+                    trial.tile = (0, 0, next(sides), next(sides))
                 values = self._stack(parts := self._parts(trial))
             except Reject as reject:
                 why = reject.detail
             else:
                 seen[values.shape, tuple(part.dtype.name for part in parts)] += 1
+            trial.forget_pixels()
         if not seen:
             raise UsageError(f"Cannot tell the shape and type of {templates[0]!r}. {why}")
         shape, found = seen.most_common(1)[0][0]
@@ -153,6 +159,65 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         data = tensor.to_raw(values) if self.encoding == "raw" else tensor.serialize(values)
         return {key: blobs(data)}
 
+    def extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
+        size = self._tiled_size(loaded, self.templates()[0])
+        return size, (0, 0, *size)
+
+    def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        values = self._load(loaded)
+        return bool((self._gaps(values) | (values == (0 if self.mask else values[0, 0]))).all())
+
+    def _tiled_size(self, loaded: LoadedRow, template: str) -> Size:
+        name = fill(template, loaded.row)
+        if name in loaded.rasters:
+            return loaded.rasters[name].size
+        shape = self._sliced(self._whole(loaded, name), name).shape
+        if (
+            len(shape) < 2
+            or not all(shape)
+            or (
+                len(shape) > 2
+                and shape[0] <= 16 < min(shape[1:])
+                and shape[0] < loaded.tile_size < shape[2]
+            )
+        ):
+            detail = f"{name} has shape {list(shape)}. Tiles need height and width first."
+            raise Reject("wrong_shape", detail)
+        return shape[1], shape[0]
+
+    def _whole(self, loaded: LoadedRow, name: str) -> Array:
+        load = functools.partial(
+            arrays.load, loaded.files[name], name, self.member, loaded.max_bytes
+        )
+        values = loaded.once((name, self.member), load)
+        self._require_shape(list(values.shape), name)
+        return values
+
+    def _require_shape(self, shape: list[int], name: str) -> None:
+        if self.source_shape not in (None, shape):
+            raise Reject("wrong_shape", f"{name} has shape {shape}, not {self.source_shape}.")
+
+    def _sliced(self, values: Array, name: str) -> Array:
+        try:
+            return np.asarray(values[_index(self.slice)])
+        except IndexError:
+            detail = f"{name} has shape {list(values.shape)}, which has no [{self.slice}]."
+            raise Reject("wrong_shape", detail) from None
+
+    def _tile_of(self, loaded: LoadedRow, template: str, tile: Region) -> Array:
+        name = fill(template, loaded.row)
+        loaded.require_extent(self._tiled_size(loaded, template), name)
+        if not (raster := loaded.rasters.get(name)):
+            return cut_out(self._sliced(self._whole(loaded, name), name), tile)
+        values = raster.read(tile)
+        values = values[..., 0] if values.shape[2] == 1 else values
+        self._require_shape([*raster.size[::-1], *values.shape[2:]], name)
+        if (sliced := self._sliced(values, name)).shape[:2] != values.shape[:2]:
+            raise Reject(
+                "wrong_shape", f"{name} is read by tiles, so `slice` may only choose bands."
+            )
+        return sliced
+
     def _load(self, loaded: LoadedRow) -> Array:
         return self._stack(self._parts(loaded))
 
@@ -174,17 +239,12 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
 
     def _part(self, loaded: LoadedRow, template: str, dtype: str | None) -> Array:
         name = fill(template, loaded.row)
-        values = arrays.load(loaded.files[name], name, self.member, loaded.max_bytes)
-        shape = list(values.shape)
-        if self.source_shape not in (None, shape):
-            raise Reject("wrong_shape", f"{name} has shape {shape}, not {self.source_shape}.")
+        if loaded.tile:
+            values = self._tile_of(loaded, template, loaded.tile)
+        else:
+            values = self._sliced(self._whole(loaded, name), name)
         if dtype not in (None, values.dtype.name):
             raise Reject("wrong_type", f"{name} holds {values.dtype.name}, not {dtype}.")
-        try:
-            values = values[_index(self.slice)]
-        except IndexError:
-            detail = f"{name} has shape {shape}, which has no [{self.slice}]."
-            raise Reject("wrong_shape", detail) from None
         # Casting, normalising and serializing each make a copy.
         widest = 8 if self.mean else np.dtype(self.dtype or values.dtype).itemsize
         needed = values.size * (2 * values.itemsize + 4 * widest + 2)
@@ -193,7 +253,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         ):
             detail = f"{name} has {values.size:,} values. Take a `slice`, or raise --max-file-mb."
             raise Reject("too_large", detail)
-        admission.reserve(needed)
+        loaded.once((name, "room"), lambda: admission.reserve(needed))
         return np.array(values, order="C")
 
     def _gaps(self, values: Array) -> Array:

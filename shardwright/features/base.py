@@ -1,22 +1,27 @@
 """The core of every feature type. protocols.py has what one may add."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 import msgspec
 import numpy as np
 
 from shardwright.containers.fields import Field, Fields, Kind
 from shardwright.errors import BadRecord, Reject
-from shardwright.imaging.geometry import Geometry, Size
+from shardwright.imaging.geometry import Geometry, Region, Size
 from shardwright.imaging.picture import Picture
 from shardwright.manifest.columns import Columns, fill
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import limits
 
+if TYPE_CHECKING:
+    from shardwright.imaging.own_code import Code
+    from shardwright.imaging.rasters import Raster
+
+T = TypeVar("T")
 Values = dict[str, Any]
 Role = Literal["picture", "mask", "boxes", "label", "other"]
 
@@ -63,6 +68,40 @@ class LoadedRow:
     """Names its files in a message."""
     max_bytes: int = limits.FILE_MB << 20
     max_pixels: int = limits.PIXELS
+    rasters: dict[str, "Raster"] = field(default_factory=dict)
+    """In place of `files`, those that are read a tile at a time."""
+    tile_size: int = 0
+    tile: Region | None = None
+    extent: Size | None = None
+    """The tile that is being encoded, and the size of what it is cut from."""
+    shared: dict[object, Any] = field(default_factory=dict)
+    code: "Code | None" = None
+    keeps_size: bool = False
+    """Boxes or masks lie on the picture, so the `code` may not change its size."""
+    steps: list[tuple[str, Size]] | None = None
+    """Where it is set, the size that the `code` gives is noted in it."""
+
+    def once(self, key: object, make: Callable[[], T]) -> T:
+        """What all of a row's tiles need is made for the first."""
+        if not self.tile_size:
+            return make()
+        if key not in self.shared:
+            self.shared[key] = make()
+        made: T = self.shared[key]
+        return made
+
+    def forget_pixels(self) -> None:
+        self.pictures.clear()
+        self.shared.clear()
+        self.tile = self.extent = None
+
+    def require_extent(self, size: Size, name: str) -> None:
+        if self.extent and size != self.extent:
+            detail = "{} is {}x{}, and the image {}x{}.".format(name, *size, *self.extent)
+            raise Reject("size_mismatch", f"{detail} Tiles need them of one size.")
+
+    def has(self, name: str) -> bool:
+        return name in self.files or name in self.rasters
 
     def file(self, template: str) -> bytes:
         return self.files[fill(template, self.row)]
@@ -108,6 +147,10 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
 
     def templates(self) -> list[str]:
         """The columns and templates that it reads."""
+        return []
+
+    def cells(self) -> list[str]:
+        """Other columns that it reads, where its templates name files."""
         return []
 
     def bind(self, columns: Columns) -> "Feature | None":

@@ -69,20 +69,40 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         rows: list[Any] = [(name, *corners) for name, corners in boxes] or [("",) * 5]
         return [dict(zip(("label", *CORNERS), row, strict=True)) for row in rows]
 
-    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
+    def _upright_boxes(self, loaded: LoadedRow, geometry: Geometry) -> list[tuple[Box, Corners]]:
         annotation = loaded.row.annotation
-        assert geometry and annotation
+        assert annotation
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
         width, height = (1, 1) if annotation.fractions else turned(geometry.upright, turn)
-        kept: list[tuple[Box, Corners, float]] = []
-        loaded.remarks += ["box"] * len(annotation.boxes)
-        for box in annotation.boxes:
-            inside = _inside(box, width, height, loaded)
-            upright = inside and turn_corners(inside, turn)
-            if upright and (moved := geometry.move(upright)):
+        loaded.remarks += ["box"] * len(annotation.boxes) * (not loaded.row.first_tile)
+        found = ((box, _inside(box, width, height, loaded)) for box in annotation.boxes)
+        return [(box, turn_corners(inside, turn)) for box, inside in found if inside]
+
+    def _kept(
+        self, key: str, loaded: LoadedRow, geometry: Geometry
+    ) -> list[tuple[Box, Corners, float]]:
+        """Each with its new corners, and the factor of its area."""
+        boxes, kept = loaded.once(key, lambda: self._upright_boxes(loaded, geometry)), []
+        if loaded.tile and boxes:  # There may be thousands, of which few are near.
+            edges = loaded.once(
+                (key, "edges"), lambda: np.array([c for _, c in boxes]) * (geometry.upright * 2)
+            )
+            near = (edges[:, :2] < loaded.tile[2:]).all(1) & (edges[:, 2:] > loaded.tile[:2]).all(1)
+            boxes = [boxes[at] for at in np.flatnonzero(near)]
+        for box, upright in boxes:
+            if moved := geometry.move(upright):
                 kept.append((box, moved, _area_factor(upright, moved, geometry)))
-            elif upright:
+            elif not loaded.tile:
                 loaded.adjustments.append(("box_cropped_away", describe(box)))
+        return kept
+
+    def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        assert geometry
+        return not self._kept(key, loaded, geometry)
+
+    def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
+        assert geometry
+        kept = self._kept(key, loaded, geometry)
         fields = _corner_fields(key, [moved for _, moved, _ in kept])
         fields[f"{key}/class/label"] = ints(loaded.number(box.label) for box, _, _ in kept)
         fields[f"{key}/class/text"] = blobs(*(loaded.name(box.label) for box, _, _ in kept))

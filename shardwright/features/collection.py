@@ -8,6 +8,7 @@ from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
 from shardwright.features.protocols import Labelled, Outlined, SizedByClasses
+from shardwright.features.tiles import TileFeature
 from shardwright.manifest.columns import ID, ID_COLUMNS, PATH, columns_in
 from shardwright.manifest.vocabulary import Vocabulary
 
@@ -48,6 +49,16 @@ class Features(dict[str, Feature]):
     def outlined(self) -> list[str]:
         """Those that are drawn from the outlines of a source's objects."""
         return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]
+
+    @functools.cached_property
+    def tiling(self) -> tuple[str, TileFeature] | None:
+        return next(iter(self.having(TileFeature).items()), None)
+
+    @functools.cached_property
+    def columns(self) -> list[str]:
+        """All that are read."""
+        templates = (t for f in self.values() for t in (*f.templates(), *f.cells()))
+        return [name for template in templates for name in columns_in(template)]
 
     @functools.cached_property
     def _having(self) -> dict[type, Any]:

@@ -1,25 +1,34 @@
-"""A picture: upright 8-bit RGB, resized and encoded."""
+"""A picture: upright 8-bit RGB or grey, shaped, resized and encoded."""
 
 import base64
 import binascii
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from shardwright.containers.fields import Fields, as_text, blobs, ints, values_of
 from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Filtered, Reject
+from shardwright.features import cropping, own_step
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
-from shardwright.imaging import decode, encode
+from shardwright.imaging import decode, deep, encode, windows
 from shardwright.imaging.decoders import IMAGE_SUFFIXES, open_picture
-from shardwright.imaging.geometry import Geometry, Size, parse_resize
+from shardwright.imaging.geometry import (
+    Geometry,
+    Region,
+    Size,
+    parse_resize,
+    size_of_region,
+    turned,
+)
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.resample import Filter, resample
-from shardwright.manifest.columns import IMAGE_COLUMNS, Columns
+from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
@@ -40,6 +49,7 @@ class Found(Struct, frozen=True):
 
     encoding: Encoding
     size: Size | None = None
+    is_grey: bool | UnsetType = UNSET
 
 
 class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
@@ -64,10 +74,26 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     as_found: bool = False
     """Somebody else wrote it, so an image file may be of any format and mode."""
     found: Found | None = None
+    channels: Literal[1, 3] = 3
+    window: str | None = None
+    crop: list[str] | None = None
+    """Four columns or numbers, one column that holds all four, or the row's one object."""
+    crop_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
+    crop_margin: Annotated[str, Meta(pattern=cropping.MARGIN)] | None = None
+    transform: str | None = None
+    """Only its name. A job that may run it brings the code."""
 
     def __post_init__(self) -> None:
         if self.resize is not None:
             parse_resize(self.resize)
+        if self.window is not None:
+            windows.parse(self.window)
+        if self.crop is not None and len(self.crop) not in (1, 4):
+            raise ValueError("a crop is four columns or numbers, as in xmin,ymin,xmax,ymax")
+        if (self.crop_margin or self.crop_format) and not self.crop:
+            raise ValueError("a crop's margin or format needs --crop, or --recipe crops")
+        if self.channels == 1 and self.encoding == "webp":
+            raise ValueError("WebP holds no grey. Choose jpeg or png")
         sized = self.fixed_size or {"height", "width"} <= set(self.keys)
         if self.encoding in ("raw", "base64") and not sized:
             raise ValueError(f"{self.encoding} pixels need a fixed size, or height and width keys")
@@ -83,12 +109,18 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         return bool(self.resize and parse_resize(self.resize).mode == "pad")
 
     def bind(self, columns: Columns) -> Self:
+        for column in self.cells():
+            columns.require(column, "--crop")
         return self.replace(source=columns.choose(self.source, IMAGE_COLUMNS, "image", "--image"))
+
+    def cells(self) -> list[str]:
+        return cropping.columns_of(self.crop or ())
 
     def as_source(self) -> Self:
         return self.replace(
             source=None, resize=None, reencode=False, min_side=0, max_aspect=None,
-            found=Found(self.encoding, self.fixed_size),
+            window=None, crop=None, crop_format=None, crop_margin=None, transform=None,
+            found=Found(self.encoding, self.fixed_size, self.channels == 1 or UNSET),
         )  # fmt: skip
 
     def templates(self) -> list[str]:
@@ -106,39 +138,106 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         return round(width * height * {"jpeg": 0.3, "webp": 0.2, "png": 2}.get(self.encoding, 3))
 
     def for_preview(self, side: int) -> Self:
-        return self.replace(resize=f"long:{side}", encoding="png")
+        uncut = self.replace(crop=None, crop_format=None, crop_margin=None, transform=None)
+        return uncut.replace(resize=f"long:{side}", encoding="png", min_side=0, max_aspect=None)
 
     def plan(self, key: str, loaded: LoadedRow) -> Sequence[Geometry | None]:
         found = self.found if loaded.stored else None
-        changes = not found or self.resize or self.reencode or self.encoding != found.encoding
+        stays = found and (found.encoding, found.is_grey is True) == (
+            self.encoding,
+            self.channels == 1,
+        )
+        changes = not stays or self.resize or self.reencode or self.crop or self.transform
         if not (changes or self.min_side or self.max_aspect):
             return [None]
+        size, region = self.extent(key, loaded)  # It applies the filters, so it is asked anyway.
+        picture = loaded.pictures[key]
+        if not (loaded.tile or self.crop):
+            return [self._plan(picture.size, picture.orientation) if changes else None]
+        loaded.require_extent(size, key)
+        region = loaded.tile or region
+        plan = functools.partial(self._plan, size_of_region(region), 1)
+        return [loaded.once((key, "plan"), plan).placed(region, size, picture.orientation)]
+
+    def extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
+        return loaded.once((key, "extent"), lambda: self._extent(key, loaded))
+
+    def _extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
         picture = loaded.pictures[key] = loaded.pictures.get(key) or self._open(key, loaded)
-        geometry = self._plan(picture)  # It applies the filters, so it is made either way.
-        return [geometry if changes else None]
+        size = turned(picture.size, picture.orientation)
+        region = (
+            self.region_in(picture.size, picture.orientation, loaded)
+            if self.crop
+            else (0, 0, *size)
+        )
+        if self.min_side or self.max_aspect:
+            self._filter(size_of_region(region))
+        return size, region
+
+    def region_in(self, stored: Size, orientation: int, loaded: LoadedRow) -> Region:
+        whole = Geometry.plan(stored, orientation, None, False)
+        return cropping.region_of(
+            self.crop or (), self.crop_format, self.crop_margin, loaded, whole
+        )
+
+    def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        assert loaded.tile
+        pixels = loaded.pictures[key].part(loaded.tile).decode(1)
+        return bool((pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all())
 
     def measure(self, key: str, loaded: LoadedRow) -> Array:
-        picture = self._open(key, loaded)
-        return self._render(picture, self._plan(picture))[..., :3]
+        picture = self.part(key, loaded)
+        shaped = self._shaped(picture, self._plan(picture.size, picture.orientation), loaded)
+        loaded.forget_pixels()
+        return self._render(*shaped)[..., :3]
+
+    def part(self, key: str, loaded: LoadedRow) -> Picture:
+        """The source, cut to its crop."""
+        region = self.extent(key, loaded)[1]
+        return loaded.pictures[key].part(region) if self.crop else loaded.pictures[key]
 
     def _open(self, key: str, loaded: LoadedRow) -> Picture:
-        if not (self.found and loaded.stored):
-            return open_picture(loaded.file(self.source or ""), self.max_pixels)
+        picture = (
+            self._open_record(key, loaded)
+            if self.found and loaded.stored
+            else self._open_file(loaded)
+        )
+        picture = picture.in_grey() if self.channels == 1 else picture
+        return picture.cuttable() if loaded.tile_size else picture
+
+    def _open_file(self, loaded: LoadedRow) -> Picture:
+        name, window = (
+            fill(self.source or "", loaded.row),
+            self.window and windows.parse(self.window),
+        )
+        if name in loaded.rasters:
+            return loaded.rasters[name].picture(window or None)
+        if window:
+            return deep.open_through(window, loaded.files[name], self.max_pixels, loaded.max_bytes)
+        return open_picture(loaded.files[name], self.max_pixels)
+
+    def _open_record(self, key: str, loaded: LoadedRow) -> Picture:
+        assert self.found
         data = loaded.stored[key].values[0]
         if self.found.encoding in FILE_ENCODINGS:
             # Readers of records ignore EXIF, so the boxes and masks beside it do too.
             return dataclasses.replace(open_picture(data, self.max_pixels), orientation=1)
-        before = self.replace(encoding=self.found.encoding, resize=None)
+        before = self.replace(
+            encoding=self.found.encoding,
+            resize=None,
+            channels=1 if self.found.is_grey is True else 3,
+        )
         return Picture.from_pixels(encode.rgb_of(before._pixels(data, loaded.stored)))
 
-    def _plan(self, picture: Picture) -> Geometry:
-        geometry = Geometry.plan(picture.size, picture.orientation, self.resize, self.upscale)
-        short, long = sorted(picture.size)
-        size = "{}x{}".format(*geometry.upright)
+    def _filter(self, upright: Size) -> None:
+        (short, long), size = sorted(upright), "{}x{}".format(*upright)
         if short < self.min_side:
             raise Filtered("min_side", f"{size} has a side under {self.min_side}.")
         if self.max_aspect and long > short * self.max_aspect:
             raise Filtered("max_aspect", f"{size} is more oblong than {self.max_aspect:g} to 1.")
+
+    def _plan(self, size: Size, orientation: int) -> Geometry:
+        geometry = Geometry.plan(size, orientation, self.resize, self.upscale)
         width, height = geometry.canvas
         longest = encode.LONGEST_SIDES.get(self.encoding, self.max_pixels)
         if width * height > self.max_pixels or max(width, height) > longest:
@@ -152,16 +251,31 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         return geometry
 
     def _render(self, picture: Picture, geometry: Geometry) -> Array:
-        return picture.render(geometry, self.filter, fast=self.resizer == "fast")
+        pixels = picture.render(geometry, self.filter, fast=self.resizer == "fast")
+        return encode.rgb_of(pixels) if pixels.shape[2] < self.channels else pixels
+
+    def _shaped(
+        self, picture: Picture, geometry: Geometry, loaded: LoadedRow
+    ) -> tuple[Picture, Geometry]:
+        """After the user's own step."""
+        if not (self.transform and loaded.code):
+            return picture, geometry
+        plain = Geometry.plan(picture.size, picture.orientation, None, False)
+        result = Picture.from_pixels(own_step.applied(self._render(picture, plain), loaded))
+        return result.in_grey() if self.channels == 1 else result, self._plan(result.size, 1)
 
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         assert geometry
-        picture = loaded.pictures[key]
+        whole = loaded.pictures[key]
+        picture = whole.part(geometry.region) if geometry.region else whole
+        picture, geometry = self._shaped(picture, geometry.of_part, loaded)
         unchanged = self.encoding == "jpeg" and geometry.keeps_size and not self.reencode
-        data = (unchanged and picture.as_jpeg()) or self._bytes(self._render(picture, geometry))
+        data = (unchanged and picture.as_jpeg(self.channels)) or self._bytes(
+            self._render(picture, geometry)
+        )
         fields = {key: blobs(data)}
-        loaded.remarks += picture.remarks
-        shape = dict(zip(_SHAPE, (*geometry.canvas[::-1], 3), strict=True))
+        loaded.remarks += sorted(whole.remarks)
+        shape = dict(zip(_SHAPE, (*geometry.canvas[::-1], self.channels), strict=True))
         for fact, name in self.keys.items():
             fields[name] = ints([shape[fact]]) if fact in shape else blobs(self._text(fact, data))
         return fields
@@ -182,7 +296,9 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         return base64.urlsafe_b64encode(raw) if self.encoding == "base64" else raw
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
-        return {key: FieldSpec("bytes", 1, 0, "image", self.encoding, "uint8", (-1, -1, 3))} | {
+        return {
+            key: FieldSpec("bytes", 1, 0, "image", self.encoding, "uint8", (-1, -1, self.channels))
+        } | {
             name: FieldSpec("int64" if fact in _SHAPE else "bytes", meaning=f"its {fact.lower()}")
             for fact, name in self.keys.items()
         }
@@ -192,6 +308,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
 
     def stored_picture(self, key: str, fields: Fields) -> Picture | None:
         data = fields[key].values[0]
+        if self.channels == 1:
+            return None
         if self.encoding not in FILE_ENCODINGS:
             pixels = self._pixels(data, fields)
             return Picture.from_pixels(pixels) if pixels.shape[2] == 3 else None
@@ -200,10 +318,14 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
 
     def _pixels(self, data: bytes, fields: Fields, *, exact: bool = False) -> Array:
         if self.encoding in FILE_ENCODINGS:
-            return encode.from_file(data, exact=exact)
+            return encode.from_file(data, exact=exact, channels=self.channels)
         if self.encoding == "tensor":
             pixels = tensor.parse(data)
-            if pixels.dtype != "uint8" or pixels.ndim != 3 or (exact and pixels.shape[2] != 3):
+            if (
+                pixels.dtype != "uint8"
+                or pixels.ndim != 3
+                or (exact and pixels.shape[2] != self.channels)
+            ):
                 raise BadRecord("the tensor is not a uint8 image", "wrong_type")
             return pixels
         try:
@@ -216,18 +338,20 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
 
     def _shape(self, values: Values) -> list[Any]:
         width, height = self.fixed_size or (None, None)
-        known = {"height": height, "width": width, "channels": 3}
+        known = {"height": height, "width": width, "channels": self.channels}
         return [values[self.keys[fact]] if fact in self.keys else known[fact] for fact in _SHAPE]
 
     def decode_tf(self, key: str, parsed: Values, tf: Any) -> Values:
         data = parsed[key]
         if self.encoding == "jpeg" and not self.as_found:
-            pixels = tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
+            pixels = tf.io.decode_jpeg(data, channels=self.channels, dct_method="INTEGER_ACCURATE")
         elif self.encoding in FILE_ENCODINGS:
             pixels = tf.cond(
                 tf.io.is_jpeg(data),
-                lambda: tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"),
-                lambda: tf.io.decode_image(data, channels=3, expand_animations=False),
+                lambda: tf.io.decode_jpeg(
+                    data, channels=self.channels, dct_method="INTEGER_ACCURATE"
+                ),
+                lambda: tf.io.decode_image(data, channels=self.channels, expand_animations=False),
             )
         elif self.encoding == "tensor":
             pixels = tf.io.parse_tensor(data, tf.uint8)
@@ -236,7 +360,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             shape = tf.stack([tf.cast(side, tf.int64) for side in self._shape(parsed)])
             pixels = tf.reshape(tf.io.decode_raw(raw, tf.uint8), shape)
         width, height = self.fixed_size or (None, None)
-        channels = None if self.as_found and self.encoding not in FILE_ENCODINGS else 3
+        channels = None if self.as_found and self.encoding not in FILE_ENCODINGS else self.channels
         return {key: tf.ensure_shape(pixels, [height, width, channels])}
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
@@ -281,4 +405,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         data = fields[key].values[0]
         if self.encoding in FILE_ENCODINGS:
             return "." + (decode.format_of(data) or "bin").replace("jpeg", "jpg"), data
-        return ".png", encode.to_file(encode.rgb_of(self._pixels(data, fields)), "png")
+        pixels = self._pixels(data, fields)
+        return ".png", encode.to_file(
+            pixels if self.channels == 1 else encode.rgb_of(pixels), "png"
+        )

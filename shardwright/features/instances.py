@@ -62,7 +62,7 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
         size, fields = turned(geometry.upright, turn), Fields()
         if self.masks:
-            decode.admit(size, loaded.max_pixels, 4)
+            loaded.once((key, "room"), lambda: decode.admit(size, loaded.max_pixels, 4))
             drawn = (outlines.draw(box, size, annotation.fractions) for box in kept)
             fields |= _mask_field(key, (turn_pixels(mask, turn) for mask in drawn), geometry)
         for box in kept:

@@ -1,5 +1,6 @@
 """A class for every pixel, stored as a grey PNG in the image's geometry."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -15,14 +16,15 @@ from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Rol
 from shardwright.features.boxes import describe
 from shardwright.imaging import colours, decode, encode, outlines
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
-from shardwright.imaging.geometry import Geometry, turn_pixels, turned
-from shardwright.imaging.resample import move_mask
-from shardwright.manifest.columns import MASK_COLUMNS, Columns
+from shardwright.imaging.geometry import Geometry, Region, cut_out, turn_pixels, turned
+from shardwright.imaging.resample import move_part
+from shardwright.manifest.columns import MASK_COLUMNS, Columns, fill
 from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
 if TYPE_CHECKING:
+    from shardwright.imaging.rasters import Raster
     from shardwright.imaging.tile import Tile
 
 _COLOUR_BYTES = 32  # For each pixel, while colours are turned into classes.
@@ -103,14 +105,46 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         assert geometry
-        if self.uses_outlines():
-            classes = self._drawn(loaded, geometry)
-        else:
-            classes = self._classes(loaded.file(self.source or ""), loaded.max_pixels)
-            classes = self._upright(classes, geometry)
+        classes = self._part(key, loaded, geometry)
         counts = Image.fromarray(classes).histogram()
         loaded.remarks += (f"mask {n}" for n, count in enumerate(counts) if count)
         return self._store(key, classes, geometry)
+
+    def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        assert geometry
+        classes = self._part(key, loaded, geometry)
+        return not ((classes != 0) & (classes != self.ignore)).any()
+
+    def _part(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Array:
+        """Upright, and cut to the geometry's region."""
+        name, region = "".join(fill(t, loaded.row) for t in self.templates()), geometry.region
+        if region and (raster := loaded.rasters.get(name)):
+            if (turn := geometry.annotation_turn(raster.size, self.frame, "mask")) == 1:
+                return self._of_raster(raster, region)
+            read = functools.partial(self._of_raster, raster, (0, 0, *raster.size))
+            return cut_out(turn_pixels(loaded.once(key, read), turn), region)
+
+        def whole() -> Array:
+            if self.uses_outlines():
+                return self._drawn(loaded, geometry)
+            return self._upright(self._classes(loaded.files[name], loaded.max_pixels), geometry)
+
+        classes = loaded.once(key, whole)
+        return cut_out(classes, region) if region else classes
+
+    def _of_raster(self, raster: "Raster", region: Region) -> Array:
+        known = self.colours if isinstance(self.colours, dict) else {}
+        if raster.is_lossy:
+            raise Reject("lossy_mask", "The mask is a JPEG, which blurs classes. Save it as PNG.")
+        values = raster.read(region)
+        if by_colour := values.shape[2] > 1 or (raster.has_palette and bool(known)):
+            read = raster.picture(None).decode_region
+            assert read
+            values = colours.from_colours(encode.rgb_of(read(region)), known)
+        classes = _as_classes(values.reshape(values.shape[:2]))
+        return (
+            colours.from_greys(classes, known, self.ignore) if known and not by_colour else classes
+        )
 
     def _drawn(self, loaded: LoadedRow, geometry: Geometry) -> Array:
         """Where objects overlap, the later one wins."""
@@ -133,14 +167,17 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         classes = self.replace(colours=None)._classes(
             loaded.stored[key].values[0], loaded.max_pixels
         )
-        return self._store(key, self._upright(classes, geometry), geometry)
+        classes = self._upright(classes, geometry)
+        return self._store(
+            key, cut_out(classes, geometry.region) if geometry.region else classes, geometry
+        )
 
     def _upright(self, classes: Array, geometry: Geometry) -> Array:
         size = (classes.shape[1], classes.shape[0])
         return turn_pixels(classes, geometry.annotation_turn(size, self.frame, "mask"))
 
-    def _store(self, key: str, upright: Array, geometry: Geometry) -> Fields:
-        fields = {key: blobs(encode.to_file(move_mask(upright, geometry, self.ignore), "png"))}
+    def _store(self, key: str, part: Array, geometry: Geometry) -> Fields:
+        fields = {key: blobs(encode.to_file(move_part(part, geometry, self.ignore), "png"))}
         return fields | ({self.format_key: blobs("png")} if self.format_key else {})
 
     def _classes(self, data: bytes, max_pixels: int = limits.STORED_PIXELS) -> Array:
@@ -156,9 +193,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         known = self.colours if isinstance(self.colours, dict) else {}
         values = np.asarray(image.convert("RGB") if by_colour else image)
         values = colours.from_colours(values, known) if by_colour else values
-        if values.dtype.kind == "f" or values.min() < 0 or values.max() > 255:
-            raise Reject("wrong_type", "The mask's values are not classes from 0 to 255.")
-        classes = (values != 0 if image.mode == "1" else values).astype(np.uint8)
+        classes = _as_classes(values != 0 if image.mode == "1" else values)
         if known and not by_colour:
             is_white = image.mode == "1" and 0xFFFFFF in map(colours.packed, known)
             classes = colours.from_greys(classes * 255 if is_white else classes, known, self.ignore)
@@ -197,3 +232,9 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def extract(self, key: str, fields: Fields) -> tuple[str, bytes]:
         return ".png", fields[key].values[0]
+
+
+def _as_classes(values: Array) -> Array:
+    if values.dtype.kind == "f" or values.min() < 0 or values.max() > 255:
+        raise Reject("wrong_type", "The mask's values are not classes from 0 to 255.")
+    return values.astype(np.uint8)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from shardwright.containers.fields import Fields
 from shardwright.features.base import Feature, LoadedRow, Values
-from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.geometry import Geometry, Region, Size
 from shardwright.imaging.picture import Picture
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
@@ -47,6 +47,18 @@ class Geometric(Protocol):
 
     def for_preview(self, side: int) -> Feature:
         """Itself, set to show the whole source."""
+
+
+@runtime_checkable
+class Tiled(Protocol):
+    def extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
+        """Its upright size, and the part of it that is cut into tiles."""
+
+
+@runtime_checkable
+class MayBeEmpty(Protocol):
+    def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        """Whether the tile shows nothing of it."""
 
 
 @runtime_checkable
@@ -146,7 +158,7 @@ class Rendered(Protocol):
     def is_padded(self) -> bool: ...
 
     def stored_picture(self, key: str, fields: Fields) -> Picture | None:
-        """Not yet decoded, so that it can be decoded small. None unless it is RGB."""
+        """Not yet decoded, so that it can be decoded small. None if that saves nothing."""
 
 
 @runtime_checkable

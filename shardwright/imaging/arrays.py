@@ -1,15 +1,16 @@
-"""Reads `.npy`, `.npz` and TIFF files as arrays, with every band and bit."""
+"""Reads `.npy`, `.npz`, TIFF, PNG and DICOM files as arrays, with every band and bit."""
 
 import io
 import math
 import shutil
 import zipfile
+from typing import IO
 
 import numpy as np
 
 from shardwright.containers.tfrecord.tensor import DTYPE_CODES
 from shardwright.errors import Reject, some
-from shardwright.imaging import decode
+from shardwright.imaging import decode, dicom_files
 from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array
 
@@ -27,12 +28,14 @@ def load(
             values = _npy(data, name)
         elif data.startswith(b"PK"):
             values = _npy(_member(data, name, member, limit), name)
+        elif dicom_files.is_dicom(data):
+            values = _dicom(data, name, limit)
         elif data.startswith(decode.TIFF_MAGIC):
             values = _tiff(data, name, limit)
         elif decode.format_of(data) == "png":
             values = _png(data, name, limit)
         else:
-            raise Reject("not_an_array", f"{name} is not a .npy, .npz, TIFF or PNG file.")
+            raise Reject("not_an_array", f"{name} is not a .npy, .npz, TIFF, PNG or DICOM file.")
     _require_numbers(values.dtype, name)
     return values
 
@@ -51,13 +54,15 @@ def _require_room(size: int, name: str, limit: int) -> None:
     admission.reserve(size)
 
 
-def _npy(data: bytes, name: str) -> Array:
-    """A view of the bytes, so that slicing one frame of many copies just that frame."""
-    file = io.BytesIO(data)
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
     header = np.lib.format
     old = header.read_magic(file) == (1, 0)
-    read = header.read_array_header_1_0 if old else header.read_array_header_2_0
-    shape, fortran, dtype = read(file)
+    return (header.read_array_header_1_0 if old else header.read_array_header_2_0)(file)
+
+
+def _npy(data: bytes, name: str) -> Array:
+    """A view of the bytes, so that slicing one frame of many copies just that frame."""
+    shape, fortran, dtype = npy_header(file := io.BytesIO(data))
     _require_numbers(dtype, name)
     flat = np.frombuffer(data, dtype, math.prod(shape), file.tell())
     return flat.reshape(shape, order="F" if fortran else "C")
@@ -103,3 +108,17 @@ def _png(data: bytes, name: str, limit: int) -> Array:
     import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
 
     return np.asarray(imagecodecs.png_decode(data))
+
+
+def _dicom(data: bytes, name: str, limit: int) -> Array:
+    """In the modality's units. Grey is float32, since the files of one set differ in type."""
+    header = dicom_files.read_image(data)
+    count = dicom_files.frames(header)
+    _require_room(8 * count * header.Rows * header.Columns * header.SamplesPerPixel, name, limit)
+    values = dicom_files.stored_values(header, None)
+    if header.SamplesPerPixel > 1:
+        return values
+    frames = enumerate(values.reshape(-1, header.Rows, header.Columns))
+    dtype = np.float64 if header.BitsAllocated > 16 and values.dtype != np.float32 else np.float32
+    planes = [dicom_files.rescaled(header, plane, at).astype(dtype) for at, plane in frames]
+    return planes[0] if len(planes) == 1 else np.stack(planes, axis=-1)

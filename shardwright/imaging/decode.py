@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from shardwright.errors import Reject
+from shardwright.errors import Reject, StorageError
 from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array
 
@@ -20,7 +20,8 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG200
 # The peak for each pixel, where that is more than the picture and one copy of it.
 _DECODING_BYTES = {"WEBP": 18, "AVIF": 16, "HEIF": 14, "JPEG2000": 26, "TIFF": 9}
 _STRIP_PIXELS = 1 << 20
-_USE_AN_ARRAY = "Use an array feature in a recipe, which keeps every band and bit."
+USE_AN_ARRAY = "Use an array feature in a recipe, which keeps every band and bit."
+USE_A_WINDOW = f"{USE_AN_ARRAY} Or --window brings them to 8 bits."
 
 
 def format_of(data: bytes) -> str | None:
@@ -43,7 +44,7 @@ def decoding() -> Iterator[None]:
     """Rejects the row for whatever a codec raises: they share no exception type."""
     try:
         yield
-    except (Reject, MemoryError, ImportError):
+    except (Reject, MemoryError, ImportError, StorageError):
         raise
     except Exception as error:
         detail = f"The file is damaged or incomplete ({error}). Replace it."
@@ -196,14 +197,14 @@ def _refuse_measurements(image: Image.Image) -> None:
     tags = getattr(image, "tag_v2", {})
     bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
     if bands > max(4, len(image.getbands())):
-        raise Reject("not_a_picture", f"The file has {bands} bands. {_USE_AN_ARRAY}")
+        raise Reject("not_a_picture", f"The file has {bands} bands. {USE_AN_ARRAY}")
     if image.mode == "F":
-        raise Reject("not_a_picture", f"The file holds floats. {_USE_AN_ARRAY}")
+        raise Reject("not_a_picture", f"The file holds floats. {USE_A_WINDOW}")
     signed = 2 in tags.get(ExifTags.Base.SampleFormat, ())
     if signed or (tags and image.mode == "I"):
-        raise Reject("not_a_picture", f"The file holds signed or 32-bit values. {_USE_AN_ARRAY}")
+        raise Reject("not_a_picture", f"The file holds signed or 32-bit values. {USE_A_WINDOW}")
     if bands > len(image.getbands()):
-        raise Reject("not_a_picture", f"The file has {bands} bands. {_USE_AN_ARRAY}")
+        raise Reject("not_a_picture", f"The file has {bands} bands. {USE_AN_ARRAY}")
 
 
 def _formats_for(data: bytes) -> tuple[str, ...]:
@@ -227,14 +228,17 @@ def _register_heif() -> bool:
 
 def _unidentified(data: bytes) -> Reject:
     if data.startswith(b"\x93NUMPY"):
-        return Reject("not_a_picture", f"This is a NumPy file. {_USE_AN_ARRAY}")
+        return Reject("not_a_picture", f"This is a NumPy file. {USE_AN_ARRAY}")
     if data.startswith(TIFF_MAGIC):
         import tifffile
 
         with tifffile.TiffFile(io.BytesIO(data)) as tiff:
             page = tiff.pages.first
             held = f"The file holds {page.samplesperpixel} band(s) of {page.dtype}."
-        return Reject("not_a_picture", f"{held} {_USE_AN_ARRAY}")
+        return Reject(
+            "not_a_picture",
+            f"{held} {USE_A_WINDOW if page.samplesperpixel in (1, 3) else USE_AN_ARRAY}",
+        )
     if known := format_of(data):
         detail = f"Its {known.upper()} header is damaged or of an unsupported kind. Replace it."
         return Reject("undecodable", detail)

@@ -29,13 +29,16 @@ def rgb_of(pixels: Array) -> Array:
 
 def to_file(pixels: Array, encoding: str, quality: int = 90, *, optimize: bool = False) -> bytes:
     if encoding == "jpeg" and not optimize:
-        colours = "RGBX" if pixels.shape[2] == 4 else "RGB"
-        return bytes(simplejpeg.encode_jpeg(pixels, quality, colours, "420", fastdct=False))
+        colours = {1: "GRAY", 3: "RGB", 4: "RGBX"}[pixels.shape[2]]
+        sampling = "Gray" if colours == "GRAY" else "420"
+        return bytes(simplejpeg.encode_jpeg(pixels, quality, colours, sampling, fastdct=False))
     options: dict[str, Any] = {"optimize": optimize}
     if encoding != "png":
         options["quality"] = quality
     buffer = io.BytesIO()
-    Image.fromarray(rgb(pixels)).save(buffer, encoding, **options)
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else rgb(pixels)).save(
+        buffer, encoding, **options
+    )
     return buffer.getvalue()
 
 
@@ -51,27 +54,28 @@ def _bad_image(reject: Reject) -> BadRecord:
     return BadRecord(f"the image does not decode: {reject.detail}", "bad_image")
 
 
-def from_file(data: bytes, *, exact: bool = False) -> Array:
-    """Decodes every pixel as RGB, ignoring EXIF as TensorFlow does.
+def from_file(data: bytes, *, exact: bool = False, channels: int = 3) -> Array:
+    """Decodes every pixel, ignoring EXIF as TensorFlow does.
 
-    With `exact`, anything that is not already a sound RGB image is an error.
+    With `exact`, anything that is not already a sound image of those channels is an error.
     """
     try:
-        if (pixels := _colour_jpeg(data, exact)) is not None:
+        if (pixels := _plain_jpeg(data, exact, channels)) is not None:
             return pixels
         image = decode.open_image(data, limits.STORED_PIXELS)
-        if exact and image.mode != "RGB":
-            raise BadRecord(f"the image is {image.mode}, not RGB", "wrong_type")
-        return decode.to_rgb(image)[..., :3].copy()
+        mode = "RGB" if channels == 3 else "L"
+        if exact and image.mode != mode:
+            raise BadRecord(f"the image is {image.mode}, not {mode}", "wrong_type")
+        return decode.to_rgb(image)[..., :channels].copy()
     except Reject as reject:
         raise _bad_image(reject) from reject
 
 
-def _colour_jpeg(data: bytes, exact: bool) -> Array | None:
+def _plain_jpeg(data: bytes, exact: bool, channels: int) -> Array | None:
     header = jpeg.header_of(data)
     if header is None or header.progressive:
         jpeg.limit_scans(data, header)
-    if header is None or header.channels not in ((3,) if exact else (1, 3)):
+    if header is None or header.channels not in ((channels,) if exact else (1, 3)):
         return None
     decode.admit(header.size, limits.STORED_PIXELS, 3 + 6 * header.progressive)
-    return jpeg.decode(data, header.size, colours="RGB")
+    return jpeg.decode(data, header.size, colours="RGB" if channels == 3 else "GRAY")

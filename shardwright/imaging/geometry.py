@@ -12,6 +12,8 @@ from shardwright.runtime.dtypes import Array
 
 Size = tuple[int, int]
 Corners = tuple[float, float, float, float]
+Region = tuple[int, int, int, int]
+"""Left, top, right and bottom, in whole pixels of the upright image."""
 
 LONGEST_SIDE = 65_500
 
@@ -45,6 +47,14 @@ def parse_resize(text: str) -> Resize:
         f"resize {text!r} is not one of short:384, long:512, 331x331, crop:224 or pad:512, "
         f"with sides from 1 to {LONGEST_SIDE:,}"
     )
+
+
+def size_of_region(region: Region) -> Size:
+    return region[2] - region[0], region[3] - region[1]
+
+
+def cut_out(pixels: Array, region: Region) -> Array:
+    return pixels[region[1] : region[3], region[0] : region[2]]
 
 
 def turned(size: Size, orientation: int) -> Size:
@@ -81,6 +91,8 @@ class Geometry:
     canvas: Size
     corner: tuple[float, float] | None = None
     """Of a window that is not in the middle."""
+    region: Region | None = None
+    """The part that is cut out first. No pixel outside it has any effect."""
 
     @classmethod
     def plan(cls, stored: Size, orientation: int, resize: str | None, upscale: bool) -> "Geometry":
@@ -99,6 +111,18 @@ class Geometry:
             scale = min(scale, 1)
         scaled = (max(1, round(width * scale)), max(1, round(height * scale)))
         return cls(orientation, upright, upright, scaled, target if mode == "pad" else scaled)
+
+    def placed(self, region: Region, upright: Size, orientation: int) -> "Geometry":
+        """From the geometry of a part to that of the image which it is cut from."""
+        corner = (self.crop[0] + region[0], self.crop[1] + region[1])
+        return Geometry(orientation, upright, self.window, self.scaled, self.canvas, corner, region)
+
+    @property
+    def of_part(self) -> "Geometry":
+        """The reverse of `placed`."""
+        if not self.region:
+            return self
+        return Geometry(1, size_of_region(self.region), self.window, self.scaled, self.canvas)
 
     @property
     def keeps_size(self) -> bool:

@@ -1,11 +1,21 @@
 """One source image, from its header to upright pixels in a given geometry."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from PIL import Image
 
-from shardwright.imaging.geometry import Geometry, Size, turn_pixels, turned
+from shardwright.imaging.geometry import (
+    Geometry,
+    Region,
+    Size,
+    cut_out,
+    size_of_region,
+    turn_pixels,
+    turned,
+)
 from shardwright.imaging.resample import Filter, is_smooth, resample
 from shardwright.runtime.dtypes import Array
 
@@ -23,18 +33,50 @@ class Picture:
     size: Size
     orientation: int
     decode: Callable[[int], Array]
-    """RGB or RGBX pixels. It may divide the size by its argument, where that saves time."""
-    as_jpeg: Callable[[], bytes | None] = lambda: None
-    """The file itself, if it is an upright RGB JPEG that decodes to the end without complaint."""
+    """Grey, RGB or RGBX pixels. It may divide the size by its argument, where that saves time."""
+    as_jpeg: Callable[[int], bytes | None] = lambda _: None
+    """The file itself, if it is an upright JPEG of so many channels that decodes to its end."""
     remarks: set[str] = field(default_factory=set)
     """What decoding found that is legal and unlikely to be meant."""
+    decode_grey: Callable[[int], Array | None] = lambda _: None
+    """Where that is quicker than by way of colour."""
+    decode_region: Callable[[Region], Array] | None = None
+    """Where a part can be read without the whole."""
 
     @classmethod
     def from_pixels(cls, pixels: Array) -> "Picture":
         return cls((pixels.shape[1], pixels.shape[0]), 1, lambda _: pixels)
 
+    def in_grey(self) -> "Picture":
+        def decode(shrink: int) -> Array:
+            quick = self.decode_grey(shrink)
+            return grey_of(self.decode(shrink)) if quick is None else quick
+
+        read = self.decode_region
+        return replace(
+            self, decode=decode, decode_region=read and (lambda part: grey_of(read(part)))
+        )
+
+    def cuttable(self) -> "Picture":
+        """It is decoded once, however many parts are taken."""
+        if self.decode_region:
+            return self
+        upright = functools.cache(lambda: turn_pixels(self.decode(1), self.orientation))
+        return replace(self, decode_region=lambda region: cut_out(upright(), region))
+
+    def part(self, region: Region) -> "Picture":
+        """Upright."""
+        read = self.cuttable().decode_region
+        assert read
+        return Picture(
+            size_of_region(region),
+            1,
+            lambda _: np.ascontiguousarray(read(region)),
+            remarks=self.remarks,
+        )
+
     def render(self, geometry: Geometry, kernel: Filter = "lanczos", *, fast: bool = True) -> Array:
-        """Upright pixels, RGB or RGBX. They are turned last, when they are fewest."""
+        """Upright pixels, as `decode` gives them. They are turned last, when they are fewest."""
         size = turned(geometry.scaled, self.orientation)
         left, top, right, bottom = geometry.crop
         if turned((0, 1), self.orientation) != (0, 1):
@@ -47,6 +89,15 @@ class Picture:
         crop = (left / shrink, top / shrink, right / shrink, bottom / shrink)
         pixels = resample(pixels, crop, size, kernel, simd=fast)
         return geometry.pad(_upright(pixels, self.orientation), 0)
+
+
+def grey_of(pixels: Array) -> Array:
+    """With the weights of JPEG's own grey."""
+    if pixels.shape[2] == 1:
+        return pixels
+    mode, packed = "RGBX"[: pixels.shape[2]], np.ascontiguousarray(pixels)
+    image = Image.frombuffer(mode, pixels.shape[1::-1], packed, "raw", mode, 0, 1)
+    return np.asarray(image.convert("L"))[..., None]
 
 
 def _draft(window: tuple[float, float], size: Size) -> int:

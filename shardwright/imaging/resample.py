@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from shardwright.imaging.geometry import Corners, Geometry, Size
+from shardwright.imaging.geometry import Corners, Geometry, Size, cut_out
 from shardwright.runtime import admission
 from shardwright.runtime.dtypes import Array
 
@@ -31,6 +31,15 @@ def resample(pixels: Array, crop: Corners, size: Size, kernel: Filter, *, simd: 
     """Scales the `crop` of grey, RGB or RGBX pixels to `size`."""
     if crop == (0, 0, *size) and pixels.shape[1::-1] == size:
         return pixels
+    if pixels.shape[2:] == (1,):
+        if (
+            simd
+            and cykooz_resizer is not None
+            and is_smooth(kernel)
+            and not _first_step(pixels[..., 0], crop, size)
+        ):
+            return _with_simd(np.ascontiguousarray(pixels), crop, size, kernel)
+        return resample(pixels[..., 0], crop, size, kernel, simd=False)[..., None]
     if kernel != "nearest" and (smaller := _first_step(pixels, crop, size)):
         return resample(*smaller, size, kernel, simd=simd)
     if simd and cykooz_resizer is not None and is_smooth(kernel) and pixels.ndim == 3:
@@ -41,7 +50,14 @@ def resample(pixels: Array, crop: Corners, size: Size, kernel: Filter, *, simd: 
 
 
 def move_mask(upright: Array, geometry: Geometry, padding: int) -> Array:
-    scaled = resample(upright, geometry.crop, geometry.scaled, "nearest", simd=False)
+    part = cut_out(upright, geometry.region) if geometry.region else upright
+    return move_part(part, geometry, padding)
+
+
+def move_part(part: Array, geometry: Geometry, padding: int) -> Array:
+    """Of a mask that is cut to the geometry's region already."""
+    geometry = geometry.of_part
+    scaled = resample(part, geometry.crop, geometry.scaled, "nearest", simd=False)
     return geometry.pad(scaled, padding)
 
 
@@ -73,7 +89,7 @@ def _with_simd(pixels: Array, crop: Corners, size: Size, kernel: Filter) -> Arra
         cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType[_SIMD_FILTERS[kernel]]),
         crop_box=cykooz_resizer.CropBox(left, top, right - left, bottom - top),
     )
-    result = np.empty((size[1], size[0], 4), np.uint8)
+    result = np.empty((size[1], size[0], pixels.shape[2]), np.uint8)
     target = _as_image(result)
     target.readonly = 0
     between = 4 * max(pixels.shape[1] * size[1], pixels.shape[0] * size[0])
@@ -87,7 +103,8 @@ def _with_simd(pixels: Array, crop: Corners, size: Size, kernel: Filter) -> Arra
 
 def _as_image(pixels: Any) -> Image.Image:
     """A view without a copy. CMYK is Pillow's one mode of four channels that are all alike."""
-    return Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK", 0, 1)
+    mode = "L" if pixels.shape[2] == 1 else "CMYK"
+    return Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1)
 
 
 def _four_channels(pixels: Array) -> Array:

@@ -69,6 +69,13 @@ class Row(msgspec.Struct):
     lacks_label: bool = False
     """The recipe has a key for a label, and this row's cell is empty."""
     decimal_comma: bool = False
+    first_tile: int = 0
+    end_tile: int | None = None
+    """A row of many tiles is dealt out in runs. The last has no end."""
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.first_tile or self.end_tile)
 
     def get(self, column: str, /) -> str | None:
         if column in OWN_COLUMNS and column not in self.cells:

@@ -48,6 +48,8 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     length: int = 0
     verdict: tuple[bytes, ListKind, str, str] | None = None
     """Of a download that gave no sample: a digest of its row, and why."""
+    tiles: tuple[int, int | None] | None = None
+    """Of a run of tiles that are all there: the first and the end."""
     shard: tuple[int, int] = (0, 0)
     """Which of the earlier datasets, and which of its shards. It is filled in on reading."""
     paired: bool = False
@@ -62,6 +64,8 @@ class KnownRow(Row):
     stamps: list[str | None] = []
     copy: Entry | None = None
     """Made from the same files, so that nothing need be decoded or downloaded."""
+    runs: list[Entry] = []
+    """The same for a row of tiles, until it is cut into runs."""
 
     def plain(self) -> Row:
         return Row(*msgspec.structs.astuple(self)[:_OWN_FIELDS])

@@ -5,12 +5,14 @@ import uuid
 from dataclasses import dataclass, field
 
 from shardwright import storage
+from shardwright.imaging.own_code import Code
 from shardwright.manifest.columns import fill
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.earlier import Earlier
 from shardwright.recipe.model import Recipe
 from shardwright.sources import LAYOUTS
+from shardwright.sources.reading import read_table
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
 from shardwright.storage.account import Billing
@@ -58,6 +60,9 @@ class Job:
     """The first is the version that this one follows. Any other only lends its pixels."""
     copies: str = ""
     """A file of the groups of rows that are copies of each other, once they have been found."""
+    code: Code | None = None
+    all_cells: bool = False
+    """The code reads the row, and may want any of its columns."""
     unpacking: Place = field(default_factory=Place)
     billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -71,8 +76,8 @@ class Job:
         return self.earlier[0] if self.earlier and self.earlier[0].is_base else None
 
     def open(self, scratch: str | None = None) -> Table:
-        table = LAYOUTS[self.layout].read(self.source, self.recipe, scratch)
-        table.rows = read_rows(dataclasses.replace(table), self.recipe)
+        table = read_table(self.layout, self.source, self.recipe, scratch)
+        table.rows = read_rows(dataclasses.replace(table), self.recipe, all_cells=self.all_cells)
         return table
 
     def paths(self, row: Row) -> dict[str, str]:

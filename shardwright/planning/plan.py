@@ -65,3 +65,8 @@ class Plan(msgspec.Struct):
     renamed: dict[str, str] = {}
     """The classes of the earlier version that have new names."""
     kept_splits: bool = False
+
+    @property
+    def kept(self) -> int:
+        """Rows. `sizes` count the samples, of which a row may give several."""
+        return self.rows - len(self.listed)

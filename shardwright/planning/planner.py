@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import itertools
 import shlex
 from collections.abc import Iterator
 
@@ -21,6 +22,7 @@ from shardwright.planning.keeping import Keeper
 from shardwright.planning.plan import Plan, Shard, ShardId
 from shardwright.planning.sizes import shard_sizes
 from shardwright.planning.spool import Spool
+from shardwright.planning.tiling import Tiler
 from shardwright.runtime.dtypes import Array
 from shardwright.sources.table import Table
 
@@ -45,8 +47,12 @@ class Planner:
         self._job, self._spool, keeper = job, Spool(table.rows), self._keeper
         self._chooser = Chooser(job)
         rows = self._chooser.noting(self._spool.first_pass())
+        self._tiler = Tiler(job) if job.recipe.features.tiling else None
+        rows = self._tiler.noting(rows) if self._tiler else rows
         census = take_census(keeper.noting(rows) if keeper else rows, job.recipe)
         self._census = census = keeper.in_source_order(census) if keeper else census
+        if self._tiler:
+            self._tiler.finish()
         self._plan = Plan(len(census.order), {}, warnings=table.warnings)
         seen = {name for names in census.label_sets for name in names}
         whole, self.labels = labels.number_labels(job, seen)
@@ -59,6 +65,7 @@ class Planner:
         order = self._kept(shuffled if job.recipe.shards.shuffle else np.arange(len(shuffled)))
         order = self._chosen(order)
         self.kept = len(order)
+        self._ends: list[int] = []
         self._split_labels: dict[str, set[str]] = {}
         self._fill_shards(order, *self._assign_splits(order))
         self._plan.splits_from = _splits_from(job, table)
@@ -169,9 +176,13 @@ class Planner:
                 if recipe.splits.shares:
                     plan.warnings.append(f"The split {name!r} got no rows.")
                 continue
-            sizes = shard_sizes(len(rows), name, recipe.shards, self._job.sample_bytes)
-            self._shard[rows] = len(plan.shards) + np.repeat(np.arange(len(sizes)), sizes)
-            self._position[rows] = np.arange(len(rows))
+            counts = self._tiler.counts[rows] if self._tiler else np.ones(len(rows), np.int64)
+            sizes = shard_sizes(int(counts.sum()), name, recipe.shards, self._job.sample_bytes)
+            self._position[rows] = starts = np.cumsum(counts) - counts
+            self._shard[rows] = len(plan.shards) + np.searchsorted(
+                ends := np.cumsum(sizes), starts, "right"
+            )
+            self._ends += ends.tolist()
             plan.shards += [ShardId(name, index, len(sizes)) for index in range(len(sizes))]
             plan.sizes += sizes
             sets = (self._census.label_sets[at] for at in np.unique(self._census.labels[rows]))
@@ -220,9 +231,16 @@ class Planner:
                 )
             if fate:
                 plan.listed.append(ListedRow.of(row, self._why_not(row, fate)))
-            else:
-                row.split = plan.shards[shard].split
+                continue
+            row.split = plan.shards[shard].split
+            if not self._tiler:
                 dealt[shard][position] = row
+                continue
+            later = (plan.sizes[at] for at in range(shard + 1, len(plan.sizes)))
+            for step, run in self._tiler.cut(
+                row, itertools.chain([self._ends[shard] - position], later)
+            ):
+                dealt[shard + step][position + run.first_tile] = run
         return {
             shard: Shard(
                 plan.shards[shard],

@@ -89,6 +89,29 @@ GROUPS: dict[str, dict[str, Option]] = {
         ),
         "max_pixels": Option("<image>.max_pixels", "int", "N", "reject larger images (150000000)"),
     },
+    "shaping the pixels": {
+        "channels": Option("<image>.channels", "int", "1|3", "1 stores grey"),
+        "window": Option(
+            "<image>.window",
+            "word",
+            "minmax|2%,98%|LOW,HIGH",
+            "bring 16-bit and float images to 8 bits",
+        ),
+        "crop": Option(
+            "<image>.crop", "text", "XMIN,YMIN,XMAX,YMAX", "cut to the box in these columns"
+        ),
+        "crop_margin": Option(
+            "<image>.crop_margin", "text", "N|P%", "pixels, or a share of the box, on each side"
+        ),
+        "tile": Option("<tile>.size", "int", "N", "a record for each tile of N x N pixels"),
+        "tile_overlap": Option("<tile>.overlap", "int", "N", "pixels that neighbours share (0)"),
+        "skip_empty_tiles": Option(
+            "<tile>.skip_empty", "switch", "", "those with no box or mask, or else flat ones"
+        ),
+        "transform": Option(
+            "<image>.transform", "text", "FILE.py:FUNCTION", "your own step, before the resize"
+        ),
+    },
     "arrays, boxes and masks": {
         "stats": Option(
             "<array>.stats", "path", "FILE", "normalise with the output of stats --json"
@@ -98,7 +121,9 @@ GROUPS: dict[str, dict[str, Option]] = {
         "rle": Option(
             "<mask>.rle", "word", "columns|rows", "the direction of a table's run lengths"
         ),
-        "box_format": Option("source.box_format", "word", "xyxy|xywh|cxcywh", "of a table's boxes"),
+        "box_format": Option(
+            "source.box_format", "word", "xyxy|xywh|cxcywh", "of a table's boxes, or of --crop"
+        ),
     },
     "splits": {
         "split": Option("splits.ratios", "text", "NAME=SHARE,...", "such as train=0.8,val=0.2"),

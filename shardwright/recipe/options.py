@@ -1,6 +1,7 @@
 """Applies the options of `convert`, which are shorthand for keys of a recipe."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,8 @@ import msgspec
 
 from shardwright import storage
 from shardwright.errors import UsageError, choices
-from shardwright.manifest.columns import label_name
+from shardwright.features.cropping import OBJECT
+from shardwright.manifest.columns import column_name, label_name
 from shardwright.recipe import loading
 from shardwright.recipe.model import Recipe
 from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
@@ -36,7 +38,7 @@ def apply(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
         if one in given and given.get(other, False) is not False:
             raise UsageError(f"Give either {flag(one)} or {flag(other)}, not both.")
     # --label means something else beside --rle, and these two replace the label's feature.
-    rank = {"rle": -1, "label_encoding": 1, "no_label": 2}
+    rank = {"rle": -1, "tile": -1, "crop": -1, "label_encoding": 1, "no_label": 2}
     for name, value in sorted(given.items(), key=lambda item: rank.get(item[0], 0)):
         for key in _SPECIAL.get(name, _plain)(written, name, value):
             flags[key] = flag(name)
@@ -144,6 +146,46 @@ def _keep(written: Table, name: str, value: Any) -> list[str]:
     return keys
 
 
+def _tile(written: Table, name: str, value: Any) -> list[str]:
+    if not any(feature["type"] == "tile" for feature in written["features"].values()):
+        if "tile" in written["features"]:
+            written["features"]["tiles"] = {"type": "tile"}
+        written["features"].setdefault("tile", {"type": "tile"})
+    return _set(written, name, value)
+
+
+def _of_tiles(written: Table, name: str, value: Any) -> list[str]:
+    if any(feature["type"] == "tile" for feature in written["features"].values()):
+        return _set(written, name, value)
+    if value:
+        raise UsageError(f"{flag(name)} needs --tile.")
+    return []
+
+
+def _joined(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _crop(written: Table, name: str, value: Any) -> list[str]:
+    """Names that say so stand for a corner and a size."""
+    parts = _items(_joined(value))
+    is_sized = re.fullmatch(
+        r"(.*_)?w(idth)?,(.*_)?h(eight)?", ",".join(map(column_name, parts[2:]))
+    )
+    is_centred = is_sized and re.search(r"cent|^(c_?x|x_?c)$", column_name(parts[0]))
+    return _set(
+        written, name, parts, crop_format="cxcywh" if is_centred else "xywh" if is_sized else None
+    )
+
+
+def _box_format(written: Table, name: str, value: Any) -> list[str]:
+    for key, feature in written["features"].items():
+        if feature.get("crop") and feature["crop"] != [OBJECT]:
+            feature["crop_format"] = str(value).lower()
+            return [f"features.{key}.crop_format"]
+    return _plain(written, name, value)
+
+
 def _split(written: Table, name: str, value: Any) -> list[str]:
     if not isinstance(value, Mapping):
         pairs = [item.partition("=") for item in _items(value)]
@@ -169,6 +211,13 @@ _SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
     "label_encoding": _label_encoding,
     "keep": _keep,
     "split": _split,
+    "tile": _tile,
+    "tile_overlap": _of_tiles,
+    "skip_empty_tiles": _of_tiles,
+    "crop": _crop,
+    "box_format": _box_format,
+    "crop_margin": lambda written, name, value: _set(written, name, str(value).removesuffix("px")),
+    "window": lambda written, name, value: _set(written, name, _joined(value).lower()),
     "columns": lambda written, name, value: _set(written, name, _items(value)),
     "folds": lambda written, name, value: _set(written, name, value, ratios=None),
     "no_shuffle": lambda written, name, value: _set(written, name, not value),

@@ -56,6 +56,16 @@ def admitted(ticket: Ticket) -> Iterator[None]:
         release(ticket)
 
 
+@contextlib.contextmanager
+def without_deadline() -> Iterator[None]:
+    """For a user's own code, which may take as long as it likes."""
+    (ticket := current()).since = None
+    try:
+        yield
+    finally:
+        ticket.since = time.monotonic()
+
+
 def reserve(size: float) -> None:
     """Waits for room. The oldest holder never waits, so that some work always goes on."""
     ticket: Ticket | None = getattr(_current, "ticket", None)

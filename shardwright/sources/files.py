@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from shardwright import storage
 from shardwright.dataset.metadata import WORK_FOLDER
 from shardwright.errors import some
+from shardwright.imaging import dicom_files
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 
+BARE = "\0"
+"""Among suffixes, it stands for a name without one."""
 PACKED = (".gz", ".xz", ".bz2")
 ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".jsonl", ".parquet")
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|leftimg8bit", re.IGNORECASE)
@@ -29,7 +32,20 @@ def is_junk(name: str) -> bool:
 
 
 def is_wanted(name: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> bool:
-    return name.lower().endswith(suffixes) and not is_junk(name)
+    fits = name.lower().endswith(suffixes) or (BARE in suffixes and is_bare(name))
+    return fits and not is_junk(name)
+
+
+def is_bare(name: str) -> bool:
+    """Scanners name their files so, or by a UID of digits and dots."""
+    return not name.endswith(("/", "DICOMDIR")) and (suffix_of(name)[1:] or "0").isdecimal()
+
+
+def is_dicom(path: str) -> bool:
+    try:
+        return dicom_files.is_dicom(storage.at(path).read_range(path, 0, dicom_files.HEAD_BYTES))
+    except storage.Missing:
+        return False
 
 
 def is_annotation(name: str) -> bool:

@@ -12,7 +12,7 @@ from shardwright.manifest.split_names import is_usual_split
 from shardwright.recipe.model import Recipe
 from shardwright.sources import split_lists
 from shardwright.sources.class_tree import Tree
-from shardwright.sources.files import is_annotation, is_wanted, subfolders
+from shardwright.sources.files import BARE, is_annotation, is_bare, is_dicom, is_wanted, subfolders
 from shardwright.sources.table import Layout, Source, Table
 
 _FILES_NAMED = 3
@@ -23,6 +23,8 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     folder, features = source.location, recipe.features
     readers = (features[key] for key in (*features.having(Geometric), *features))
     suffixes = next((f.suffixes for f in readers if f.suffixes), IMAGE_SUFFIXES)
+    if any(is_dicom(f"{source.folder}/{name}") for name in source.seen.bare):
+        suffixes += (BARE,)
     tree = Tree(folder, suffixes, literal=recipe.source.layout == "folders")
     if tree.doubtful and not recipe.splits.column:
         if recipe.source.layout != "folders":
@@ -38,7 +40,12 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
         skipped, numbers, unused = 0, itertools.count(1), list[str]()
         with_splits: dict[str, None] = {}
         for name in storage.walk(folder):
-            if not is_wanted(name, suffixes):
+            is_other = (
+                BARE in suffixes
+                and is_bare(name)
+                and not (name[-1].isdecimal() or is_dicom(f"{folder}/{name}"))
+            )
+            if is_other or not is_wanted(name, suffixes):
                 if any(name.endswith(one) for one in lists):
                     continue
                 skipped += 1

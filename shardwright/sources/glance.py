@@ -33,6 +33,8 @@ class Glance:
     heads: dict[str, bytes] = field(default_factory=dict)
     """The first bytes of some files that may hold annotations."""
     has_records: bool = False
+    bare: list[str] = field(default_factory=list)
+    """A few files whose names have no suffix."""
     cut_short: set[str] = field(default_factory=set)
 
     @functools.cached_property
@@ -54,6 +56,8 @@ def look(folder: str) -> Glance:
         names = [name for name in names if not files.is_junk(name)]
         if images := list(filter(files.is_wanted, names)):
             found.images[here] = images
+        bare = [here + name for name in names if files.is_bare(name)]
+        found.bare += bare[:: len(bare) // 2 + 1]
         found.has_records |= not images and any(map(format_by_name, names))
         others = [name for name in names if name.lower().endswith(files.ANNOTATION_SUFFIXES)]
         for suffix in files.ANNOTATION_SUFFIXES:

@@ -253,7 +253,9 @@ def _label_columns(recipe: Recipe) -> list[str]:
 
 
 def _expected(recipe: Recipe) -> grid.Expected:
-    templates = [t for feature in recipe.features.values() for t in feature.templates()]
+    templates = [
+        t for feature in recipe.features.values() for t in (*feature.templates(), *feature.cells())
+    ]
     templates += filter(None, (recipe.source.id, recipe.splits.group, recipe.splits.column))
     names = {name for template in templates for name in columns.columns_in(template)}
     names |= {*columns.IMAGE_COLUMNS, *columns.LABEL_COLUMNS, *columns.MASK_COLUMNS, "url"}

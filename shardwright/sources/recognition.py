@@ -16,6 +16,7 @@ from shardwright.sources import (
     legends,
     locating,
     mask_names,
+    objects,
     run_table,
 )
 from shardwright.sources.files import IMAGE_FOLDER
@@ -30,6 +31,7 @@ _AS_CLASSES = "--layout folders takes its folders for classes."
 
 def recognise(source: Source, recipe: Recipe) -> str:
     """The layout from which `recipe` can be filled."""
+    recipe = objects.as_detection(recipe)
     if (name := recipe.source.layout) not in ("auto", "samples"):
         return _named(name, source, recipe)
     name = _first_taker(source, recipe)
@@ -58,6 +60,7 @@ def refuse_if_missed(source: Source, names: list[str]) -> None:
 
 def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str | None:
     """The packaged recipe to use in place of the default, so that no annotation is passed over."""
+    recipe = objects.as_detection(recipe)
     if (layout := recipe.source.layout) != "auto":
         if was_named or layout not in LAYOUTS:
             return None

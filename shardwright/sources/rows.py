@@ -1,6 +1,5 @@
 """Gives each of a table's rows its id, path, split and labels, and drops the cells not needed."""
 
-import itertools
 from collections.abc import Iterator
 
 from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
@@ -9,18 +8,16 @@ from shardwright.manifest.columns import ID, columns_in, fill
 from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
+from shardwright.sources import objects
 from shardwright.sources.table import Table
 from shardwright.web.addresses import shown
 
 
-def read_rows(table: Table, recipe: Recipe) -> Iterator[Row]:
+def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Iterator[Row]:
     """`recipe` has chosen its columns already."""
     features = recipe.features
-    templates: Iterator[str] = (
-        template for feature in features.values() for template in feature.templates()
-    )
-    templates = itertools.chain(templates, filter(None, [recipe.source.sha256]))
-    needed = {name for template in templates for name in columns_in(template)} - set(OWN_COLUMNS)
+    needed = {*features.columns, *columns_in(recipe.source.sha256 or ID)} - set(OWN_COLUMNS)
+    needed |= {*table.columns} if all_cells else set()
     naming, required = (
         features.having(NamesLabels).values(),
         features.having(MayBeUnlabelled).values(),
@@ -86,6 +83,8 @@ def _identify(row: Row, recipe: Recipe) -> None:
     if "://" in row.path:
         row.id, row.path = row.id * (row.id != row.path), shown(row.path)
     row.id = row.id or row.path
+    if number := row.cells.get(objects.NUMBER):
+        row.id, row.group = f"{row.id}#{number}", row.id
     if splits.column:
         written = fill(splits.column, row)
         if written.lower() in map(str.lower, splits.drop):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, brief, cut, some
-from shardwright.views import text
+from shardwright.views import steps, text
 from shardwright.writing.joining import plan_here
 from shardwright.writing.prepare import Prepared
 from shardwright.writing.summary import planned_summary
@@ -33,6 +33,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
             ["columns", some(prepared.columns, 20)],
             ["features", "; ".join(used).replace("@id", job.recipe.source.id or "the path")],
             ["rows", f"{plan.rows:,}"],
+            *[["tiles", f"{sum(plan.sizes):,}"]] * bool(job.recipe.features.tiling),
             *([kind, text.reasons(counts)] for kind, counts in summary.reasons.items()),
             [
                 "labels",
@@ -61,3 +62,5 @@ def _paths(prepared: Prepared) -> Iterator[list[str]]:
                     storage.is_url(path) or storage.exists(path)
                 )
                 yield [f"row {row.place}", brief(path, 400) + " (missing)" * bool(unreachable)]
+            if said := steps.describe(prepared.job, row):
+                yield ["  steps", said]

@@ -12,9 +12,13 @@ from PIL import Image, ImageDraw, PngImagePlugin
 from shardwright.containers.fields import Fields
 from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import DataError, UsageError, choices, some
+from shardwright.errors import DataError, Reject, UsageError, choices, some
+from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Drawn, Geometric, Tabulated
+from shardwright.features.image import ImageFeature
+from shardwright.features.protocols import Drawn, Geometric, Measured, Tabulated, Tiled
+from shardwright.imaging import encode
+from shardwright.imaging.geometry import Region, size_of_region
 from shardwright.imaging.tile import Tile, font
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
@@ -99,7 +103,10 @@ def grid(
     columns, rows, side = _parse(shape, dataset)
     streams = [_named(dataset, part, wanted) for part in selection.parts(dataset, split or None)]
     chosen = wanted.first(dataset, _in_turn(streams), columns * rows)
-    cells = [(picture(dataset, f, side), _labels(dataset, f), name) for name, f in chosen]
+    cells = [
+        (picture(dataset, f, side), _labels(dataset, f), dataset.with_place(name, f))
+        for name, f in chosen
+    ]
     return _compose(dataset, cells, columns, side)
 
 
@@ -108,19 +115,30 @@ def beside_sources(
 ) -> Image.Image:
     """Each record on the right of its source file, each with the label that its side gives."""
     columns, rows, side = _parse(shape, dataset)
-    columns += columns % 2
+    features = job.recipe.features
+    image = next(iter(features.having(ImageFeature).values()), None)
+    is_cut = bool(features.tiling or (image and image.crop))
+    # The part that was cut out has a cell of its own, if it was changed afterwards.
+    each = 3 if is_cut and image and (image.transform or image.resize) else 2
+    columns += -columns % each
     stored = itertools.chain.from_iterable(
         itertools.islice(with_ids(dataset, shard), start, stop)
         for shard, start, stop in selection.choose(dataset, split)
     )
-    chosen = wanted.first(dataset, stored, columns * rows // 2)
+    chosen = wanted.first(dataset, stored, columns * rows // each)
     names = {name for name, _ in chosen}
     found = {row.id: row for row in job.open().rows if row.id in names}
     cells: list[Cell] = []
     for name, fields in chosen:
-        cells.append(_source_cell(dataset, job, found.get(name), side))
-        title = _titled("record", dataset.label_names(fields))
-        cells.append((picture(dataset, fields, side), title, name))
+        row = found.get(name)
+        if row and is_cut:
+            cells += _cut_cells(dataset, job, row, fields, side)[: each - 1]
+        else:
+            cells += [_source_cell(dataset, job, row, side)] * (each - 1)
+        title = _titled(
+            image.transform if image and image.transform else "record", dataset.label_names(fields)
+        )
+        cells.append((picture(dataset, fields, side), title, dataset.with_place(name, fields)))
     return _compose(dataset, cells, columns, side)
 
 
@@ -139,6 +157,43 @@ def _source_cell(dataset: StoredDataset, job: Job, row: Row | None, side: int) -
     drawn = Features({key: whole[key] for key in whole.having(Drawn)})
     tile = _drawn(drawn, encoded.samples[0], dataset.vocabulary)
     return tile.render(side), _titled("source", names), f"row {row.place}"
+
+
+def _cut_cells(dataset: StoredDataset, job: Job, row: Row, fields: Fields, side: int) -> list[Cell]:
+    """The source with the part outlined, and the part. Of a huge source, only its surroundings."""
+    features, loaded = job.recipe.features, load_row(job, row, Vocabulary())
+    key, tiling = features.in_role("picture")[0], features.tiling
+    try:
+        if loaded.problem:
+            raise loaded.problem
+        (width, height), region = features.having(Tiled)[key].extent(key, loaded)
+        region = tiling[1].region_in(tiling[0], fields) if tiling else region
+        left, top, right, bottom = region
+        reach = max(right - left, bottom - top, 500) if loaded.rasters else max(width, height)
+        x, y = max(0, left - reach), max(0, top - reach)
+        around = (x, y, min(width, right + reach), min(height, bottom + reach))
+        whole, part = (_region(features, key, loaded, one) for one in (around, region))
+    except Reject as reject:
+        return [(None, f"source: {reject.reason}", f"row {row.place}")] * 2
+    wide, high = size_of_region(around)
+    whole.add_box(
+        ((left - x) / wide, (top - y) / high, (right - x) / wide, (bottom - y) / high), ""
+    )
+    where = "{}x{} at {},{}".format(*size_of_region(region), left, top)
+    return [
+        (whole.render(side), _titled("source", row.labels), f"row {row.place}"),
+        (part.render(side), "tile" if tiling else "crop", where),
+    ]
+
+
+def _region(features: Features, key: str, loaded: LoadedRow, region: Region) -> Tile:
+    tile = Tile(Vocabulary())
+    if key in loaded.pictures:
+        tile.show(encode.rgb_of(loaded.pictures[key].part(region).decode(1)))
+    else:
+        loaded.tile = region
+        tile.show_bands(features.having(Measured)[key].measure(key, loaded))
+    return tile
 
 
 def _titled(side: str, labels: Sequence[str]) -> str:

@@ -75,8 +75,10 @@ def reasons(counts: dict[str, int]) -> str:
 
 
 def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
+    samples = sum(done.splits.values())
+    several = f" as {counted(samples, 'record')}" if samples != done.written else ""
     yield (
-        f"Wrote {done.written:,} of {counted(done.read, 'row')} to {printable(output)}: "
+        f"Wrote {done.written:,} of {counted(done.read, 'row')}{several} to {printable(output)}: "
         f"{counted(done.shards, 'shard')}, {size(done.size)}, {seconds:.1f} s"
     )
     splits = some((f"{printable(name)} {count:,}" for name, count in done.splits.items()), 12)

@@ -38,9 +38,10 @@ def count(rows: Iterable[Row], entries: Iterable[Entry | None]) -> dict[str, int
     counts: collections.Counter[str] = collections.Counter()
     for row, entry in zip(rows, entries, strict=True):
         if isinstance(row, KnownRow) and row.was and entry and not entry.verdict:
-            counts["known"] += 1
+            own = f" {row.index}" if row.is_cut else ""  # Its runs count once in all.
+            counts[f"known{own}"] += 1
             if row.was != entry.trace:
-                counts.update(differences(row.was, entry.trace))
+                counts.update(kind + own for kind in differences(row.was, entry.trace))
     return dict(counts)
 
 
@@ -61,6 +62,7 @@ def add_up(
     counts: collections.Counter[str] = collections.Counter()
     for one in counted:
         counts.update(one)
+    counts.update([key.partition(" ")[0] for key in counts if " " in key])
     return Changes(
         dataset.rows.written - counts["known"],
         job.earlier[0].rows - counts["known"],

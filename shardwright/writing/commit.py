@@ -18,7 +18,7 @@ from shardwright.recipe.model import allowed_rejections
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
 from shardwright.writing import changes
-from shardwright.writing.accounts import describe, list_files, why_it_fails
+from shardwright.writing.accounts import describe, lines_of, list_files, rows_of, why_it_fails
 from shardwright.writing.claim import LIST_FILES, our_names, refuse_strangers, visible_names
 from shardwright.writing.doubts import doubts
 from shardwright.writing.settings import Settings
@@ -38,7 +38,7 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
             f"The shards in {workspace.folder} are not those planned. Run again."
         )
     receipts = [by_id[shard_id] for shard_id in plan.shards]
-    listed = [*plan.listed, *(line for receipt in receipts for line in receipt.listed)]
+    listed = [*plan.listed, *lines_of(receipts)]
     listed.sort(key=lambda line: line.index)
     dataset, files = describe(job, plan, receipts, listed), list_files(listed)
     _stop_if_it_fails(workspace, dataset, listed)
@@ -58,7 +58,7 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
         layout=job.layout,
         changes=changed,
         splits_from=plan.splits_from,
-        decoded=sum(receipt.rows - receipt.copied for receipt in receipts if not receipt.reused),
+        decoded=rows_of([receipt for receipt in receipts if not receipt.reused], decoded=True),
     )
 
     version, state = workspace.version(), workspace.confirm()
@@ -84,7 +84,7 @@ def require_a_chance(job: Job, plan: Plan) -> None:
         commit_dataset([], job)
     rejected = [line for line in plan.listed if line.kind == "rejected"]
     setting = workspace.output.max_rejected
-    too_many = len(rejected) > allowed_rejections(setting, len(rejected) + sum(plan.sizes))
+    too_many = len(rejected) > allowed_rejections(setting, len(rejected) + plan.kept)
     if too_many and storage.exists(workspace.path(metadata.FILE_NAME)):
         raise DataError(
             f"{len(rejected):,} of {plan.rows:,} rows would be left out, which is too many for "

@@ -12,7 +12,15 @@ _OF_IMAGES = {
     "damaged_copy": "record(s) of the earlier version were damaged or gone, and were made again "
     "from their sources.",
     "black_16_bit": "16-bit image(s) came out nearly black, since they use only the low bits. "
-    "An array feature in a recipe keeps their values.",
+    "--window minmax spreads their values, and an array feature in a recipe keeps them.",
+    "not_windowed": "image(s) have 8 bits already, so --window left them as they were.",
+    "no_window": "DICOM file(s) state no window, so each was scaled from its least to its greatest "
+    "value. --window gives all the same one.",
+    "more_frames": "DICOM file(s) hold several frames, and only the first was stored. An array "
+    "feature in a recipe keeps them all.",
+    "burned_in": "DICOM file(s) say that their pixels show text which identifies the patient.",
+    "crop_in_fractions": "crop(s) have no number above 1, and were read as fractions of the image.",
+    "tile_left_out": "tile(s) were empty, or skipped by the transform, and were left out.",
     "never_opaque": "image(s) have an alpha band with no opaque pixel, and were blended onto "
     "white. If it is infrared or another measurement, an array feature in a recipe keeps it.",
 }
@@ -30,6 +38,8 @@ def doubts(dataset: Metadata, receipts: list[Receipt]) -> Iterator[str]:
             "centres or corners "
             "read as something else? Look at a preview. For a table, --box-format chooses."
         )
+    if lost := adjusted.get("tiles_lost"):
+        yield f"{lost:,} part(s) of large images cannot be read, so their tiles are missing."
     if bare := adjusted.get("box_without_mask"):
         yield f"{bare:,} object(s) have a box and no outline, so they cover no pixel."
     classes = {int(remark[5:]) for remark in seen if remark.startswith("mask ")}

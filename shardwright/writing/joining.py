@@ -15,6 +15,7 @@ from shardwright.containers import CONTAINERS
 from shardwright.dataset.traces import Tracer, pair
 from shardwright.errors import Reject
 from shardwright.features.collection import Features
+from shardwright.imaging.rasters import Raster
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.earlier import Entry, KnownRow, Origin
@@ -23,7 +24,6 @@ from shardwright.planning.keeping import opened
 from shardwright.planning.planner import Planner
 from shardwright.runtime import parallel, progress
 from shardwright.sources.table import Table
-from shardwright.web import fetch
 from shardwright.writing import downloads, ledger, pool, versions
 from shardwright.writing.samples import encode_row, stamps_of
 
@@ -53,6 +53,12 @@ def by_id(job: Job, items: Iterable[Item]) -> Iterator[Bucket]:
     rows, entries = _apart(items)
     _find_origins(job, rows, entries)
     followed = [entry for entry in entries if not (entry.shard[0] or entry.verdict)]
+    if job.recipe.features.tiling and job.earlier[0].run is not None:
+        # Each run of a row's tiles has an entry. One stands for the row.
+        firsts = {entry.row: entry for entry in reversed(followed)}
+        for entry in followed:
+            entry.paired = entry is not firsts[entry.row]
+        followed = [entry for entry in followed if not entry.paired]
     pairs, _, new = pair(
         followed,
         rows,
@@ -96,16 +102,22 @@ def by_content(job: Job, items: Iterable[Item]) -> list[KnownRow]:
         splits[_content(entry)][entry.trace.split] = None
     assert job.output
     lends = [one.alike and (one.is_draft or not job.output.fresh) for one in job.earlier]
-    lent = {
-        (entry.origin.pictures, entry.origin.others): entry
-        for entry in (reversed(entries) if ledger.can_copy(job) else ())
-        if entry.origin and lends[entry.shard[0]]
-    }
+    lent = collections.defaultdict[tuple[bytes, bytes], list[Entry]](list)
+    for entry in entries if ledger.can_copy(job) else ():
+        if entry.origin and lends[entry.shard[0]]:
+            lent[entry.origin.pictures, entry.origin.others].append(entry)
     for row in rows:
         if (held := splits.get(_content(row))) and not (row.was and row.was.split in held):
             row.twin_split = next(iter(held))
-        if row.origin and not row.copy:
-            row.copy = lent.get((row.origin.pictures, row.origin.others))
+        if (
+            row.origin
+            and not row.copy
+            and (same := lent.get((row.origin.pictures, row.origin.others)))
+        ):
+            if job.recipe.features.tiling:
+                row.runs = [*{entry.tiles: entry for entry in reversed(same)}.values()]
+            else:
+                row.copy = same[0]
     return rows
 
 
@@ -166,6 +178,7 @@ def _find_origins(job: Job, rows: list[KnownRow], entries: list[Entry]) -> None:
     known = {e.origin.stamps: e for e in entries if e.origin and trusted[e.shard[0]]}
     if job.earlier[0].run is None:
         return
+    is_tiled = bool(job.recipe.features.tiling)
 
     def find(row: KnownRow) -> None:
         with contextlib.suppress(Reject, storage.Missing, storage.TooLarge):  # The row will say.
@@ -178,10 +191,16 @@ def _find_origins(job: Job, rows: list[KnownRow], entries: list[Entry]) -> None:
                 row.origin = entry.origin
                 return
             progress.of(job.token).advance(0)
-            read = {
-                n: storage.at(p).read(p, limit) for n, p in paths.items() if not storage.is_url(p)
-            }
-            row.stamps = [read[name][1] if name in read else fetch.STAMP for name in paths]
+            whole = (
+                n
+                for n, p in paths.items()
+                if not (storage.is_url(p) or (is_tiled and Raster.open(p)))
+            )
+            read = {name: storage.at(paths[name]).read(paths[name], limit) for name in whole}
+            row.stamps = [
+                read[name][1] if name in read else stamp
+                for name, stamp in zip(paths, row.stamps, strict=True)
+            ]
             stored = CONTAINERS[row.record.format].find(row.record) if row.record else {}
             files = {name: data for name, (data, _) in read.items()}
             row.origin = scribe.origin(row, paths, row.stamps, files, stored)
@@ -196,7 +215,7 @@ def _find_origins(job: Job, rows: list[KnownRow], entries: list[Entry]) -> None:
 def _encode_for_comparing(job: Job, rows: list[KnownRow]) -> None:
     """A version without a ledger knows only its stored pictures, so new ids are made into such."""
     rows = [row for row in rows if not row.problem]
-    if not job.earlier[0].alike or downloads.has_urls(job, rows):
+    if not job.earlier[0].alike or job.recipe.features.tiling or downloads.has_urls(job, rows):
         return
     features = job.recipe.features
     pictures = Features({key: features[key] for key in features.in_role("picture")})

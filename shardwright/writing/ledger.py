@@ -15,13 +15,16 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset.tables import features_table, recipe_table
 from shardwright.dataset.traces import Trace, Tracer, digest_of
 from shardwright.features.base import LoadedRow
+from shardwright.features.protocols import Geometric
+from shardwright.imaging.rasters import Raster
 from shardwright.manifest.columns import columns_in, fill
 from shardwright.manifest.rows import Row
 from shardwright.planning.earlier import Entry, KnownRow, Origin
 from shardwright.planning.job import Job
+from shardwright.sources import objects
 from shardwright.web import fetch
 from shardwright.web.addresses import shown
-from shardwright.writing.samples import EncodedRow, encode_row
+from shardwright.writing.samples import TILE_LEFT_OUT, EncodedRow, encode_row
 from shardwright.writing.settings import codec_versions, digest
 
 Ledger = list[Entry | None]
@@ -44,11 +47,22 @@ def pixel_settings(job: Job) -> str:
     own = {
         key: tables[key] | {"from": len(features[key].templates())} for key in features.from_files
     }
-    return digest([own, job.recipe.source.max_file_mb, codec_versions()])[:24]
+    shaping = [features.tiling and features.tiling[1], job.code and job.code.digest]
+    return digest([own, job.recipe.source.max_file_mb, codec_versions(), shaping])[:24]
 
 
 def can_copy(job: Job) -> bool:
     features = job.recipe.features
+    if (
+        features.tiling
+        and features.tiling[1].skip_empty
+        and any(f.needs_geometry and key not in features.from_files for key, f in features.items())
+    ):
+        return False  # Other boxes may leave other tiles out.
+    if features.tiling and not all(
+        key in features.having(Geometric) for key in features.in_role("picture")
+    ):
+        return False
     return bool(features.from_files) and all(
         features[key].from_files_alone for key in features.from_files
     )
@@ -61,6 +75,11 @@ class Scribe:
         features = job.recipe.features
         self._job, self._tracer = job, Tracer(features)
         self._pictures = features.in_role("picture")
+        self._shaping = [
+            *filter(None, [job.recipe.source.sha256]),
+            *(t for f in features.values() for t in f.cells()),
+        ]
+        self._is_object = objects.are_wanted(job.recipe)
         self._templates = [
             [
                 t
@@ -83,11 +102,13 @@ class Scribe:
         files: Mapping[str, bytes],
         stored: Fields,
     ) -> Origin:
-        """`files` need not hold those on the web."""
+        """`files` need not hold those on the web, or those that are read by tiles."""
 
         def content(template: str) -> bytes | str:
             path = paths[name := fill(template, row)]
-            return shown(path) if storage.is_url(path) else xxhash.xxh3_128_digest(files[name])
+            if storage.is_url(path):
+                return shown(path)
+            return xxhash.xxh3_128_digest(files[name]) if name in files else _large(path)
 
         quick = self.stamps(row, paths, stamps)
         if row.record:
@@ -117,23 +138,59 @@ class Scribe:
             origin = self.origin(row, job.paths(row), loaded.stamps, loaded.files, loaded.stored)
             check = digest_of(encoded.samples, job.recipe.features.file_keys)
         encoded.entry = Entry(trace, origin, check, loaded.shapes, loaded.file_remarks, row.index)
+        if loaded.tile_size and origin:  # Where a row is cut into runs is no change to it.
+            labels = tuple(sorted({*names.values()}))
+            cells = {name: row.cells.get(name) for name in self._columns}
+            rest = _hash([origin.others, cells, _boxes(row)])[:8]
+            encoded.entry.trace = Trace(
+                row.id, row.split, labels, _hash([origin.pictures, self._pixels])[:8], rest
+            )
+            if TILE_LEFT_OUT not in encoded.remarks:
+                encoded.entry.tiles = row.first_tile, row.end_tile
         return encoded
 
     def case(self, row: Row) -> bytes:
         """All that a verdict on a download may rest on, other than the download."""
-        boxes = row.annotation and [box._replace(place="") for box in row.annotation.boxes]
         files = {name for templates in self._templates for t in templates for name in columns_in(t)}
-        return _hash([self._recipe, {k: v for k, v in row.cells.items() if k not in files}, boxes])[
-            :8
-        ]
+        return _hash(
+            [self._recipe, {k: v for k, v in row.cells.items() if k not in files}, _boxes(row)]
+        )[:8]
 
     @functools.cached_property
     def _recipe(self) -> str:
         return digest([recipe_table(self._job.recipe)["features"], pixel_settings(self._job)])
 
+    @functools.cached_property
+    def _pixels(self) -> str:
+        return pixel_settings(self._job)
+
+    @functools.cached_property
+    def _columns(self) -> list[str]:
+        features = self._job.recipe.features
+        return [
+            name
+            for key in features.in_role("other")
+            for t in features[key].templates()
+            for name in columns_in(t)
+        ]
+
     def _cells(self, row: Row) -> list[bytes | str]:
-        column = self._job.recipe.source.sha256
-        return [fill(column, row)] if column else []
+        """Those that the pixels depend on."""
+        cells: list[bytes | str] = [fill(template, row) for template in self._shaping]
+        if self._job.all_cells:
+            cells.append(_hash([row.id, row.path, row.cells]))
+        if self._is_object and row.annotation:
+            cells.append(_hash([row.annotation.boxes[0].corners, *row.annotation[1:]]))
+        return cells
+
+
+def _boxes(row: Row) -> object:
+    return row.annotation and [box._replace(place="") for box in row.annotation.boxes]
+
+
+def _large(path: str) -> str:
+    raster = Raster.open(path)
+    return raster.sha256() if raster else path
 
 
 def place(entries: Iterable[tuple[Entry | None, int]], lengths: list[int]) -> Ledger:

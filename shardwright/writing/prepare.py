@@ -11,7 +11,14 @@ from shardwright.dataset.exports import exports_for
 from shardwright.errors import DataError, Filtered, UsageError
 from shardwright.features.base import Feature
 from shardwright.features.collection import Features
-from shardwright.features.protocols import FitsCells, Geometric, HasBoxes, Labelled, ReadsSideFiles
+from shardwright.features.protocols import (
+    FitsCells,
+    Geometric,
+    HasBoxes,
+    Labelled,
+    ReadsSideFiles,
+    Tiled,
+)
 from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
@@ -21,12 +28,13 @@ from shardwright.planning.labels import draws_classes, given_colours, given_voca
 from shardwright.recipe import loading, naming, options
 from shardwright.recipe.model import Recipe, Splits, allowed_rejections
 from shardwright.recipe.option_table import flag
-from shardwright.sources import LAYOUTS, exclusions, label_files
+from shardwright.sources import LAYOUTS, exclusions, label_files, objects
+from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
 from shardwright.web.addresses import shown
-from shardwright.writing import understanding, versions
+from shardwright.writing import shaping, understanding, versions
 from shardwright.writing.claim import LIST_FILES
 from shardwright.writing.trial import check_record_size, try_rows
 from shardwright.writing.workspace import Workspace
@@ -36,7 +44,7 @@ _IMPLIED = {"rle": "segmentation", "box_format": "detection"}
 _OVERLAP = "The output would be written over the source. Choose another folder."
 _FIXED_IN_RECORDS = (
     "recipe", "image", "label", "keep", "label_encoding", "multi_label", "stats", "mask",
-    "colour_map", "no_label", "rle", "sha256",
+    "colour_map", "no_label", "rle", "sha256", "tile", "window",
 )  # fmt: skip
 _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
 
@@ -65,10 +73,12 @@ def make_job(
     workers: int | None = None,
     measuring: bool = False,
     one_split: bool = False,
+    auditing: bool = False,
 ) -> Prepared:
     """With `measuring`, the job is for `stats`: it keeps the pictures and their raw values.
 
-    With `one_split` too, it also keeps all that decides a row's split.
+    With `one_split` too, it also keeps all that decides a row's split. With `auditing`, it runs
+    no code and cuts no tiles.
     """
     storage.require_known(source.location)
     if source.image_root and not storage.is_url(os.fspath(source.image_root)):
@@ -81,23 +91,25 @@ def make_job(
     layout = recognise(source, recipe)
     if own_features := LAYOUTS[layout].features:
         recipe = _recipe_of_records(own_features(source), {"recipe": recipe_name, **given})
-    recipe = options.apply(recipe, given)
-    if recipe.source.box_format and (layout != "manifest" or not recipe.features.having(HasBoxes)):
+    recipe, code = shaping.with_code(recipe, given, folder, runs=not auditing)
+    has_boxes = recipe.features.having(HasBoxes) or objects.are_wanted(recipe)
+    if recipe.source.box_format and (layout != "manifest" or not has_boxes):
         raise UsageError("--box-format is for a table of boxes, with --recipe detection.")
     if not measuring:
         features = recipe.features.changed(ReadsSideFiles, lambda key, f: f.resolve(key, folder))
         recipe = recipe.replace(features=features)
-    table = LAYOUTS[layout].read(source, recipe, None)
+    table = read_table(layout, source, recipe)
     has_objects = table.box_attributes is not None and not {*MASK_COLUMNS} & {*table.spare}
     if has_objects and draws_classes(recipe) and not recipe.labels.first:
         recipe = recipe.replace(labels=recipe.labels.replace(first=1))  # 0 is the background.
         del table
-        table = LAYOUTS[layout].read(source, recipe, None)
+        table = read_table(layout, source, recipe)
     if output and table.files:
         _refuse_overlap(output, source, table.files)
     recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
-    job = Job(source, layout, root, recipe, workers=workers, output=output)
+    job = Job(source, layout, root, recipe, workers=workers, output=output, code=code)
+    job = dataclasses.replace(job, all_cells=bool(code and code.takes_cells))
     cells = [Row(row.place, dict(row.cells)) for row in table.peek()] if table.spare else []
     job, said = _fitted(job, table)
     vocabulary, bound = given_vocabulary(job, table, folder), _bind(job, table, folder)
@@ -108,7 +120,8 @@ def make_job(
         said.append("The output holds no dataset yet, so --base had nothing to keep.")
     job = dataclasses.replace(job, vocabulary=vocabulary, recipe=bound)
     _check(job.recipe)
-    wanted = (row for row in read_rows(table, job.recipe) if not isinstance(row.problem, Filtered))
+    rows = read_rows(table, job.recipe, all_cells=job.all_cells)
+    wanted = (row for row in rows if not isinstance(row.problem, Filtered))
     head = list(itertools.islice(wanted, _ROWS_SEARCHED))
     if not head:
         message = f"{source.location} has no rows, or no images. {' '.join(table.warnings)}"
@@ -128,8 +141,11 @@ def _base_recipe(
 
     layout = given.get("layout")
     implied = next((recipe for option, recipe in _IMPLIED.items() if given.get(option)), "default")
+    implied = "default" if given.get("crop") and implied == "detection" else implied
     recipe, folder = load(os.fspath(name or implied))
     better = suitable_recipe(source, recipe, was_named=bool(name))
+    if better == "detection" and given.get("crop"):  # Its table's boxes are the crops.
+        better = None
     return load(better) if better else (recipe, folder)
 
 
@@ -138,7 +154,7 @@ def _fitted(job: Job, table: Table) -> tuple[Job, list[str]]:
         return job, []
 
     def read() -> Iterator[Row]:
-        return LAYOUTS[job.layout].read(job.source, job.recipe, None).rows
+        return read_table(job.layout, job.source, job.recipe).rows
 
     columns, features = table.offered(job.source.location), Features()
     survey = CellSurvey(
@@ -230,6 +246,14 @@ def _check(recipe: Recipe) -> None:
         raise UsageError("Boxes and masks need an image feature beside them.")
     if recipe.source.max_per_label and not (features.having(Labelled) or features.outlined):
         raise UsageError("--max-per-label needs labels, and there is no label column of classes.")
+    if features.tiling and not all(
+        key in features.having(Tiled) for key in features.in_role("picture") or [""]
+    ):
+        raise UsageError("--tile cuts images and arrays, and the recipe has none.")
+    if features.tiling and recipe.source.duplicates != "keep":
+        raise UsageError(
+            "--duplicates compares whole images. Audit them, and give --exclude with --tile."
+        )
     if recipe.source.duplicates != "keep" and not features.in_role("picture"):
         raise UsageError("--duplicates compares images, and the recipe has none.")
     if recipe.splits.stratify and not (features.having(Labelled) or features.outlined):

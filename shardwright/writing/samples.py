@@ -10,9 +10,19 @@ from shardwright import storage
 from shardwright.containers import CONTAINERS
 from shardwright.containers.fields import Fields, size_of
 from shardwright.errors import BadRecord, Filtered, Reject
+from shardwright.features import own_step
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Geometric, HasVocabulary, Renumbered, Transcoded
+from shardwright.features.protocols import (
+    Geometric,
+    HasVocabulary,
+    MayBeEmpty,
+    Renumbered,
+    Tiled,
+    Transcoded,
+)
+from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.rasters import Raster
 from shardwright.manifest.columns import fill
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary, is_integer
@@ -23,6 +33,10 @@ from shardwright.web import fetch
 from shardwright.web.addresses import shown
 
 T = TypeVar("T")
+
+TILE_LEFT_OUT = "tile_left_out"
+TILES_LEFT_OUT = ("tiles_left_out", "Some of its tiles were empty, or skipped by the transform.")
+_EMPTY = "empty_tiles"
 
 
 @dataclass
@@ -41,7 +55,13 @@ class EncodedRow:
 def without_files(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
     limit, images = job.recipe.source.max_file_mb << 20, job.recipe.features.having(Geometric)
     pixels = next((image.max_pixels for image in images.values()), limits.PIXELS)
-    return LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
+    loaded = LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
+    if job.code:
+        loaded.code = job.code
+        loaded.keeps_size = any(f.role in ("boxes", "mask") for f in job.recipe.features.values())
+    if tiling := job.recipe.features.tiling:
+        loaded.tile_size = tiling[1].size
+    return loaded
 
 
 def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
@@ -65,6 +85,8 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
                 loaded.files[name] = fetch.download(
                     path, most, allow_private=job.source.allow_private_hosts
                 )
+            elif loaded.tile_size and (raster := Raster.open(path)):
+                loaded.rasters[name], stamp = raster, raster.stamp
             else:
                 loaded.files[name], stamp = storage.at(path).read(path, limit)
         except Reject as reject:
@@ -78,15 +100,18 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
             stamp = storage.at(path).stamp(path)
             loaded.problem = Reject("too_large", f"{error}. Raise the limit with --max-file-mb.")
         loaded.stamps.append(stamp)
-    if (column := job.recipe.source.sha256) and loaded.files and not loaded.problem:
-        stated, found = (
-            fill(column, row),
-            hashlib.sha256(next(iter(loaded.files.values()))).hexdigest(),
-        )
+    if (column := job.recipe.source.sha256) and paths and not loaded.problem:
+        stated, found = fill(column, row), _sha256(loaded, next(iter(paths)))
         if stated.lower() != found:
             detail = f"The file's SHA-256 is {found}, and the row says {stated!r}. Has it changed?"
             loaded.problem = Reject("wrong_sha256", detail)
     return loaded
+
+
+def _sha256(loaded: LoadedRow, name: str) -> str:
+    if name in loaded.files:
+        return hashlib.sha256(loaded.files[name]).hexdigest()
+    return loaded.rasters[name].sha256()
 
 
 def current_stamps(job: Job, row: Row) -> list[str | None]:
@@ -114,9 +139,10 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
         if max(map(size_of, samples)) * (job.recipe.shards.batch or 1) > limits.RECORD_BYTES:
             raise Reject("too_large", "The record would pass protobuf's 2 GB. Make it smaller.")
     except Reject as reject:
-        return EncodedRow(row, [], [ListedRow.of(row, reject)], loaded.stamps)
+        left_out = [remark for remark in loaded.remarks if remark == TILE_LEFT_OUT]
+        return EncodedRow(row, [], [ListedRow.of(row, reject)], loaded.stamps, left_out)
     finally:
-        loaded.pictures.clear()
+        loaded.forget_pixels()
     listed = [ListedRow.on(row, "adjusted", *adjustment) for adjustment in loaded.adjustments]
     copied = bool(loaded.kept or (loaded.stored and not loaded.shapes))
     return EncodedRow(row, samples, listed, loaded.stamps, loaded.remarks, copied)
@@ -151,7 +177,7 @@ def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
         except Reject as reject:
             if reject.reason != "undecodable":
                 raise
-    loaded.pictures.clear()
+    loaded.forget_pixels()
     loaded.adjustments.clear()
     loaded.remarks.clear()
     loaded.file_remarks.clear()
@@ -161,12 +187,48 @@ def with_enough_memory(work: Callable[[], T], loaded: LoadedRow) -> T:
         return work()
     except Reject as reject:
         failure = Reject(reject.reason, reject.detail)  # Without the frames that hold pixels.
-    loaded.pictures.clear()
+    loaded.forget_pixels()
     admission.require_memory(ticket.held)
     raise failure
 
 
 def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
+    if not features.tiling:
+        return _samples(features, loaded, 0)
+    key, row = features.in_role("picture")[0], loaded.row
+    loaded.extent, whole = features.having(Tiled)[key].extent(key, loaded)
+    samples, left_out = list[Fields](), list[Filtered]()
+    for loaded.tile in features.tiling[1].regions(whole, slice(row.first_tile, row.end_tile)):
+        try:
+            samples += _samples(features, loaded, len(samples))
+        except Filtered as filtered:
+            if filtered.reason not in (_EMPTY, own_step.REASON):
+                raise
+            left_out.append(Filtered(filtered.reason, filtered.detail))
+    loaded.adjustments[:] = dict.fromkeys(loaded.adjustments)
+    loaded.file_remarks[:] = dict.fromkeys(loaded.file_remarks)
+    boxes = [remark for remark in loaded.remarks if remark == "box"]
+    once = [
+        r
+        for r in dict.fromkeys(loaded.remarks)
+        if r != "box" and (not row.first_tile or r.startswith("mask "))
+    ]
+    loaded.remarks[:] = [*boxes, *once, *[TILE_LEFT_OUT] * len(left_out)]
+    if left_out and not samples:
+        raise left_out[0]
+    if left_out:
+        loaded.adjustments.append(TILES_LEFT_OUT)
+    return samples
+
+
+def _is_empty(features: Features, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+    """Boxes and masks decide, where there are any."""
+    able = features.having(MayBeEmpty)
+    judges = [key for key in able if features[key].role != "picture"] or able
+    return all(able[key].is_empty(key, loaded, geometry) for key in judges)
+
+
+def _samples(features: Features, loaded: LoadedRow, before: int) -> list[Fields]:
     """A sample for each geometry. An image follows its own, and the rest the first image's."""
     samples, key = [], ""
     try:
@@ -176,8 +238,15 @@ def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
         loaded.shapes = [(*one.size, one.orientation) for one in loaded.pictures.values()]
         for at, geometries in enumerate(zip(*plans.values(), strict=True) if plans else [()]):
             own = dict(zip(plans, geometries, strict=True))
-            fields = dict(loaded.kept[at] if loaded.kept else loaded.stored)
+            fields = dict(loaded.kept[before + at] if loaded.kept else loaded.stored)
             first = next(filter(None, geometries), None)
+            if (
+                features.tiling
+                and features.tiling[1].skip_empty
+                and not loaded.kept
+                and _is_empty(features, loaded, first)
+            ):
+                raise Filtered(_EMPTY, "All of its tiles are empty.")
             for key, feature in features.pictures_first:
                 geometry = own.get(key, first)
                 if key in features.from_files and not loaded.stored:

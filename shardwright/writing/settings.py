@@ -18,7 +18,7 @@ from shardwright.web.addresses import shown
 # The packages whose versions decide a shard's bytes.
 _CODECS = (
     "shardwright", "pillow", "simplejpeg", "cykooz.resizer", "pillow-heif", "numpy", "protobuf",
-    "tifffile", "imagecodecs",
+    "tifffile", "imagecodecs", "pydicom",
 )  # fmt: skip
 NOT_RECORDED = "not recorded"
 

@@ -46,6 +46,7 @@ class ShardFile:
         self._writer = container.writer(self._put, job.recipe.shards.compression)
         self._tally = Tally()
         self._lengths: list[int] = []
+        self._runs: dict[int, bool] = {}
         self._ids: list[str] = []
         self._listed: list[ListedRow] = []
         self._remarks: collections.Counter[str] = collections.Counter()
@@ -58,8 +59,11 @@ class ShardFile:
         self._tally.labels.update(tally.labels)
         self._tally.added.update(tally.added)
         for row in rows:
-            self._rows += bool(row.samples)
-            self._copied += bool(row.samples and row.copied)
+            if row.samples and row.row.is_cut:
+                self._runs[row.row.index] = self._runs.get(row.row.index) or not row.copied
+            elif row.samples:
+                self._rows += 1
+                self._copied += row.copied
             self._ids += [row.row.id] * len(row.samples)
             self._listed += row.listed
             if row.remarks:
@@ -86,6 +90,7 @@ class ShardFile:
             self._id, entry, list(extras), inputs, digest(self._stamps), dict(tally.labels),
             self._listed, self._ids, False, self._rows, sorted(tally.added.items()),
             checksums | {name: entry.checksum}, [name] * is_free, dict(self._remarks), self._copied,
+            self._runs,
         )  # fmt: skip
         with self._cleanup:
             if not workspace.output.own_steps:

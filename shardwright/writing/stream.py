@@ -45,11 +45,20 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     rows, watcher, workspace = list(shard.rows.values()), progress.of(job.token), Workspace.of(job)
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
     plain = [row.plain() if isinstance(row, KnownRow) else row for row in rows]
-    inputs = digest([plain, labels, recipe_table(job.recipe), codec_versions(), run])
+    inputs = digest(
+        [
+            plain,
+            labels,
+            recipe_table(job.recipe),
+            codec_versions(),
+            run,
+            job.code and job.code.digest,
+        ]
+    )
     reused = reuse_shard(job, shard, inputs)
     mended = ask_again(job, shard, *reused) if reused else None
     if reused and not mended:
-        watcher.advance(len(rows))
+        watcher.advance(reused[0].entry.samples if job.recipe.features.tiling else len(rows))
         yield Part(shard.id, 0, [], reused=reused[0], changes=changes.count(rows, reused[1]))
         return
     made = mended or encode_rows(job, rows, labels, versions.locator(job))
@@ -59,7 +68,7 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
         [],
     )
     for encoded in parallel.chunked(made, size):
-        watcher.advance(len(encoded))
+        watcher.advance(sum(len(row.samples) or 1 for row in encoded))
         entries += [row.entry for row in encoded]
         yield Part(shard.id, position, encoded)
         position += 1

@@ -64,10 +64,10 @@ def planned_summary(job: Job, plan: Plan) -> Summary:
     splits = dict.fromkeys(plan.labelled, 0)
     for shard_id, rows in zip(plan.shards, plan.sizes, strict=True):
         splits[shard_id.split] += rows
-    kinds, written = collections.Counter(line.kind for line in plan.listed), sum(plan.sizes)
+    kinds, written = collections.Counter(line.kind for line in plan.listed), plan.kept
     return Summary(
         job.output.folder if job.output else "", plan.rows, written, kinds["rejected"],
         kinds["filtered"], splits, len(set(plan.vocabulary.values())), len(plan.shards), 0,
-        job.sample_bytes * written, count_reasons(plan.listed), plan.warnings, job.layout,
+        job.sample_bytes * sum(plan.sizes), count_reasons(plan.listed), plan.warnings, job.layout,
         list(plan.vocabulary)[:_NAMES_SHOWN], plan.splits_from,
     )  # fmt: skip

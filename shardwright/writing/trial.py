@@ -4,14 +4,18 @@ import dataclasses
 import itertools
 import statistics
 
+import msgspec
+
 from shardwright import storage
 from shardwright.containers.fields import size_of
 from shardwright.errors import UsageError
 from shardwright.features.base import LoadedRow
+from shardwright.features.collection import Features
 from shardwright.features.protocols import Geometric, Inferred, Measured
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
+from shardwright.planning.tiling import count as tiling_count
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits, parallel
 from shardwright.sources import files
@@ -94,12 +98,37 @@ def _after_trials(job: Job, trials: list[LoadedRow]) -> Job:
     unbatched = job.recipe.replace(shards=job.recipe.shards.replace(batch=None))
     trial_job = dataclasses.replace(job, recipe=unbatched)
     for trial in trials:
-        if all(name in trial.files for name in job.paths(trial.row)):
+        if all(map(trial.has, job.paths(trial.row))):
             trial.problem = None  # What it lacked was optional.
+    if job.recipe.features.tiling:
+        return _with_sizes(job, trials, *_tile_sizes(trial_job, trials))
     results = for_each_loaded(trial_job, trials, encode_row)
     sizes = [sum(map(size_of, result.samples)) for result in results if result.samples]
     read = [sum(map(len, trial.files.values())) + size_of(trial.stored) for trial in trials]
-    sample_bytes = round(statistics.mean(sizes or read))
+    return _with_sizes(job, trials, sizes or read, read)
+
+
+def _tile_sizes(job: Job, trials: list[LoadedRow]) -> tuple[list[int], list[int]]:
+    """Of tiles in the middle, since corners are often blank, and of what a run of them holds."""
+    tiling, held = job.recipe.features.tiling, []
+    assert tiling
+    full = Features({**job.recipe.features, tiling[0]: tiling[1].replace(skip_empty=False)})
+    for trial in trials:
+        total, run = tiling_count(job, trial.row)
+        first = max(0, total // 2 - 2)
+        trial.row = msgspec.structs.replace(trial.row, first_tile=first, end_tile=first + 4)
+        held.append((sum(map(len, trial.files.values())), run))
+    job = dataclasses.replace(job, recipe=job.recipe.replace(features=full), source_bytes=1 << 20)
+    sizes = [
+        size_of(one)
+        for result in for_each_loaded(job, trials, encode_row)
+        for one in result.samples
+    ] or [tiling[1].size ** 2]
+    return sizes, [read + run * max(sizes) for read, run in held]
+
+
+def _with_sizes(job: Job, trials: list[LoadedRow], sizes: list[int], read: list[int]) -> Job:
+    sample_bytes = round(statistics.mean(sizes))
     check_record_size(job.recipe, sample_bytes)
     paths = [job.root, *job.paths(trials[0].row).values()]
     return dataclasses.replace(

@@ -17,7 +17,7 @@ from shardwright.sources.table import Table
 def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterator[str]:
     """`written` is the recipe before it chose its columns. `head` has all its cells."""
     bound, features, columns = job.recipe, job.recipe.features, list(filter(None, table.columns))
-    spare = _spare(bound, table)
+    spare = [] if job.all_cells else _spare(bound, table)
     if written.features.in_role("label") and not features.in_role("label"):
         flags = [table.titles.get(name, name) for name in survey.flag_columns(spare, head)]
         remedy = "Name one with --label, or pass --no-label."
@@ -51,17 +51,19 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
             yield "The source holds run lengths, which were not used. --rle draws them."
         elif {*MASK_COLUMNS} & {*spare} and not features.in_role("mask"):
             yield "The source holds masks, which were not used. --recipe segmentation keeps them."
+    if job.code and any(feature.role in ("boxes", "mask") for feature in features.values()):
+        yield f"Boxes and masks stay where they are, so {job.code.name} must not move the picture."
     if spare:
         yield f"These columns were not used: {some(spare, 10)}. --keep stores a column."
 
 
 def _spare(bound: Recipe, table: Table) -> list[str]:
-    templates = [
-        template for feature in bound.features.values() for template in feature.templates()
-    ]
-    templates += filter(
+    templates = filter(
         None, (bound.source.id, bound.source.sha256, bound.splits.column, bound.splits.group)
     )
-    used = {name for template in templates for name in columns_in(template)}
+    used = {
+        *bound.features.columns,
+        *(name for template in templates for name in columns_in(template)),
+    }
     used |= set(SPLIT_COLUMNS) if bound.splits.shares else set()
     return [name for name in table.spare if name not in used]

@@ -56,6 +56,8 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     remarks: dict[str, int] = {}
     copied: int = 0
     """Rows for which no image was decoded."""
+    runs: dict[int, bool] = {}
+    """By index, rows of which this shard holds some tiles, and whether it decoded any of those."""
     ledger: Checksum | None = None
     pixels: str = ""
     """A digest of the settings that made the pixels."""

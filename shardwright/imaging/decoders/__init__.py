@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from shardwright.imaging.decoders import pillow, turbo
+from shardwright.imaging.decoders import dicom, pillow, turbo
 from shardwright.imaging.picture import Picture
 from shardwright.runtime import limits
 
@@ -16,6 +16,7 @@ class Decoder(Protocol):
 
 DECODERS: list[Decoder] = [
     turbo,
+    dicom,
     pillow,
 ]
 IMAGE_SUFFIXES = tuple(suffix for decoder in DECODERS for suffix in decoder.SUFFIXES)

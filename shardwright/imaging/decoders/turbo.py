@@ -25,12 +25,16 @@ def open_picture(data: bytes, max_pixels: int) -> Picture | None:
             return decoded
         return decode.to_rgb(decode.open_image(data if opened else whole, max_pixels))
 
-    def as_jpeg() -> bytes | None:
-        if header.channels != 3 or orientation != 1 or (opened and opened.format == "MPO"):
+    def grey(shrink: int) -> Array | None:
+        whole = jpeg.with_end_marker(data, header)
+        return None if header.channels == 4 else jpeg.decode(whole, size, shrink, "GRAY")
+
+    def as_jpeg(channels: int) -> bytes | None:
+        if header.channels != channels or orientation != 1 or (opened and opened.format == "MPO"):
             return None
         try:
             return None if jpeg.decode(data, size, shrink=8, colours="GRAY") is None else data
         except Reject:
             return None  # `pixels` mends it, or says why it cannot.
 
-    return Picture(size, orientation, pixels, as_jpeg)
+    return Picture(size, orientation, pixels, as_jpeg, decode_grey=grey)

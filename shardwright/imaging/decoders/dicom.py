@@ -1,0 +1,93 @@
+"""A DICOM file's first frame, as a viewer shows it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardwright.imaging import decode, dicom_files, windows
+from shardwright.imaging.picture import Picture
+from shardwright.imaging.windows import Window
+from shardwright.runtime.dtypes import Array
+
+SUFFIXES: tuple[str, ...] = (".dcm", ".dicom")
+
+Shares = Callable[[Array], Array]
+
+
+def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> Picture | None:
+    if not dicom_files.is_dicom(data):
+        return None
+    with decode.decoding():
+        header = dicom_files.read_image(data)
+        size = (int(header.Columns), int(header.Rows))
+        decode.admit(size, max_pixels, 12 * int(header.get("SamplesPerPixel") or 1))
+        remarks = {"more_frames"} if dicom_files.frames(header) > 1 else set()
+        remarks |= {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
+
+    def pixels(_shrink: int) -> Array:
+        with decode.decoding():
+            values = dicom_files.stored_values(header, 0)
+            if header.PhotometricInterpretation == "PALETTE COLOR":
+                return _from_palette(header, values)
+            if values.ndim == 3:
+                whole = Window(0, 2**header.BitsStored - 1, False)
+                return windows.to_8_bits(values, (window or whole).fitted(values).shares)
+            return _grey(header, values, window, remarks)[..., None]
+
+    return Picture(size, 1, pixels, remarks=remarks)
+
+
+def _from_palette(header: Any, values: Array) -> Array:
+    from pydicom.pixels import apply_color_lut
+
+    colours = apply_color_lut(values, header)[..., :3]
+    # Some files put 8-bit colours into the low half of 16-bit entries.
+    is_deep = (
+        colours.itemsize > 1 and apply_color_lut(np.arange(256, dtype="u1"), header).max() > 255
+    )
+    return np.asarray(colours >> 8 if is_deep or colours.max() > 255 else colours, np.uint8)
+
+
+def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) -> Array:
+    rescaled = functools.partial(dicom_files.rescaled, header)
+    shares = None if window else _own_window(header)
+    if not (shares or window) and values.itemsize == 1:
+        ends = np.array([0, 2**header.BitsStored - 1]) - (values.dtype.kind == "i") * 128
+        shares = windows.MINMAX.fitted(rescaled(ends)).shares
+    elif not shares:
+        remarks |= set() if window else {"no_window"}
+        window = window or windows.MINMAX
+        shares = (window.fitted(rescaled(values)) if window.is_relative else window).shares
+    is_inverted = header.PhotometricInterpretation == "MONOCHROME1"
+    is_inverted |= header.get("PresentationLUTShape") == "INVERSE"
+
+    def seen(held: Array) -> Array:
+        return 1 - shares(rescaled(held)) if is_inverted else shares(rescaled(held))
+
+    return windows.to_8_bits(values, seen)
+
+
+def _own_window(header: Any) -> Shares | None:
+    """The first that the file gives. A table goes before a centre and a width."""
+    own = dicom_files.settings(header, "FrameVOILUTSequence", 0)
+    if tables := own.get("VOILUTSequence"):
+        count, first, bits = tables[0].LUTDescriptor
+        table = tables[0].LUTData
+        if isinstance(table, bytes):
+            order = "<" if header.original_encoding[1] else ">"
+            table = np.frombuffer(table, f"{order}u{len(table) // (count or 1 << 16)}")
+        levels = np.ravel(table) / (2**bits - 1)
+        return lambda v: levels[(v - first).clip(0, len(levels) - 1).astype(int)]
+    stated = [np.ravel(own.get(name, "")).tolist() for name in ("WindowCenter", "WindowWidth")]
+    if not all(held and held[0] not in ("", None) for held in stated):
+        return None
+    (centre, width), function = (float(held[0]) for held in stated), own.get("VOILUTFunction")
+    if width <= 0:
+        return None
+    if function == "SIGMOID":
+        return lambda v: 1 / (1 + np.exp(-4 * (v - centre) / width))
+    if function != "LINEAR_EXACT":
+        centre, width = centre - 0.5, max(width - 1, 1e-9)
+    return lambda v: (v - centre) / width + 0.5

@@ -1,0 +1,105 @@
+"""Pictures of 16-bit and float values, seen through a window."""
+
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwright.errors import Reject
+from shardwright.imaging import arrays, decode, windows
+from shardwright.imaging.decoders import dicom, open_picture
+from shardwright.imaging.picture import Picture
+from shardwright.imaging.windows import Window
+from shardwright.runtime.dtypes import Array
+
+_NO_DATA_TAG, _ORIENTATION_TAG = 42113, 274
+_MIN_IS_WHITE, _PALETTE = 0, 3
+
+
+class Meaning(NamedTuple):
+    """What a file says of its values."""
+
+    has_alpha: bool = False
+    is_inverted: bool = False
+    nodata: float | None = None
+
+    @classmethod
+    def of_tiff(cls, page: Any) -> "Meaning":
+        return cls(
+            any(page.extrasamples[-1:]),
+            page.photometric == _MIN_IS_WHITE,
+            page.nodata if _NO_DATA_TAG in page.tags else None,
+        )
+
+    def colours(self, values: Array) -> Array:
+        """Height, width, and one or three bands. Gaps are NaN."""
+        values = values[..., None] if values.ndim == 2 else values
+        if values.ndim != 3 or values.shape[2] - self.has_alpha not in (1, 3):
+            detail = f"The file's shape is {list(values.shape)}. {decode.USE_AN_ARRAY}"
+            raise Reject("not_a_picture", detail)
+        values = values[..., :-1] if self.has_alpha else values
+        return values if self.nodata is None else np.where(values == self.nodata, np.nan, values)
+
+    def pixels(self, values: Array, window: Window) -> Array:
+        """Transparency is blended onto white, as in any picture."""
+        colours = self.colours(values)
+        shares = window.fitted(colours).shares
+        pixels = windows.to_8_bits(
+            colours, (lambda v: 1 - shares(v)) if self.is_inverted else shares
+        )
+        if not self.has_alpha:
+            return pixels
+        opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
+        alpha = np.nan_to_num(values[..., -1:] / np.float32(opaque)).clip(0, 1)
+        return np.asarray(np.rint(pixels * alpha + 255 * (1 - alpha)), np.uint8)
+
+
+def open_through(window: Window, data: bytes, max_pixels: int, max_bytes: int) -> Picture:
+    """An 8-bit picture stays as it is."""
+    if found := dicom.open_picture(data, max_pixels, window):
+        return found
+    with decode.decoding():
+        deep = _values(data, max_pixels, max_bytes)
+    if deep is None:
+        picture = open_picture(data, max_pixels)
+        picture.remarks.add("not_windowed")
+        return picture
+    values, meaning, orientation = deep
+    if not values.size:
+        raise Reject("not_a_picture", "The array is empty. Replace it.")
+    size = meaning.colours(values).shape[1::-1]
+    decode.admit(size, max_pixels, 3 * values.nbytes / (size[0] * size[1]))
+    return Picture(size, orientation, lambda _: meaning.pixels(values, window))
+
+
+def _values(data: bytes, max_pixels: int, max_bytes: int) -> tuple[Array, Meaning, int] | None:
+    if data.startswith((b"\x93NUMPY", b"PK")):
+        return arrays.load(data, "The file", None, max_bytes), Meaning(), 1
+    if data.startswith(decode.TIFF_MAGIC):
+        return _of_tiff(data, max_pixels)
+    image = decode.open_header(data, max_pixels)
+    if image.format == "PNG" and data[24] == 16:
+        decode.admit(image.size, max_pixels, 0)
+        values = arrays.load(data, "The file", None, max_bytes)
+        return values, Meaning(values.shape[2:] in ((2,), (4,))), decode.orientation_of(image)
+    if not image.mode.startswith(("I", "F")):
+        return None
+    return np.asarray(decode.open_image(data, max_pixels)), Meaning(), 1
+
+
+def _of_tiff(data: bytes, max_pixels: int) -> tuple[Array, Meaning, int] | None:
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+        page = tiff.pages.first
+        if page.dtype in (np.uint8, bool) or page.photometric == _PALETTE:
+            return None
+        decode.admit(
+            (page.imagewidth, page.imagelength),
+            max_pixels,
+            page.nbytes / page.imagewidth / page.imagelength,
+        )
+        values = page.asarray(maxworkers=1)
+        turn = int(page.tags.valueof(_ORIENTATION_TAG, 1))
+        values = np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
+        return values, Meaning.of_tiff(page), turn if turn in range(1, 9) else 1

@@ -1,0 +1,219 @@
+"""Reads a large TIFF a region at a time, so that memory does not grow with its size."""
+
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import Reject, StorageError
+from shardwright.imaging import decode
+from shardwright.imaging.deep import Meaning
+from shardwright.imaging.geometry import Region, Size
+from shardwright.imaging.picture import Picture
+from shardwright.imaging.windows import Window
+from shardwright.runtime import admission
+from shardwright.runtime.dtypes import Array
+from shardwright.storage.base import disk_errors, open_in_parts
+
+SUFFIXES = (".tif", ".tiff", ".btf", ".svs")
+SMALL_PIXELS = 1 << 22
+"""So many are held at once. A file of no more is read whole."""
+_SEGMENT_BYTES = 128 << 20
+_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
+_JPEG, _ORIENTATION_TAG = 7, 274
+_SAMPLED = 256
+
+_hashing = threading.Lock()
+
+Place = tuple[int, int]
+
+
+class Raster:
+    """The first page. It keeps the segments of the last region's rows, for the next region."""
+
+    def __init__(self, path: str, stamp: str, page: Any) -> None:
+        self._path, self.stamp, self._page = path, stamp, page
+        self.size: Size = page.imagewidth, page.imagelength
+        self.is_tiled = bool(page.is_tiled)
+        self.is_lossy, self.has_palette = page.compression == _JPEG, page.photometric == _PALETTE
+        self.segment: Size = _segment_size(page)
+        self._held: dict[Place, Array] = {}
+
+    @classmethod
+    def open(cls, path: str) -> "Raster | None":
+        """None for a file that is better read whole, or whose faults that will tell."""
+        if not path.lower().endswith(SUFFIXES) or storage.is_url(path):
+            return None
+        store = storage.at(path)
+        stamp = store.stamp(path) if store.has_ranges(path) else None
+        page = _large_page(path, stamp) if stamp else None
+        return cls(path, stamp, page) if stamp and page else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Raster.open, (self._path,)
+
+    def sha256(self) -> str:
+        with _hashing:  # Or each of a row's runs would read the file.
+            return _sha256(self._path, self.stamp)
+
+    def read(self, region: Region) -> Array:
+        """Height, width and bands."""
+        (left, top, right, bottom), (wide, high), page = region, self.segment, self._page
+        if not self._held:
+            band = self.size[0] * (bottom - top + 2 * high)
+            admission.reserve(band * page.samplesperpixel * page.dtype.itemsize)
+        rows, columns = (
+            range(top // high, -(-bottom // high)),
+            range(left // wide, -(-right // wide)),
+        )
+        self._held = {place: held for place, held in self._held.items() if place[0] in rows}
+        wanted = list(itertools.product(rows, columns))
+        self._held |= self._segments([place for place in wanted if place not in self._held])
+        values = np.empty((bottom - top, right - left, page.samplesperpixel), page.dtype)
+        for row, column in wanted:
+            y, x = row * high - top, column * wide - left
+            part = self._held[row, column][
+                max(0, -y) : bottom - top - y, max(0, -x) : right - left - x
+            ]
+            values[max(0, y) : y + high, max(0, x) : x + wide] = part
+        return values
+
+    def picture(self, window: Window | None) -> Picture:
+        meaning, remarks = Meaning.of_tiff(self._page), set[str]()
+        if self._page.dtype == np.uint8:
+            remarks |= {"not_windowed"} if window else set()
+            window = None
+        elif window and window.is_relative:
+            window = _fitted(self._path, self.stamp, window)
+
+        def region_of(region: Region) -> Array:
+            values = self.read(region)
+            if window:
+                return meaning.pixels(values, window)
+            if self.has_palette:
+                return np.asarray(self._page.colormap.T >> 8, np.uint8)[values[..., 0]]
+            if values.dtype == np.uint8 and values.shape[2] in (1, 3) and not meaning.is_inverted:
+                return values
+            if values.dtype not in (np.uint8, np.uint16):
+                raise Reject(
+                    "not_a_picture", f"The file holds {values.dtype}. {decode.USE_A_WINDOW}"
+                )
+            pixels = meaning._replace(nodata=None).pixels(
+                values, Window(0, 2**self._page.bitspersample - 1, False)
+            )
+            remarks.update(["black_16_bit"] * (values.itemsize > 1 and 0 < values.max() < 4096))
+            return pixels
+
+        return Picture(
+            self.size,
+            1,
+            lambda _: region_of((0, 0, *self.size)),
+            remarks=remarks,
+            decode_region=region_of,
+        )
+
+    def sample(self) -> Array:
+        """Some of the values of segments all over the image, as one row of pixels."""
+        (wide, high), (width, height), found = self.segment, self.size, []
+        places = list(itertools.product(range(-(-height // high)), range(-(-width // wide))))
+        chosen = np.random.RandomState(0).permutation(len(places))[:_SAMPLED]
+        for row, column in (places[at] for at in chosen):
+            ((_, values),) = self._segments([(row, column)])
+            values = values[: height - row * high, : width - column * wide]
+            values = values.reshape(-1, values.shape[2])
+            found.append(values[:: 1 + len(values) * len(chosen) // SMALL_PIXELS].copy())
+        return np.concatenate(found)[None]
+
+    def _segments(self, places: list[Place]) -> Iterator[tuple[Place, Array]]:
+        if not places:
+            return
+        page, (wide, high), (width, height) = self._page, self.segment, self.size
+        across, down = -(-width // wide), -(-height // high)
+        with disk_errors(self._path), open_in_parts(storage.at(self._path), self._path) as file:
+            for row, column in places:
+                planes = []
+                for plane in range(page.shaped[0]):
+                    number = (plane * down + row) * across + column
+                    rows = min(high, height - row * high)
+                    with decode.decoding():
+                        start, length = _span(page, number, plane, row * high, rows)
+                    file.seek(start)
+                    data = file.read(length)
+                    with decode.decoding():
+                        planes.append(_decoded(page, data, length, number, rows))
+                yield (
+                    (row, column),
+                    planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2),
+                )
+
+
+def _is_plain(page: Any) -> bool:
+    """Uncompressed strips may be of any height, since any rows of them can be read."""
+    return bool(page.is_final and not page.is_tiled)
+
+
+def _segment_size(page: Any) -> Size:
+    if page.is_tiled:
+        return page.tilewidth, page.tilelength
+    return page.imagewidth, 16 if _is_plain(page) else min(page.rowsperstrip, page.imagelength)
+
+
+def _span(page: Any, number: int, plane: int, top: int, rows: int) -> tuple[int, int]:
+    if not _is_plain(page):
+        return page.dataoffsets[number], page.databytecounts[number]
+    line = page.imagewidth * page.shaped[-1] * page.dtype.itemsize
+    return page.dataoffsets[0] + (plane * page.imagelength + top) * line, rows * line
+
+
+def _decoded(page: Any, data: bytes, length: int, number: int, rows: int) -> Array:
+    if len(data) < length:
+        raise ValueError("it ends inside its pixels")
+    if _is_plain(page):
+        dtype = page.dtype.newbyteorder(page.parent.byteorder)
+        return np.frombuffer(data, dtype).reshape(rows, page.imagewidth, -1)
+    values, _, shape = page.decode(data or None, number, jpegtables=page.jpegtables)
+    return np.full(shape[1:], page.nodata, page.dtype) if values is None else np.asarray(values[0])
+
+
+@functools.lru_cache(16)
+def _large_page(path: str, _stamp: str) -> Any:
+    import tifffile
+
+    with disk_errors(path), open_in_parts(storage.at(path), path) as file:
+        try:
+            tiff = tifffile.TiffFile(file, name="raster.tif")
+            page = tiff.pages.first
+            _ = page.decode, page.colormap, page.is_final  # While the file is open.
+            wide, high = _segment_size(page)
+            is_whole = tiff.series[0].shape == page.shape or page.is_tiled
+            small = wide * high * page.samplesperpixel * page.bitspersample <= 8 * _SEGMENT_BYTES
+        except (StorageError, OSError, MemoryError):
+            raise
+        except Exception:
+            return None
+    kinds = (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, *[_YCBCR] * (page.compression == _JPEG))
+    usual = page.photometric in kinds and page.tags.valueof(_ORIENTATION_TAG, 1) == 1
+    usual &= page.imagedepth == 1 and page.dtype is not None and page.bitspersample >= 8
+    return (
+        page
+        if usual and is_whole and small and page.imagewidth * page.imagelength > SMALL_PIXELS
+        else None
+    )
+
+
+@functools.lru_cache(64)
+def _fitted(path: str, stamp: str, window: Window) -> Window:
+    """One window for all of an image's tiles."""
+    page = _large_page(path, stamp)
+    return window.fitted(Meaning.of_tiff(page).colours(Raster(path, stamp, page).sample()))
+
+
+@functools.lru_cache(64)
+def _sha256(path: str, _stamp: str) -> str:
+    with disk_errors(path), storage.at(path).open(path) as file:
+        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
