@@ -19,7 +19,7 @@ $(BIN)/python:
 # a smaller build of it.
 .venv/.developing: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --no-deps uv torch==2.13.0
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom]'
+	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord]'
 	touch $@ .venv/.installed
 
 demo: install
@@ -37,7 +37,7 @@ lint: .venv/.developing
 # What is left out starts other processes or servers, runs many jobs, or imports the frameworks.
 SLOW := cloud_storage dataflow docs exports faults images machine manifests own_pipeline package \
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
-	understanding archives embedded web s3 training updates audit shaping tiles dicom
+	understanding archives embedded web s3 training updates audit shaping tiles dicom formats
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 

@@ -61,11 +61,13 @@ setup(
         "tensorflow": ["tensorflow>=2.18"],
         "torch": ["torch>=2.3"],
         "s3": ["boto3>=1.41"],
+        "arrayrecord": ["array-record>=0.8"],
         "dicom": ["pydicom>=3,<4"],
         "heic": ["pillow-heif>=1"],
         "dev": [
             "build",
             "dask[distributed]",
+            "datasets",
             "flask",
             "flask-cors",
             "gcp-storage-emulator",
@@ -94,6 +96,8 @@ setup(
             "types-PyYAML",
             "types-requests",
             "types-tqdm",
+            "webdataset",
+            "wids",
         ],
     },
 )

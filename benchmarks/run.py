@@ -6,6 +6,7 @@ from pathlib import Path
 
 import arrays
 import audits
+import formats
 import quality
 import readers
 import scale
@@ -34,6 +35,7 @@ SUITES = {
     "search": audits.search,
     "shaping": shaping.run,
     "huge": shaping.huge,
+    "formats": formats.run,
     "arrays": arrays.run,
     "readers": readers.run,
 }

@@ -15,7 +15,7 @@ from shardwright.containers.tfrecord import TFRecord, example
 
 _TENSORFLOW = ["tensorflow==2.22.0", "imageio", "opencv-python-headless", "joblib"]
 _BEAM = ["apache-beam[gcp]==2.78.0", "pillow", "tfrecord", "google-crc32c"]
-_IMG2DATASET = [
+IMG2DATASET = [
     "img2dataset==1.47.0", "tensorflow==2.22.0", "tensorflow-io==0.37.1", "albumentations==1.4.24",
     "opencv-python-headless==4.14.0.94", "numpy==2.4.6", "protobuf==7.37.1",
 ]  # fmt: skip
@@ -44,7 +44,7 @@ def contenders(bench):
         "notebook loop": script(tensorflow, "notebook_loop.py"),
         "plain Beam": script(bench.python("beam", _BEAM), "plain_beam.py"),
         "tf.data, Lanczos": script(tensorflow, "tf_data.py", "lanczos3"),
-        "img2dataset": script(bench.python("img2dataset", _IMG2DATASET), "with_img2dataset.py"),
+        "img2dataset": script(bench.python("img2dataset", IMG2DATASET), "with_img2dataset.py"),
         "tf.data, bilinear": script(tensorflow, "tf_data.py", "bilinear"),
         "floor": script(sys.executable, "floor.py"),
     }

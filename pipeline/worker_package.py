@@ -5,6 +5,7 @@ Run as a module, it writes the wheel into the folder given, for the worker image
 """
 
 import base64
+import contextlib
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -18,6 +19,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 import shardwright
+from shardwright.containers import CONTAINERS
 from shardwright.writing.settings import codec_versions
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: shardwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -29,10 +31,19 @@ def requirements() -> list[str]:
     A worker's image then satisfies the rest, whatever else the launcher upgrades.
     """
     pinned = codec_versions() | {"apache-beam": importlib.metadata.version("apache-beam")}
+    for container in CONTAINERS.values():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            pinned |= {
+                name: importlib.metadata.version(name) for name in filter(None, [container.library])
+            }
     versions = {canonicalize_name(name): version for name, version in pinned.items()}
     declared = map(Requirement, importlib.metadata.requires("shardwright") or ())
     needed = [one for one in declared if "extra" not in str(one.marker or "")]
-    needed += (Requirement(extra) for extra in ("pillow-heif", "pydicom") if extra in pinned)
+    needed += (
+        Requirement(extra)
+        for extra in ("pillow-heif", "pydicom", "array-record")
+        if extra in pinned
+    )
     needed += [Requirement("boto3>=1.41")] * bool(importlib.util.find_spec("boto3"))
     for one in needed:
         if version := versions.get(canonicalize_name(one.name)):

@@ -102,6 +102,7 @@ def convert(
     stratify: bool | None = None,
     group: str | None = None,
     split_column: str | None = None,
+    format: str | None = None,
     records_per_shard: int | None = None,
     shards: int | Mapping[str, int] | None = None,
     batch: int | None = None,

@@ -27,6 +27,7 @@ os.environ |= {
     "AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }  # fmt: skip
 os.environ |= {"CLOUDSDK_CONFIG": os.devnull, "TF_CPP_MIN_LOG_LEVEL": "3", "SE_OFFLINE": "true"}
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """img2dataset from file:// URLs, on one process for each core, with its default filters."""
 
 import math
+import sys
 from pathlib import Path
 
 from common import CORES, QUALITY, SIDE, arguments
@@ -15,7 +16,7 @@ if __name__ == "__main__":
         input_format="csv",
         save_additional_columns=["id", "label"],
         output_folder=str(out),
-        output_format="tfrecord",
+        output_format=sys.argv[4] if sys.argv[4:] else "tfrecord",
         image_size=SIDE,
         resize_mode="no" if mode == "copy" else "keep_ratio",
         disable_all_reencoding=mode == "copy",

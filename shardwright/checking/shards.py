@@ -71,14 +71,14 @@ class Checker:
         result, keys = ShardResult(shard), list[SampleKeys]()
         index = index_name(shard.name)
         indexed = self.dataset.metadata and self.dataset.metadata.recipe.shards.index
-        measure, lengths = shard.container.writer(len, "none"), list[int]()
+        measure, lengths = shard.container.writer(len, "none") if indexed else None, list[int]()
         try:
             with storage.at(shard.path).open(shard.path) as file:
                 result.size, crc = size_and_crc(file)
                 result.crc32c = f"{crc:08x}"
                 file.seek(0)
                 for record in self._checked_records(file, result, keys):
-                    if indexed:
+                    if measure:
                         lengths.append(measure.add(record.payload))
         except storage.Missing:
             result.report("missing_shard", "the shard is missing")

@@ -9,6 +9,7 @@ from shardwright import storage
 from shardwright.checking.report import Problem
 from shardwright.dataset import metadata
 from shardwright.dataset.exports import exports_for
+from shardwright.dataset.exports.webdataset import CARD
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import stray_names
 from shardwright.manifest import spreadsheet
@@ -32,7 +33,10 @@ def check(folder: str, dataset: Metadata) -> Iterator[Problem]:
         if name in present and (count := sum(1 for _ in listed_rows(folder, name))) != expected:
             yield Problem(name, "row_count", f"it lists {count:,} rows, not {expected:,}")
     for export in exports_for(dataset.recipe):
-        yield from unlike(folder, export.files(dataset))
+        # A dataset's card is for its owner to add to.
+        yield from unlike(
+            folder, {n: data for n, data in export.files(dataset).items() if n != CARD}
+        )
 
 
 def edits(folder: str, dataset: Metadata) -> Iterator[Problem]:

@@ -9,7 +9,7 @@ from typing import IO, ClassVar, Literal, NamedTuple, Protocol
 import google_crc32c
 
 from shardwright import storage
-from shardwright.containers.fields import Field, Fields
+from shardwright.containers.fields import Field, Fields, Kind
 from shardwright.errors import BadRecord
 
 Compression = Literal["none", "gzip", "zlib"]
@@ -44,6 +44,21 @@ class Pointer(NamedTuple):
         return record.payload
 
 
+class Column(NamedTuple):
+    """One key, for a format that lays samples out by what they hold."""
+
+    key: str
+    kind: Kind
+    is_single: bool
+    holds: Literal["image", "mask", "label", "array", "text", "other"]
+    encoding: str = ""
+    dtype: str | None = None
+    shape: Sequence[int] = ()
+    names: Sequence[str] = ()
+    """Of a label, by number."""
+    is_optional: bool = False
+
+
 class RecordWriter(Protocol):
     def add(self, payload: bytes) -> int:
         """Returns how many bytes the record takes before compression."""
@@ -55,6 +70,16 @@ class Container(abc.ABC):
     suffix: ClassVar[str]
     file_name: ClassVar[re.Pattern[str]]
     """Finds its files in a folder."""
+    folder: ClassVar[str] = ""
+    """Where its readers expect the shards."""
+    has_columns: ClassVar[bool] = False
+    """Its writer must be `described`. Other people's files, as a source, are read as manifests."""
+    has_offsets: ClassVar[bool] = False
+    """Plain files can be compressed, indexed, and read from any record's offset."""
+    holds_examples: ClassVar[bool] = False
+    """A payload is a serialized `tf.train.Example`."""
+    library: ClassVar[str] = ""
+    """The package whose version decides the bytes."""
 
     @abc.abstractmethod
     def recognises(self, path: str) -> bool:
@@ -74,6 +99,18 @@ class Container(abc.ABC):
     @abc.abstractmethod
     def read(self, file: IO[bytes], skip: int = 0) -> Iterator[Record]:
         """The records after the first `skip`. Damage raises `BadRecord`."""
+
+    def check(self, columns: Sequence[Column], splits: Iterable[str]) -> None:
+        """Raises `ValueError` with what it cannot hold."""
+        return
+
+    def described(self, columns: Sequence[Column], shard: str) -> "Container":
+        """For writing the shard that is so named."""
+        return self
+
+    def label_names(self, path: str, key: str) -> Sequence[str]:
+        """By number, where the file states them."""
+        return ()
 
     def compression(self, path: str) -> Compression:
         return "none"

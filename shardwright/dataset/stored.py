@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from shardwright import storage
-from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
+from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, any_format_by_name, format_by_name
 from shardwright.containers.base import Container, Record
 from shardwright.containers.fields import Fields, as_text, values_of
 from shardwright.dataset import metadata
@@ -59,7 +59,11 @@ class StoredShard:
     def first_records(self) -> Iterator[Record]:
         """In a bucket, at most a tenth of a large file is fetched for them."""
         store = storage.at(self.path)
-        if store.slow and (size := store.size(self.path)) > _LEAST_SURVEYED:
+        if (
+            store.slow
+            and self.container.has_offsets
+            and (size := store.size(self.path)) > _LEAST_SURVEYED
+        ):
             start = store.read_range(self.path, 0, max(_LEAST_SURVEYED, min(size // 10, 8 << 20)))
             found = list[Record]()
             with contextlib.suppress(BadRecord):  # It ends inside a record.
@@ -119,16 +123,14 @@ class StoredDataset:
                 for entry in split.shards
             ]
             return cls(target, shards, found, tolerant=tolerant)
-        paths = (
-            [f"{target}/{n}" for n in _record_files(target)]
-            if is_folder
-            else storage.matching(target)
-        )
+        paths = (_record_files(target) if is_folder else []) or storage.matching(target)
         if not paths:
-            raise UsageError(f"{target} is no dataset, and no TFRecord file lies there or matches.")
+            raise UsageError(
+                f"{target} is no dataset, and no file of records lies there or matches."
+            )
         common = len(storage.common_folder(paths))
         shards = [
-            StoredShard(p, p[common:], split, format_by_name(p) or DEFAULT_FORMAT)
+            StoredShard(p, p[common:], split, _format_of(p))
             for p, split in zip(paths, splits_of_files(paths), strict=True)
         ]
         return cls(target, shards, None, label_key, tolerant)
@@ -145,7 +147,14 @@ class StoredDataset:
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
-        return self.metadata.labels if self.metadata else Vocabulary()
+        if self.metadata:
+            return self.metadata.labels
+        shard = self.shards[0]
+        keys = self.features.in_role("label") if shard.container.has_columns else []
+        names = shard.container.label_names(shard.path, keys[0]) if keys else ()
+        return Vocabulary.of(
+            {name: at for at, name in enumerate(names)} if len({*names}) == len(names) else {}
+        )
 
     @property
     def batch(self) -> int | None:
@@ -248,7 +257,10 @@ def _count(shard: StoredShard) -> int:
     if storage.at(shard.path).slow and (stated := shard.container.stated_count(shard.path)):
         return stated
     places = shard.container.places(shard.path)
-    return len(places) - 1 if places else sum(1 for _ in shard.read())
+    if places:
+        return len(places) - 1
+    stated = shard.container.has_columns and shard.container.stated_count(shard.path)
+    return stated or sum(1 for _ in shard.read())
 
 
 def stray_names(names: Iterable[str], dataset: Metadata) -> list[str]:
@@ -258,11 +270,21 @@ def stray_names(names: Iterable[str], dataset: Metadata) -> list[str]:
     return [
         name
         for name in others
-        if ".tfrec" in name or format_by_name(name) or (name.startswith(starts) and "." not in name)
+        if ".tfrec" in name
+        or any_format_by_name(name) in (DEFAULT_FORMAT, dataset.recipe.shards.format)
+        or (name.startswith(starts) and "." not in name)
     ]
 
 
 def _record_files(folder: str) -> list[str]:
-    return [
-        name for name in storage.walk(folder) if format_by_name(name) and "/." not in f"/{name}"
-    ]
+    """img2dataset puts a table beside each tar, which holds no images."""
+    names = [name for name in storage.walk(folder) if "/." not in f"/{name}"]
+    found = list(filter(format_by_name, names))
+    for container in CONTAINERS.values():
+        found = found or list(filter(container.file_name.search, names))
+    return [f"{folder}/{name}" for name in found]
+
+
+def _format_of(path: str) -> str:
+    by_content = (name for name, one in CONTAINERS.items() if one.recognises(path))
+    return any_format_by_name(path) or next(by_content, DEFAULT_FORMAT)

@@ -60,6 +60,8 @@ class Job:
     """The first is the version that this one follows. Any other only lends its pixels."""
     copies: str = ""
     """A file of the groups of rows that are copies of each other, once they have been found."""
+    shard_sizes: dict[str, list[int]] = field(default_factory=dict)
+    """By split, those of a dataset that only changes its format."""
     code: Code | None = None
     all_cells: bool = False
     """The code reads the row, and may want any of its columns."""

@@ -1,11 +1,12 @@
 """What planning gives: shards with their rows, and a plan of the whole dataset."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
-from shardwright.containers import CONTAINERS
+from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
 from shardwright.features.protocols import Geometric
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
@@ -27,8 +28,12 @@ class ShardId(msgspec.Struct, frozen=True):
     def file_name(self, recipe: Recipe, count: int) -> str:
         shards, images = recipe.shards, recipe.features.having(Geometric).values()
         size = next((image.size_name() for image in images), "full")
-        name, suffix = shards.name, CONTAINERS[shards.format].suffix
-        name = name.replace(".tfrecord", suffix) if name == naming.DEFAULT else name
+        name, container = shards.name, CONTAINERS[shards.format]
+        if shards.format != DEFAULT_FORMAT:
+            name = container.folder * (name == naming.DEFAULT) + naming.STYLES.get(name, name)
+            name = (
+                re.sub(r"\.tfrec\w*$", "", name).removesuffix(container.suffix) + container.suffix
+            )
         return naming.shard_name(
             name, self.split, self.index + shards.first, self.total, count, size
         )

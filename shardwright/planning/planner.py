@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardwright.dataset import columns
 from shardwright.dataset.exports import exports_for
 from shardwright.errors import Filtered, Reject, UsageError, some
 from shardwright.manifest.columns import PATH
@@ -177,7 +178,9 @@ class Planner:
                     plan.warnings.append(f"The split {name!r} got no rows.")
                 continue
             counts = self._tiler.counts[rows] if self._tiler else np.ones(len(rows), np.int64)
-            sizes = shard_sizes(int(counts.sum()), name, recipe.shards, self._job.sample_bytes)
+            sizes = self._job.shard_sizes.get(name, [])
+            if sum(sizes) != counts.sum():
+                sizes = shard_sizes(int(counts.sum()), name, recipe.shards, self._job.sample_bytes)
             self._position[rows] = starts = np.cumsum(counts) - counts
             self._shard[rows] = len(plan.shards) + np.searchsorted(
                 ends := np.cumsum(sizes), starts, "right"
@@ -214,6 +217,7 @@ class Planner:
                 f"Two shards would be named {clash}. Put {{split}} and {{shard}} into --name, "
                 "and give splits names that differ in more than letter case."
             )
+        columns.check(job.recipe, plan.labelled)
         for export in exports_for(job.recipe):
             export.check(job.recipe, plan.labelled, vocabulary)
 
@@ -222,8 +226,8 @@ class Planner:
         plan, at = self._plan, [row.index for row in rows]
         dealt: dict[int, dict[int, Row]] = collections.defaultdict(dict)
         first_repeat = int(self._repeats[0]) if len(self._repeats) else None
-        columns = (column[at].tolist() for column in (self._fate, self._shard, self._position))
-        for row, fate, shard, position in zip(rows, *columns, strict=True):
+        places = (column[at].tolist() for column in (self._fate, self._shard, self._position))
+        for row, fate, shard, position in zip(rows, *places, strict=True):
             if row.index == first_repeat:
                 plan.warnings.append(
                     f"{len(self._repeats):,} row(s) repeat an earlier id, such as "

@@ -1,4 +1,4 @@
-"""A dataset as `tf.data`, in graph ops alone."""
+"""A dataset as `tf.data`, in graph ops alone where it is stored as TFRecords."""
 
 import dataclasses
 import functools
@@ -6,12 +6,14 @@ import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from shardwright import storage
 from shardwright.containers import DEFAULT_FORMAT
+from shardwright.containers.tfrecord import example
 from shardwright.dataset import selection
 from shardwright.dataset.selection import Choice, Stretch
 from shardwright.dataset.stored import StoredDataset, StoredShard
@@ -134,10 +136,10 @@ def _samples(
     dataset: StoredDataset, chosen: list[Stretch], order: Order, schema: dict[str, FieldSpec]
 ) -> Any:
     shards = [stretch.shard for stretch in chosen]
-    if other := {shard.format for shard in shards} - {DEFAULT_FORMAT}:
-        raise UsageError(f"tf.data cannot read {min(other)} files. Use .records() or .torch().")
     _verify(dataset, shards)
-    paths = [_readable(shard.path) for shard in shards]
+    is_native = all(shard.format == DEFAULT_FORMAT for shard in shards)
+    paths = [_readable(shard.path) if is_native else shard.path for shard in shards]
+    by_path = {shard.path.encode(): shard for shard in shards}
     kinds = (
         s.compression or s.container.compression(p) for s, p in zip(shards, paths, strict=True)
     )
@@ -147,8 +149,23 @@ def _samples(
     )
     is_sliced = any(stretch.stop is not None for stretch in chosen)
 
+    def examples(path: bytes) -> Iterator[bytes]:
+        """TensorFlow has no op for the other formats, so Python reads them."""
+        container = by_path[path].container
+        for _, _, payload in by_path[path].read(verify=False):
+            yield (
+                payload
+                if container.holds_examples
+                else example.serialize(container.parse(payload).items())
+            )
+
     def read_file(path: Any, kind: Any, span: Any) -> Any:
-        data = tf.data.TFRecordDataset(path, kind)
+        if is_native:
+            data = tf.data.TFRecordDataset(path, kind)
+        else:
+            data = tf.data.Dataset.from_generator(
+                examples, args=[path], output_signature=tf.TensorSpec([], tf.string)
+            )
         if dataset.batch:
             data = data.map(functools.partial(_parse_batch, schema=schema)).unbatch()
         return data.skip(span[0]).take(span[1]) if is_sliced else data

@@ -137,6 +137,12 @@ GROUPS: dict[str, dict[str, Option]] = {
         "split_column": Option("splits.column", "text", "COLUMN", "default: a column named split"),
     },
     "shards": {
+        "format": Option(
+            "shards.format",
+            "word",
+            "NAME",
+            "tfrecord (default), arrayrecord, webdataset or parquet",
+        ),
         "records_per_shard": Option("shards.records", "int", "N", "default: about 100-200 MB"),
         "shards": Option("shards.count", "int", "N", "shards in each split"),
         "batch": Option("shards.batch", "int", "N", "samples in each record"),

@@ -162,6 +162,10 @@ def _of_tiles(written: Table, name: str, value: Any) -> list[str]:
     return []
 
 
+def format_name(value: Any) -> str:
+    return re.sub("[_-]", "", str(value).lower())
+
+
 def _joined(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
@@ -211,6 +215,7 @@ _SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
     "label_encoding": _label_encoding,
     "keep": _keep,
     "split": _split,
+    "format": lambda written, name, value: _set(written, name, format_name(value)),
     "tile": _tile,
     "tile_overlap": _of_tiles,
     "skip_empty_tiles": _of_tiles,

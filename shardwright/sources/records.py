@@ -1,11 +1,12 @@
 """Stored records as a source. A row points at its record, so that no pixels enter a shuffle."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import google_crc32c
 
 from shardwright import storage
-from shardwright.containers import CONTAINERS, format_by_name
+from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
 from shardwright.containers.base import Pointer
 from shardwright.containers.fields import Fields, as_text
 from shardwright.dataset import metadata
@@ -39,7 +40,7 @@ def _recognises(source: Source, recipe: Recipe) -> bool:
     path = source.files()[0]
     if archives.is_named_so(path) or suffix_of(path) in _MANIFESTS + typed_tables.PICKLE_SUFFIXES:
         return False
-    return any(container.recognises(path) for container in CONTAINERS.values())
+    return any(not one.has_columns and one.recognises(path) for one in CONTAINERS.values())
 
 
 def _features(source: Source) -> Features:
@@ -48,7 +49,7 @@ def _features(source: Source) -> Features:
 
 
 def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
-    """Compressed files have no random access, so plain copies of them go into `scratch`."""
+    """Only plain TFRecord files are read by offset, so such copies of others go into `scratch`."""
     parts = merging.parts_of(source)
     if not parts[0].metadata:
         parts[0].features = recipe.features  # Inferring them again would fetch files again.
@@ -62,9 +63,11 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
         for number, (dataset, shard) in enumerate(shards):
             path, container = shard.path, shard.container
             compressed = container.compression(path) != "none"
-            compressed |= not storage.at(path).has_ranges(path)
+            compressed |= not (container.has_offsets and storage.at(path).has_ranges(path))
             if compressed and scratch:
                 path, compressed = _inflate(shard, f"{scratch}/{number}"), False
+                shard = dataclasses.replace(shard, format=DEFAULT_FORMAT)
+                container = shard.container
             split = "train" if shard.split == UNNAMED and not dataset.metadata else shard.split
             name = shard.path[common:] if len(parts) > 1 else shard.name
             categories = dataset.features.having(HasVocabulary)
@@ -112,9 +115,14 @@ def _row(dataset: StoredDataset, plain: list[str], fields: Fields, place: str) -
 
 def _inflate(shard: StoredShard, copy: str) -> str:
     with storage.writable(copy).draft(copy) as draft:
-        writer = shard.container.writer(draft.file.write, "none")
-        for record in shard.read():
-            writer.add(record.payload)
+        container, plain = shard.container, CONTAINERS[DEFAULT_FORMAT]
+        writer = plain.writer(draft.file.write, "none")
+        for _, _, payload in shard.read():
+            writer.add(
+                payload
+                if container.holds_examples
+                else plain.serialize(container.parse(payload).items())
+            )
         writer.close()
         draft.publish(copy, None)
     return copy

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright import storage
+from shardwright.containers import DEFAULT_FORMAT
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import BadRecord
 from shardwright.features.base import FieldSpec
@@ -34,6 +35,7 @@ def inspect(dataset: StoredDataset) -> dict[str, Any]:
     payload = "unreadable" if problems and not survey.records else survey.payload
     found: dict[str, Any] = {
         "files": len(dataset.shards),
+        "format": dataset.shards[0].format,
         "compression": ", ".join(sorted(compressions)),
         "records": survey.records,
         "payload": payload,
@@ -116,6 +118,13 @@ def _specs(name: str, schema: dict[str, FieldSpec], fixed: str) -> Iterator[str]
 def _snippet(
     dataset: StoredDataset, survey: Survey, schema: dict[str, FieldSpec], compression: str
 ) -> Iterator[str]:
+    if dataset.shards[0].format != DEFAULT_FORMAT:
+        yield from (
+            "import shardwright",
+            "",
+            f"dataset = shardwright.open({dataset.target!r}).tf()",
+        )
+        return
     paths = [shard.path for shard in dataset.shards]
     files = repr(paths) if len(paths) <= 3 else f"tf.io.gfile.glob({_pattern(dataset)!r})"
     packed = f", compression_type={compression!r}" if compression in ("GZIP", "ZLIB") else ""

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
+from shardwright.containers import DEFAULT_FORMAT
+from shardwright.dataset import columns as dataset_columns
+from shardwright.dataset import metadata
 from shardwright.dataset.exports import exports_for
 from shardwright.errors import DataError, Filtered, UsageError
 from shardwright.features.base import Feature
@@ -46,6 +49,7 @@ _FIXED_IN_RECORDS = (
     "recipe", "image", "label", "keep", "label_encoding", "multi_label", "stats", "mask",
     "colour_map", "no_label", "rle", "sha256", "tile", "window",
 )  # fmt: skip
+_ARRANGING = ("seed", "shards", "records_per_shard", "batch", "split", "folds", "limit")
 _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
 
 
@@ -89,8 +93,10 @@ def make_job(
         output = dataclasses.replace(output, follows=state.run if state else "")
     recipe, folder = _base_recipe(source, recipe_name, given)
     layout = recognise(source, recipe)
+    sizes: dict[str, list[int]] = {}
     if own_features := LAYOUTS[layout].features:
         recipe = _recipe_of_records(own_features(source), {"recipe": recipe_name, **given})
+        recipe, sizes = _as_it_was(source, recipe, given)
     recipe, code = shaping.with_code(recipe, given, folder, runs=not auditing)
     has_boxes = recipe.features.having(HasBoxes) or objects.are_wanted(recipe)
     if recipe.source.box_format and (layout != "manifest" or not has_boxes):
@@ -108,7 +114,9 @@ def make_job(
         _refuse_overlap(output, source, table.files)
     recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
-    job = Job(source, layout, root, recipe, workers=workers, output=output, code=code)
+    job = Job(
+        source, layout, root, recipe, workers=workers, output=output, shard_sizes=sizes, code=code
+    )
     job = dataclasses.replace(job, all_cells=bool(code and code.takes_cells))
     cells = [Row(row.place, dict(row.cells)) for row in table.peek()] if table.spare else []
     job, said = _fitted(job, table)
@@ -208,6 +216,27 @@ def _recipe_of_records(features: Features, given: Mapping[str, Any]) -> Recipe:
     return Recipe(features=features)
 
 
+def _as_it_was(
+    source: Source, recipe: Recipe, given: Mapping[str, Any]
+) -> tuple[Recipe, dict[str, list[int]]]:
+    """A dataset that only changes its format keeps its order and its shards."""
+    if source.others or not metadata.is_dataset(source.location):
+        return recipe, {}
+    old = metadata.load(source.location)
+    is_same = old.recipe.shards.format == options.format_name(given.get("format") or DEFAULT_FORMAT)
+    if is_same or any(given.get(name) is not None for name in _ARRANGING):
+        return recipe, {}
+    sizes = {
+        name: [shard.records for shard in split.shards if shard.records]
+        for name, split in old.splits.items()
+    }
+    kept = recipe.replace(
+        shards=recipe.shards.replace(shuffle=False),
+        labels=recipe.labels.replace(pbtxt=old.recipe.labels.pbtxt),
+    )
+    return kept, sizes
+
+
 def _bind(job: Job, table: Table, folder: str) -> Recipe:
     """The recipe with its columns chosen, and with no path of this machine left in it."""
     recipe = job.recipe
@@ -264,5 +293,6 @@ def _check(recipe: Recipe) -> None:
         if any(spec.count is None for spec in schema.values()):
             raise UsageError(f"{key} varies in length, so it cannot go into a batch.")
     check_record_size(recipe, 0)
+    dataset_columns.check(recipe, recipe.splits.shares)
     for export in exports_for(recipe):
         export.check(recipe, dict.fromkeys(recipe.splits.shares, True), Vocabulary())

@@ -20,6 +20,7 @@ from shardwright.planning.plan import ShardId
 from shardwright.recipe.naming import index_name
 from shardwright.storage.base import ABSENT, Conflict, disk_errors
 from shardwright.writing import ledger
+from shardwright.writing.describing import columns_for
 from shardwright.writing.samples import EncodedRow
 from shardwright.writing.settings import digest
 from shardwright.writing.swap import complete_swap
@@ -43,6 +44,7 @@ class ShardFile:
         near = self._workspace.own("shard")
         self._draft = self._cleanup.enter_context(storage.writable(near).draft(near))
         self._rows = self._copied = self._size = self._crc = 0
+        container = container.described(columns_for(job), f"{shard_id.split}-{shard_id.index:05d}")
         self._writer = container.writer(self._put, job.recipe.shards.compression)
         self._tally = Tally()
         self._lengths: list[int] = []

@@ -21,6 +21,7 @@ from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel, progress
 from shardwright.writing import changes, versions
 from shardwright.writing.copying import encode_rows
+from shardwright.writing.describing import columns_for, library_version
 from shardwright.writing.reuse import ask_again, reuse_shard
 from shardwright.writing.samples import EncodedRow
 from shardwright.writing.settings import codec_versions, digest
@@ -45,16 +46,8 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     rows, watcher, workspace = list(shard.rows.values()), progress.of(job.token), Workspace.of(job)
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
     plain = [row.plain() if isinstance(row, KnownRow) else row for row in rows]
-    inputs = digest(
-        [
-            plain,
-            labels,
-            recipe_table(job.recipe),
-            codec_versions(),
-            run,
-            job.code and job.code.digest,
-        ]
-    )
+    settings = [recipe_table(job.recipe), codec_versions(), run, job.code and job.code.digest]
+    inputs = digest([plain, labels, settings, columns_for(job), library_version(job)])
     reused = reuse_shard(job, shard, inputs)
     mended = ask_again(job, shard, *reused) if reused else None
     if reused and not mended:

@@ -32,6 +32,7 @@ def _write_framed(file: Any, payload: bytes) -> None:
 @dataclass(frozen=True)
 class TFRecord(Container):
     suffix = ".tfrecord"
+    has_offsets = holds_examples = True
     file_name = re.compile(
         r"(\.tfrec\w*|\.records?|-\d{5}-of-\d{5})(-\d+-of-\d+)?(\.gz|\.zlib|\.zz)?$"
     )

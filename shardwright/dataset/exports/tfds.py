@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from shardwright.containers import DEFAULT_FORMAT
 from shardwright.dataset import metadata
+from shardwright.dataset.columns import class_names
 from shardwright.errors import UsageError
 from shardwright.features.base import FieldSpec
 from shardwright.manifest.vocabulary import Vocabulary
@@ -13,6 +13,7 @@ from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits
 
 FILE_NAMES: tuple[str, ...] = ("dataset_info.json", "features.json")
+_FORMATS = {"tfrecord": "tfrecord", "arrayrecord": "array_record"}
 _IMAGES = ("jpeg", "png")
 _MODULE = "tensorflow_datasets.core.features"
 _DTYPES = {"bytes": "string", "int64": "int64", "float": "float32"}
@@ -30,7 +31,7 @@ def check(recipe: Recipe, labelled: dict[str, bool], vocabulary: Vocabulary) -> 
     shards = recipe.shards
     if shards.compression != "none" or shards.batch or shards.first:
         raise _refuse("compressed or batched shards, or shards that do not count from 0")
-    if shards.format != DEFAULT_FORMAT:
+    if shards.format not in _FORMATS:
         raise _refuse(f"{shards.format} files")
     for key, spec in recipe.features.schema.items():
         if spec.meaning == "image" and spec.encoding not in _IMAGES:
@@ -58,7 +59,12 @@ def files(dataset: metadata.Metadata) -> dict[str, bytes]:
         }
         for name, split in dataset.splits.items()
     ]
-    info = {"name": "dataset", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
+    info = {
+        "name": "dataset",
+        "version": "1.0.0",
+        "fileFormat": _FORMATS[dataset.recipe.shards.format],
+        "splits": splits,
+    }
     labels = dataset.labels
     labelled = any(split.labelled for split in dataset.splits.values())
     specs: dict[str, Any] = {}
@@ -68,7 +74,7 @@ def files(dataset: metadata.Metadata) -> dict[str, bytes]:
             continue
         specs |= {k: _describe(spec, labels.classes) for k, spec in feature.schema(key).items()}
         if "classLabel" in specs.get(key, ()):
-            names = (labels.names.get(n, f"unused_{n}") + "\n" for n in range(labels.classes))
+            names = (f"{name}\n" for name in class_names(labels))
             written[f"{key.replace('/', '.')}.labels.txt"] = "".join(names).encode()
     features = _spec("features_dict.FeaturesDict", featuresDict={"features": specs})
     return written | {"features.json": metadata.to_json(features)}

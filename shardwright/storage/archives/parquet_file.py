@@ -14,7 +14,9 @@ def opened(file: IO[bytes]) -> Any:
     """So that it holds a page at a time, and not a row group."""
     import pyarrow.parquet
 
-    return pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    return pyarrow.parquet.ParquetFile(
+        file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 def embedded_columns(parquet: Any) -> dict[str, str]:

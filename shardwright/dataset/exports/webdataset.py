@@ -1,0 +1,82 @@
+"""Beside WebDataset shards: an index of each split for `wids`, and a card for Hugging Face."""
+
+from typing import Any
+
+from shardwright.containers.base import Column
+from shardwright.containers.parquet import dtype_of
+from shardwright.containers.webdataset import CHECK, KEYS, members_of
+from shardwright.dataset import metadata
+from shardwright.dataset.columns import columns_of
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.recipe import naming
+from shardwright.recipe.model import Recipe
+
+CARD = "README.md"
+FILE_NAMES: tuple[str, ...] = (CARD,)
+
+
+def wanted(recipe: Recipe) -> bool:
+    return recipe.shards.format == "webdataset"
+
+
+def check(recipe: Recipe, labelled: dict[str, bool], vocabulary: Vocabulary) -> None:
+    """The container has refused what it cannot hold."""
+
+
+def files(dataset: metadata.Metadata) -> dict[str, bytes]:
+    written = {CARD: _card(dataset)}
+    for name, split in dataset.splits.items():
+        shards = [{"url": s.name, "nsamples": s.records, "filesize": s.size} for s in split.shards]
+        index = {
+            "__kind__": "wids-shard-index-v1",
+            "wids_version": 1,
+            "name": name,
+            "shardlist": shards,
+        }
+        written[f"{naming.safe(name)}.wids.json"] = metadata.to_json(index)
+    return written
+
+
+def _card(dataset: metadata.Metadata) -> bytes:
+    """Without declared features, an unlabelled last split would cost every split its labels."""
+    import yaml
+
+    columns = columns_of(dataset.features, dataset.labels)
+    members = members_of(columns)
+    others = [
+        _feature(column.key, column, "string") for column in columns if column.key not in members
+    ]
+    others += [
+        {"name": KEYS, "struct": [{"name": c.key, "dtype": "string"} for c in columns]},
+        {"name": CHECK, "dtype": "int64"},
+    ]
+    features = [_feature(members[c.key], c, dtype_of(c)) for c in columns if c.key in members]
+    features += [
+        {"name": "json", "struct": others},
+        *({"name": n, "dtype": "string"} for n in ("__key__", "__url__")),
+    ]
+    # An array whose number of axes is not known cannot be declared. The last split then decides.
+    is_declared = all(
+        column.dtype for column in columns if members.get(column.key, "").endswith("npy")
+    )
+    ordered = sorted(dataset.splits.items(), key=lambda item: not is_declared and item[1].labelled)
+    splits = [{"split": name, "path": [s.name for s in split.shards]} for name, split in ordered]
+    front: dict[str, Any] = {"configs": [{"config_name": "default", "data_files": splits}]}
+    front |= {"dataset_info": {"features": features}} if is_declared else {}
+    return f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n".encode()
+
+
+def _feature(name: str, column: Column, of_bytes: str) -> dict[str, Any]:
+    dtype: Any = of_bytes if column.kind == "bytes" else dtype_of(column)
+    if column.encoding in ("raw", "tensor"):
+        nested: Any = {"dtype": column.dtype}
+        for _ in column.shape:
+            nested = {"list": nested.get("dtype", nested)}
+        return {"name": name, **nested}
+    if column.names:
+        dtype = {
+            "class_label": {
+                "names": dict(zip(map(str, range(len(column.names))), column.names, strict=True))
+            }
+        }
+    return {"name": name, "dtype" if column.is_single else "list": dtype}
