@@ -191,6 +191,10 @@ def test_a_step_reaches_the_workers_of_dataflow(
         ("xmin,ymin,xmax,ymax", "4,6,24,16", {"crop_margin": "10%"}, (2, 5, 26, 17)),
         ("xmin,ymin,xmax,ymax", "4,6,24,16", {"crop_margin": 0.1}, (2, 5, 26, 17)),
         ("X Min,Y Min,X Max,Y Max", "0.25,0.25,0.5,1", {}, (12, 16, 24, 64)),
+        ("xmin,xmax,ymin,ymax", "4,24,6,16", {}, (4, 6, 24, 16)),
+        ("y1,x1,y2,x2", "6,4,16,24", {}, (4, 6, 24, 16)),
+        ("top,left,width,height", "6,4,20,10", {}, (4, 6, 24, 16)),
+        ("bbox_x,bbox_y,w_px,h_px", "4,6,20,10", {}, (4, 6, 24, 16)),
         ("x,y,width,height", "4,6,20,10", {}, (4, 6, 24, 16)),
         ("x_center,y_center,w,h", "14,11,20,10", {}, (4, 6, 24, 16)),
         ("bbox", '"[4, 6, 20, 10]"', {"box_format": "xywh"}, (4, 6, 24, 16)),
@@ -221,7 +225,7 @@ def test_a_changed_or_bad_crop_concerns_its_own_row(pets, out):
     assert by_id(out)["img/000.jpg"].shape == (30, 9, 3)
 
 
-def test_each_object_becomes_a_record(pets, out):
+def test_each_object_becomes_a_record(pets, out, tmp_path):
     images = [
         {"id": n, "file_name": f"img/{n:03d}.jpg", "width": 64, "height": 48} for n in range(12)
     ]
@@ -247,6 +251,9 @@ def test_each_object_becomes_a_record(pets, out):
             assert np.array_equal(one["image"], whole[n : n + 10, 4 * k - 4 : 4 * k + 16])
             assert dataset.labels[one["label"]] == ("dog", "cat")[k % 2]
             assert splits.setdefault(n, split) == split
+    shardwright.convert(out, tmp_path / "again", folds=3)
+    frame = shardwright.open(tmp_path / "again").to_pandas()
+    assert set(frame.groupby(frame["id"].str.partition("#")[0])["split"].nunique()) == {1}
     assert shardwright.validate(out, against_sources=True).ok
 
 

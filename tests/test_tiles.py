@@ -210,6 +210,7 @@ def test_a_damaged_part_of_a_large_image_is_not_passed_over(tmp_path, out, by_wi
         ({"tile": 0}, "--tile"),
         ({"window": "40"}, "not minmax"),
         ({"channels": 2}, "--channels"),
+        ({"crop": "label"}, "--box-format"),
         ({"crop": "a,b"}, "four columns"),
         ({"crop": "a,b,c,d"}, "no column 'a'"),
         ({"crop_margin": 4}, "needs --crop"),
@@ -218,3 +219,41 @@ def test_a_damaged_part_of_a_large_image_is_not_passed_over(tmp_path, out, by_wi
 def test_wrong_options_are_refused(pets, out, options, said):
     with pytest.raises(shardwright.UsageError, match=said):
         shardwright.convert(pets, out, **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bands", "tags", "options"),
+    [
+        ("uint16", 1, {}, {}),
+        ("uint16", 1, {}, {"window": "minmax"}),
+        ("uint8", 4, {"extrasamples": ["assocalpha"]}, {}),
+        ("uint8", 4, {"extrasamples": ["unassalpha"]}, {}),
+    ],
+)
+def test_windows_give_the_pixels_of_the_whole(
+    tmp_path, out, by_windows, dtype, bands, tags, options
+):
+    values = noise((400, 400, bands), 100 * np.dtype(dtype).itemsize ** 7, dtype)
+    values[..., 3:] += 100
+    values[399, 17, -1] = np.iinfo(dtype).max
+    tifffile.imwrite(put(tmp_path / "in/a/x.tif", ""), values.squeeze(), tile=(16, 16), **tags)
+    shardwright.convert(tmp_path / "in", out, tile=200, encoding="png", **options)
+    shardwright.convert(tmp_path / "in", tmp_path / "whole", encoding="png", **options)
+    assert (
+        np.abs(
+            rebuilt(out, "image") - next(shardwright.open(tmp_path / "whole").records())["image"]
+        ).max()
+        <= 1
+    )
+
+
+def test_tiles_as_a_source_are_not_cut_again(pets, out, tmp_path, cli):
+    shardwright.convert(pets, out, tile=32)
+    again = tmp_path / "again"
+    assert sum(shardwright.convert(out, again, resize="8x8", folds=2).splits.values()) == 48
+    assert not [w for w in shardwright.validate(again).warnings if w.kind == "repeated_id"]
+    assert set(shardwright.open(again).to_pandas().groupby("id")["split"].nunique()) == {1}
+    shardwright.convert(out, tmp_path / "table", format="parquet")
+    assert shardwright.diff(out, tmp_path / "table").same
+    cli("extract", out, tmp_path / "x")
+    assert "img/000.jpg@32,16" in (tmp_path / "x/manifest.csv").read_text()

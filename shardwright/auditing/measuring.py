@@ -18,6 +18,7 @@ from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Drawn, Geometric, Rendered
+from shardwright.features.tiles import TileFeature
 from shardwright.imaging.geometry import turned
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.tile import Tile
@@ -66,7 +67,8 @@ def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
     padded = any(image.is_padded for image in features.having(Rendered).values())
 
     is_whole = not (
-        features.tiling or any(image.crop for image in features.having(ImageFeature).values())
+        features.having(TileFeature)
+        or any(image.crop for image in features.having(ImageFeature).values())
     )
 
     def measure(item: tuple[int, tuple[str, Fields], Entry | None]) -> Measured:

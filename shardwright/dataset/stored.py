@@ -20,6 +20,7 @@ from shardwright.features.collection import Features
 from shardwright.features.infer import infer
 from shardwright.features.protocols import Identifying, LabelledInText
 from shardwright.features.survey import Survey
+from shardwright.features.tiles import TileFeature
 from shardwright.manifest.split_names import split_name, splits_of_files
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import parallel
@@ -222,9 +223,9 @@ class StoredDataset:
 
     def with_place(self, name: str, fields: Fields) -> str:
         """An image's tiles share its id, and are told apart as `id@x,y`."""
-        if not (name and (tiling := self.features.tiling)):
-            return name
-        return "{}@{},{}".format(name, *tiling[1].region_in(tiling[0], fields))
+        for key, tiles in self.features.having(TileFeature).items() if name else ():
+            return "{}@{},{}".format(name, *tiles.region_in(key, fields))
+        return name
 
     def label_names(self, fields: Fields) -> list[str]:
         numbers, in_text = self.features.label_numbers(fields), self.features.having(LabelledInText)

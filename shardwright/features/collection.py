@@ -52,7 +52,10 @@ class Features(dict[str, Feature]):
 
     @functools.cached_property
     def tiling(self) -> tuple[str, TileFeature] | None:
-        return next(iter(self.having(TileFeature).items()), None)
+        """Set where the rows are to be cut into tiles."""
+        return next(
+            (item for item in self.having(TileFeature).items() if not item[1].as_found), None
+        )
 
     @functools.cached_property
     def columns(self) -> list[str]:

@@ -13,7 +13,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from shardwright.containers.fields import Fields, as_text, blobs, ints, values_of
 from shardwright.containers.tfrecord import tensor
-from shardwright.errors import BadRecord, Filtered, Reject
+from shardwright.errors import BadRecord, Filtered, Reject, UsageError
 from shardwright.features import cropping, own_step
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
 from shardwright.imaging import decode, deep, encode, windows
@@ -111,6 +111,11 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def bind(self, columns: Columns) -> Self:
         for column in self.cells():
             columns.require(column, "--crop")
+            if self.crop == [column] and not self.crop_format:
+                raise UsageError(
+                    f"{column!r} may hold two corners, or a corner and a size. "
+                    "Choose with --box-format."
+                )
         return self.replace(source=columns.choose(self.source, IMAGE_COLUMNS, "image", "--image"))
 
     def cells(self) -> list[str]:

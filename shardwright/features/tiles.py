@@ -1,7 +1,7 @@
 """Cuts each row into tiles, and stores where each lay."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Self
 
 from msgspec import Meta
 
@@ -18,10 +18,15 @@ class TileFeature(Feature, tag="tile", frozen=True, kw_only=True):
     size: Annotated[int, Meta(ge=1)]
     overlap: Annotated[int, Meta(ge=0)] = 0
     skip_empty: bool = False
+    as_found: bool = False
+    """The source is records that were cut already."""
 
     def __post_init__(self) -> None:
         if self.overlap >= self.size:
             raise ValueError("the overlap of tiles is in pixels, and must be less than their size")
+
+    def as_source(self) -> Self:
+        return self.replace(as_found=True)
 
     def grid(self, size: Size) -> Size:
         """How many tiles lie across and down."""

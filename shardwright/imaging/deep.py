@@ -13,7 +13,7 @@ from shardwright.imaging.windows import Window
 from shardwright.runtime.dtypes import Array
 
 _NO_DATA_TAG, _ORIENTATION_TAG = 42113, 274
-_MIN_IS_WHITE, _PALETTE = 0, 3
+_MIN_IS_WHITE, _PALETTE, _ASSOCIATED = 0, 3, 1
 
 
 class Meaning(NamedTuple):
@@ -22,6 +22,7 @@ class Meaning(NamedTuple):
     has_alpha: bool = False
     is_inverted: bool = False
     nodata: float | None = None
+    is_premultiplied: bool = False
 
     @classmethod
     def of_tiff(cls, page: Any) -> "Meaning":
@@ -29,6 +30,7 @@ class Meaning(NamedTuple):
             any(page.extrasamples[-1:]),
             page.photometric == _MIN_IS_WHITE,
             page.nodata if _NO_DATA_TAG in page.tags else None,
+            page.extrasamples[-1:] == (_ASSOCIATED,),
         )
 
     def colours(self, values: Array) -> Array:
@@ -51,7 +53,8 @@ class Meaning(NamedTuple):
             return pixels
         opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
         alpha = np.nan_to_num(values[..., -1:] / np.float32(opaque)).clip(0, 1)
-        return np.asarray(np.rint(pixels * alpha + 255 * (1 - alpha)), np.uint8)
+        blended = (pixels if self.is_premultiplied else pixels * alpha) + 255 * (1 - alpha)
+        return np.asarray(np.rint(blended).clip(0, 255), np.uint8)
 
 
 def open_through(window: Window, data: bytes, max_pixels: int, max_bytes: int) -> Picture:

@@ -66,7 +66,7 @@ class Code:
     def _loaded(self) -> tuple[Function, bool]:
         if getattr(_per_thread, "code", None) != (key := (self.digest, self.token)):
             with _loading:
-                function = self._load()
+                function = _with_row_in_place(self._load())
             _per_thread.code, _per_thread.loaded = (
                 key,
                 (function, _takes_cells(function, self.name)),
@@ -174,6 +174,15 @@ def _of_callable(function: Function) -> Code:
     return Code(
         name_of(function), _digest(pickled) if pickled else token, token=token, pickled=pickled
     )
+
+
+def _with_row_in_place(function: Function) -> Function:
+    """For `def step(pixels, *, row)`."""
+    with contextlib.suppress(TypeError, ValueError):
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind == parameter.KEYWORD_ONLY and name in ("row", "cells"):
+                return lambda pixels, row, name=name: function(pixels, **{name: row})
+    return function
 
 
 def _takes_cells(function: Function, name: str) -> bool:

@@ -15,7 +15,7 @@ from shardwright.imaging import decode
 from shardwright.imaging.deep import Meaning
 from shardwright.imaging.geometry import Region, Size
 from shardwright.imaging.picture import Picture
-from shardwright.imaging.windows import Window
+from shardwright.imaging.windows import MINMAX, Window
 from shardwright.runtime import admission
 from shardwright.runtime.dtypes import Array
 from shardwright.storage.base import disk_errors, open_in_parts
@@ -28,7 +28,7 @@ _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _JPEG, _ORIENTATION_TAG = 7, 274
 _SAMPLED = 256
 
-_hashing = threading.Lock()
+_whole_file = threading.Lock()  # Or each of a row's runs would read it.
 
 Place = tuple[int, int]
 
@@ -58,7 +58,7 @@ class Raster:
         return Raster.open, (self._path,)
 
     def sha256(self) -> str:
-        with _hashing:  # Or each of a row's runs would read the file.
+        with admission.without_deadline(), _whole_file:
             return _sha256(self._path, self.stamp)
 
     def read(self, region: Region) -> Array:
@@ -89,7 +89,8 @@ class Raster:
             remarks |= {"not_windowed"} if window else set()
             window = None
         elif window and window.is_relative:
-            window = _fitted(self._path, self.stamp, window)
+            with admission.without_deadline(), _whole_file:
+                window = _fitted(self._path, self.stamp, window)
 
         def region_of(region: Region) -> Array:
             values = self.read(region)
@@ -106,7 +107,7 @@ class Raster:
             pixels = meaning._replace(nodata=None).pixels(
                 values, Window(0, 2**self._page.bitspersample - 1, False)
             )
-            remarks.update(["black_16_bit"] * (values.itemsize > 1 and 0 < values.max() < 4096))
+            remarks.update(["black_16_bit"] * bool(values.itemsize > 1 and 0 < values.max() < 4096))
             return pixels
 
         return Picture(
@@ -117,17 +118,13 @@ class Raster:
             decode_region=region_of,
         )
 
-    def sample(self) -> Array:
-        """Some of the values of segments all over the image, as one row of pixels."""
-        (wide, high), (width, height), found = self.segment, self.size, []
+    def sample(self, most: int | None) -> Iterator[Array]:
+        """The values of so many segments from all over the image, or else of all."""
+        (wide, high), (width, height) = self.segment, self.size
         places = list(itertools.product(range(-(-height // high)), range(-(-width // wide))))
-        chosen = np.random.RandomState(0).permutation(len(places))[:_SAMPLED]
-        for row, column in (places[at] for at in chosen):
-            ((_, values),) = self._segments([(row, column)])
-            values = values[: height - row * high, : width - column * wide]
-            values = values.reshape(-1, values.shape[2])
-            found.append(values[:: 1 + len(values) * len(chosen) // SMALL_PIXELS].copy())
-        return np.concatenate(found)[None]
+        chosen = sorted(np.random.RandomState(0).permutation(len(places))[:most])
+        for (row, column), values in self._segments([places[at] for at in chosen]):
+            yield values[: height - row * high, : width - column * wide]
 
     def _segments(self, places: list[Place]) -> Iterator[tuple[Place, Array]]:
         if not places:
@@ -208,9 +205,16 @@ def _large_page(path: str, _stamp: str) -> Any:
 
 @functools.lru_cache(64)
 def _fitted(path: str, stamp: str, window: Window) -> Window:
-    """One window for all of an image's tiles."""
-    page = _large_page(path, stamp)
-    return window.fitted(Meaning.of_tiff(page).colours(Raster(path, stamp, page).sample()))
+    """One window for all of an image's tiles. No sample would find the least and greatest."""
+    page, found = _large_page(path, stamp), []
+    for values in Raster(path, stamp, page).sample(None if window == MINMAX else _SAMPLED):
+        held = Meaning.of_tiff(page).colours(values)
+        held = held[np.isfinite(held).all(axis=2)]
+        if window == MINMAX:
+            found.append(np.array([held.min(), held.max()]) if held.size else held.ravel())
+        else:
+            found.append(held[:: 1 + len(held) * _SAMPLED // SMALL_PIXELS].flatten())
+    return window.fitted(np.concatenate(found))
 
 
 @functools.lru_cache(64)

@@ -62,6 +62,8 @@ class Chooser:
             plan.warnings.append(
                 "Copies are found only in a real run, so --duplicates is not counted here."
             )
+        if self._file and not self._marks:
+            plan.warnings.append(f"{self._file} marks no id to leave out.")
         named = self._unpadded | self._named
         if absent := [name for name in self._marks if name not in named]:
             said = (

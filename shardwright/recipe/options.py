@@ -171,12 +171,23 @@ def _joined(value: Any) -> str:
 
 
 def _crop(written: Table, name: str, value: Any) -> list[str]:
-    """Names that say so stand for a corner and a size."""
+    """The columns' names may tell their order, and that they hold a centre or a size."""
     parts = _items(_joined(value))
-    is_sized = re.fullmatch(
-        r"(.*_)?w(idth)?,(.*_)?h(eight)?", ",".join(map(column_name, parts[2:]))
-    )
-    is_centred = is_sized and re.search(r"cent|^(c_?x|x_?c)$", column_name(parts[0]))
+    words = [
+        {*re.findall(r"[a-z]+", re.sub("min|max|box", " ", column_name(part)))} for part in parts
+    ]
+    if len(parts) == 4 and words[1] & {"x", "right", "w", "width"} and words[2] & {"y", "top"}:
+        parts[1:3], words[1:3] = parts[2:0:-1], words[2:0:-1]
+    elif len(parts) == 4 and words[0] & {"y", "top"} and words[1] & {"x", "left"}:
+        parts, words = [parts[at] for at in (1, 0, 3, 2)], [words[at] for at in (1, 0, 3, 2)]
+    if (
+        len(parts) == 4
+        and words[2] & {"h", "height", "y", "bottom"}
+        and words[3] & {"w", "width", "x", "right"}
+    ):
+        parts[2:], words[2:] = parts[:1:-1], words[:1:-1]
+    is_sized = len(parts) == 4 and words[2] & {"w", "width"} and words[3] & {"h", "height"}
+    is_centred = is_sized and any("cent" in word or word in ("c", "cx", "xc") for word in words[0])
     return _set(
         written, name, parts, crop_format="cxcywh" if is_centred else "xywh" if is_sized else None
     )

@@ -18,7 +18,7 @@ from shardwright.manifest.columns import column_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import UNNAMED
 from shardwright.recipe.model import Recipe
-from shardwright.sources import merging, typed_tables
+from shardwright.sources import merging, objects, typed_tables
 from shardwright.sources.files import folder_of, subfolders, suffix_of
 from shardwright.sources.table import Layout, Source, Table
 from shardwright.storage import archives
@@ -70,6 +70,7 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
                 container = shard.container
             split = "train" if shard.split == UNNAMED and not dataset.metadata else shard.split
             name = shard.path[common:] if len(parts) > 1 else shard.name
+            are_objects = dataset.metadata and objects.are_wanted(dataset.metadata.recipe)
             categories = dataset.features.having(HasVocabulary)
             for at, offset, payload in shard.read(path):
                 place, crc = f"{name}:{at}", google_crc32c.value(payload)
@@ -81,6 +82,7 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
                     continue
                 row.record = Pointer(shard.format, path, at, offset, len(payload), crc, compressed)
                 row.cells["split"] = split
+                row.group = row.id.rpartition("#")[0] if are_objects else ""
                 for key, category in categories.items():
                     row.cells[column_name(key)] = category.vocabulary.names.get(
                         fields[key].values[0], ""

@@ -33,7 +33,12 @@ def extract(dataset: StoredDataset, folder: str, split: str | None = None) -> in
     for count, (name, fields) in enumerate(stored, 1):
         dataset.features.check_schema(fields)
         row = _write_sample(
-            dataset, folder, name, fields, dataset.id_of(fields) or f"{count:06d}", taken
+            dataset,
+            folder,
+            name,
+            fields,
+            dataset.with_place(dataset.id_of(fields) or "", fields) or f"{count:06d}",
+            taken,
         )
         boxes = [box for key, f in _boxes(dataset) for box in f.table_rows(key, fields)]
         rows += [row | box for box in boxes] or [row]

@@ -22,6 +22,7 @@ from shardwright.features.protocols import (
     ReadsSideFiles,
     Tiled,
 )
+from shardwright.features.tiles import TileFeature
 from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
@@ -137,7 +138,13 @@ def make_job(
     job, not_found = try_rows(job, head)
     columns = list(filter(None, table.columns))
     said += understanding.warnings(recipe, job, table, cells)
-    return Prepared(versions.with_earlier(job), columns, head, said, not_found)
+    job = versions.with_earlier(job)
+    if job.recipe.features.tiling and job.earlier and job.earlier[0].run is None:
+        said.append(
+            f"{job.earlier[0].folder} has no ledger, so its images are known only by id. A "
+            "renamed one counts as new, and all others as changed."
+        )
+    return Prepared(job, columns, head, said, not_found)
 
 
 def _base_recipe(
@@ -279,7 +286,7 @@ def _check(recipe: Recipe) -> None:
         key in features.having(Tiled) for key in features.in_role("picture") or [""]
     ):
         raise UsageError("--tile cuts images and arrays, and the recipe has none.")
-    if features.tiling and recipe.source.duplicates != "keep":
+    if features.having(TileFeature) and recipe.source.duplicates != "keep":
         raise UsageError(
             "--duplicates compares whole images. Audit them, and give --exclude with --tile."
         )
