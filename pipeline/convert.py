@@ -15,7 +15,9 @@ from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
+from shardwright.planning import spread
 from shardwright.planning.job import Job, Output
+from shardwright.runtime import processes
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
 from shardwright.writing import drafts, frames
@@ -25,6 +27,7 @@ from shardwright.writing.prepare import Prepared, make_job
 from shardwright.writing.settings import Settings, digest
 from shardwright.writing.summary import Summary, planned_summary
 from shardwright.writing.swap import complete_swap
+from shardwright.writing.whole_shards import has_small_files
 from shardwright.writing.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -67,11 +70,12 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         from shardwright.transforms import EncodeShards, PlanShards, WriteDataset
         from shardwright.transforms.update import PlanUpdate
 
-        plan = (
-            PlanUpdate(job, scratch if runner.is_local else None)
-            if job.earlier
-            else PlanShards(job)
-        )
+        folder = scratch if runner.is_local else None
+        if job.is_spread:
+            from shardwright.transforms.spread import ConvertLargeSource
+
+            return pipeline | ConvertLargeSource(job, folder)
+        plan = PlanUpdate(job, folder) if job.earlier else PlanShards(job)
         return pipeline | plan | EncodeShards(job) | WriteDataset(job)
 
     workspace = Workspace.of(job)
@@ -89,6 +93,7 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
     task = Task(
         "convert", job.token, verb, unit, bool(job.recipe.shards.batch),
         output.folder, digest(settings), workspace.work("")[:-1], job.from_web,
+        job.in_processes and (job.is_spread or has_small_files(job)),
     )  # fmt: skip
     return runner.run(task, build, Summary)
 
@@ -116,7 +121,10 @@ def dry_run(
 ) -> Summary:
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         prepared = check_call(source, output, recipe, runner, spool=folder, **options)
-        summary = planned_summary(prepared.job, plan_here(prepared.job).plan())
+        job = prepared.job if prepared.job.base else dataclasses.replace(prepared.job, earlier=())
+        with processes.kept_for(job.token):
+            plan = spread.plan_here(job) if job.is_spread else plan_here(job).plan()
+        summary = planned_summary(job, plan)
     said = filter(None, [prepared.not_found, *prepared.warnings, *summary.warnings])
     summary.warnings[:] = map(brief, said)
     return summary
@@ -151,7 +159,13 @@ def check_call(
         raise UsageError("The source is a path, a DataFrame or a list of dicts.")
     runner.require_reachable(output.folder, *filter(None, (output.base, output.exclude)))
     given = Source(location, image_root, allow_pickle, allow_private_hosts, others=tuple(others))
-    return make_job(given, recipe, options, output=output, workers=runner.threads)
+    prepared = make_job(given, recipe, options, output=output, workers=runner.threads)
+    job = prepared.job
+    # The user's code may not be importable elsewhere, and downloads need many streams.
+    can_start = not (job.code or job.from_web) and runner.can_start_processes(
+        job.recipe.features, output.folder
+    )
+    return dataclasses.replace(prepared, job=dataclasses.replace(job, in_processes=can_start))
 
 
 def _paths_in(source: object) -> list[str]:

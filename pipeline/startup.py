@@ -5,6 +5,8 @@ import importlib
 import os
 import sys
 
+from shardwright.runtime import processes
+
 # Beam loads these for connectors that a local job never uses, and does without them if they are
 # absent. They are two thirds of its import time.
 _UNUSED_BY_LOCAL_JOBS = (
@@ -21,8 +23,7 @@ def tune(*, lean_beam: bool) -> None:
     _lean = lean_beam
     # Our threads use the cores already, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and rows make many objects and few cycles.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(*processes.GC_THRESHOLDS)
 
 
 def import_beam() -> None:

@@ -16,6 +16,7 @@ from shardwright.features.image import ImageFeature
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Job
+from shardwright.runtime import processes
 from shardwright.sources.table import Source
 
 if TYPE_CHECKING:
@@ -67,6 +68,15 @@ def validate(
 
 def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool) -> Report:
     checker = Checker.of(dataset, runner.threads, uuid.uuid4().hex)
+    entries = [shard.entry for shard in dataset.shards if shard.entry]
+    records, size = sum(e.records for e in entries), sum(e.size for e in entries)
+    if (
+        len(entries) > 1
+        and records >= processes.LEAST_ROWS
+        and size < records * processes.SMALL_BYTES
+    ):
+        in_processes = runner.can_start_processes(dataset.features, dataset.target)
+        checker = dataclasses.replace(checker, in_processes=in_processes)
 
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.checks import CheckDataset
@@ -75,6 +85,7 @@ def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool
         return pipeline | CheckDataset(own, job, scratch, strict=strict)
 
     task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
+    task = task._replace(in_processes=checker.in_processes)
     if dataset.metadata:
         task = task._replace(working_folder=f"{dataset.target}/{metadata.WORK_FOLDER}")
     return runner.run(task, build, Report)

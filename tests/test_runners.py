@@ -14,6 +14,8 @@ from helpers import COMMAND, ROOT, dataflow_flags, files, make_pets, put, run, s
 from servers import Dataflow
 
 import shardwright
+from shardwright.planning import spread
+from shardwright.sources import blocks
 from shardwright.sources.table import Source
 from shardwright.writing.prepare import make_job
 
@@ -166,7 +168,7 @@ def test_the_script_checks_its_arguments(arguments):
     assert result.status == 2 and result.err.startswith("run_dataflow.sh:")
 
 
-def test_a_dask_cluster_gives_the_same_bytes(tmp_path, out):
+def test_a_dask_cluster_gives_the_same_bytes(tmp_path, out, monkeypatch):
     from distributed import Client, LocalCluster
 
     source = make_pets(tmp_path / "in", 40)
@@ -186,6 +188,13 @@ def test_a_dask_cluster_gives_the_same_bytes(tmp_path, out):
             "2",
         ]
         succeed(*COMMAND, "convert", source, out, "--resize", "short:24", "--shards", "5", *flags)
+        monkeypatch.setattr(spread, "LEAST_TEXT_BYTES", 1)
+        monkeypatch.setattr(blocks, "ROWS", 9)
+        shardwright.convert(
+            source, tmp_path / "spread", resize="short:24", shards=5, beam_args=flags
+        )
         with Client(cluster) as client:
-            assert any(client.run(lambda: "shardwright.writing.shard_file" in sys.modules).values())
-    assert files(out) == files(tmp_path / "local")
+            assert any(
+                client.run(lambda: "shardwright.planning.spread.placing" in sys.modules).values()
+            )
+    assert files(out) == files(tmp_path / "local") == files(tmp_path / "spread")

@@ -1,7 +1,6 @@
 """Reads shards again, and reconciles what they hold with what was promised."""
 
 import collections
-import functools
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,17 +14,16 @@ from shardwright.checking.reconcile import Totals, reconcile
 from shardwright.checking.report import Report
 from shardwright.checking.shards import Checker
 from shardwright.dataset.stored import StoredDataset, StoredShard
+from shardwright.planning.fates import LIMIT
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard
 from shardwright.planning.planner import Planner
 from shardwright.runtime import parallel, progress
 from shardwright.storage import spill
-from shardwright.storage.spill import Packed
-from shardwright.transforms.base import count, start
+from shardwright.storage.spill import ASIDE, Packed
+from shardwright.transforms.base import Merge, count, start
 
 _SAMPLES_PER_BUCKET = 10_000
-# The key of what goes through a shuffle without being grouped. Dask has no second outputs.
-_ASIDE = -1
 
 Listed = tuple[int, Iterable[StoredShard]]
 Piece = tuple[int, Packed]
@@ -49,7 +47,7 @@ class CheckDataset(beam.PTransform[PBegin, PCollection[Report]]):
             shards
             | "CheckShards" >> beam.FlatMap(_check, checker)
             | "GroupByContent" >> beam.GroupByKey()
-            | "FindRepeats" >> beam.FlatMap(_find_repeats)
+            | "FindRepeats" >> beam.FlatMap(_find_repeats, checker)
         )
         if job:
             records = shards | "FingerprintRecords" >> beam.FlatMap(_of_records, checker)
@@ -66,27 +64,12 @@ class CheckDataset(beam.PTransform[PBegin, PCollection[Report]]):
                 | "Compare" >> beam.Map(_compare)
             )
             totals = (totals, compared) | "AllFindings" >> beam.Flatten()
-        merge = _MergeTotals()  # type: ignore[no-untyped-call]
         report: PCollection[Report] = (
             totals
-            | "AddUp" >> beam.CombineGlobally(merge).without_defaults()
+            | "AddUp" >> beam.CombineGlobally(Merge(Totals)).without_defaults()
             | "Reconcile" >> beam.Map(_reconcile, checker, self._strict)
         )
         return report
-
-
-class _MergeTotals(beam.CombineFn):
-    def create_accumulator(self) -> Totals:
-        return Totals()
-
-    def add_input(self, accumulator: Totals, element: Totals) -> Totals:
-        return accumulator.merge(element)
-
-    def merge_accumulators(self, accumulators: Iterable[Totals]) -> Totals:
-        return functools.reduce(Totals.merge, accumulators, Totals())
-
-    def extract_output(self, accumulator: Totals) -> Totals:
-        return accumulator
 
 
 def _list(_: bytes, checker: Checker) -> Iterable[tuple[int, StoredShard]]:
@@ -100,17 +83,19 @@ def _buckets(dataset: StoredDataset) -> int:
     return 1 + known // _SAMPLES_PER_BUCKET
 
 
-def _check(listed: Listed, checker: Checker) -> Iterator[Piece]:
+def _check(listed: Listed, checker: Checker) -> Iterable[Piece]:
     (shard,) = listed[1]
-    result, keys = checker.check(shard)
-    count("records_checked", result.records)
-    pieces = leaks.into_buckets(shard, keys, _buckets(checker.dataset))
-    return spill.pack([(_ASIDE, Totals.of(result)), *pieces], checker.spill_folder)
+    records, pieces = checker.run(
+        leaks.check_into_buckets, checker, shard, _buckets(checker.dataset)
+    )
+    count("records_checked", records)
+    return pieces
 
 
-def _find_repeats(group: Group) -> Iterable[Totals]:
-    values = map(spill.unpack, group[1])
-    return values if group[0] == _ASIDE else [Totals(findings=leaks.find_repeats(values))]
+def _find_repeats(group: Group, checker: Checker) -> Iterable[Totals]:
+    if group[0] == ASIDE:
+        return map(Totals.of, map(spill.unpack, group[1]))
+    return [Totals(findings=checker.run(leaks.find_repeats, list(group[1])))]
 
 
 def _by_id(checker: Checker, fingerprints: Iterable[Fingerprint]) -> Iterator[Piece]:
@@ -131,16 +116,16 @@ def _plan(_: bytes, checker: Checker, job: Job, scratch: str) -> Iterator[Piece]
     planner = Planner(job, scratch)
     yield from spill.pack(planner.pieces(), checker.spill_folder)
     left_out = itertools.chain(
-        (sources.of_listed(job, line) for line in planner.plan().listed),
+        (sources.of_listed(job, line) for line in planner.plan().listed if line.reason != LIMIT),
         sources.of_lists(checker.dataset),
     )
     chunks = parallel.chunked(left_out, _SAMPLES_PER_BUCKET)
-    yield from spill.pack(((_ASIDE, chunk) for chunk in chunks), checker.spill_folder)
+    yield from spill.pack(((ASIDE, chunk) for chunk in chunks), checker.spill_folder)
 
 
 def _of_rows(group: Group, checker: Checker, job: Job) -> Iterator[Piece]:
     values = map(spill.unpack, group[1])
-    if group[0] == _ASIDE:
+    if group[0] == ASIDE:
         return _by_id(checker, itertools.chain.from_iterable(values))
     return _by_id(checker, sources.of_rows(checker.dataset, job, Shard.join(values)))
 

@@ -16,7 +16,8 @@ from shardwright.planning.plan import Shard
 from shardwright.transforms.base import JobTransform, count
 from shardwright.writing.own_step import SampleFunction, apply_step
 from shardwright.writing.samples import EncodedRow, encode_row, load_row
-from shardwright.writing.stream import Part, decode_shard
+from shardwright.writing.stream import Part
+from shardwright.writing.whole_shards import parts_of
 from shardwright.writing.workspace import Workspace
 
 
@@ -39,9 +40,7 @@ class EncodeShards(JobTransform[PCollection[Shard], PCollection[Part]]):
     """From shards to their samples in order. No shuffle may lie between this and the writer."""
 
     def expand(self, shards: PCollection[Shard]) -> PCollection[Part]:
-        parts: PCollection[Part] = shards | "DecodeAndResize" >> beam.FlatMap(
-            decode_shard, self._job
-        )
+        parts: PCollection[Part] = shards | "DecodeAndResize" >> beam.FlatMap(parts_of, self._job)
         return parts
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
@@ -21,6 +21,7 @@ from shardwright.transforms.base import JobTransform, count, count_left_out, sta
 from shardwright.writing.claim import claim_output
 from shardwright.writing.commit import require_a_chance
 from shardwright.writing.prepare import make_job
+from shardwright.writing.whole_shards import join_pieces
 from shardwright.writing.workspace import Workspace
 
 Piece = tuple[int, Packed]
@@ -91,7 +92,7 @@ class PlanShards(JobTransform[PBegin, PCollection[Shard]]):
             | "ClaimOutput" >> beam.FlatMap(claim, self._job)
             # No shard starts before this shuffle ends, and so none before the claim.
             | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.Map(join_pieces)
+            | "JoinPieces" >> beam.Map(join_pieces, self._job)
         )
         return shards
 
@@ -110,11 +111,7 @@ def claim(element: Piece | Plan, job: Job) -> list[Piece]:
         return [element]
     progress.of(job.token).total = sum(element.sizes)
     count("rows_read", element.rows)
-    count_left_out(element.listed)
+    count_left_out(element.left_out)
     claim_output(job, element)
     require_a_chance(job, element)
     return []
-
-
-def join_pieces(group: tuple[int, Iterable[Packed]]) -> Shard:
-    return Shard.join(map(spill.unpack, group[1]))

@@ -9,10 +9,11 @@ from apache_beam.pvalue import PBegin, PCollection
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan, Shard
 from shardwright.storage import spill
-from shardwright.storage.spill import Packed
+from shardwright.storage.spill import ASIDE, Packed
 from shardwright.transforms.base import JobTransform, start
-from shardwright.transforms.plan import Piece, claim, join_pieces, pieces_and_plan
+from shardwright.transforms.plan import Piece, claim, pieces_and_plan
 from shardwright.writing import joining
+from shardwright.writing.whole_shards import join_pieces
 from shardwright.writing.workspace import Workspace
 
 Group = tuple[int, Iterable[Packed]]
@@ -26,29 +27,38 @@ class PlanUpdate(JobTransform[PBegin, PCollection[Shard]]):
         self._spill = spill_folder
 
     def expand(self, begin: PBegin) -> PCollection[Shard]:
-        job, folder, first = self._job, self._spill, start(begin)
-        rows = first | "ReadManifest" >> beam.FlatMap(_read_source, job, folder)
-        entries = (
-            first
-            | "ListLedgers"
-            >> beam.FlatMap(lambda _, job: enumerate(joining.earlier_shards(job)), job)
-            | "SpreadLedgers" >> beam.GroupByKey()
-            | "ReadLedgers" >> beam.FlatMap(_read_entries, job, folder)
-        )
+        job, folder = self._job, self._spill
         shards: PCollection[Shard] = (
-            (rows, entries)
-            | "BothSides" >> beam.Flatten()
-            | "GroupById" >> beam.GroupByKey()
-            | "MatchIds" >> beam.FlatMap(_by_id, job, folder)
-            | "GroupByContent" >> beam.GroupByKey()
-            | "MatchContents" >> beam.FlatMap(_by_content, job, folder)
+            known_rows(begin, job, folder)
+            | "ToOneWorker" >> beam.Map(lambda piece: (0, piece[1]))
             | "GatherRows" >> beam.GroupByKey()
             | "Plan" >> beam.FlatMap(_plan, job, folder)
             | "ClaimOutput" >> beam.FlatMap(claim, job)
             | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.Map(join_pieces)
+            | "JoinPieces" >> beam.Map(join_pieces, job)
         )
         return shards
+
+
+def known_rows(begin: PBegin, job: Job, folder: str | None) -> PCollection[Piece]:
+    """Lists of rows by their bucket and, aside, what the source says of itself."""
+    first = start(begin)
+    rows = first | "ReadManifest" >> beam.FlatMap(_read_source, job, folder)
+    entries = (
+        first
+        | "ListLedgers" >> beam.FlatMap(lambda _, job: enumerate(joining.earlier_shards(job)), job)
+        | "SpreadLedgers" >> beam.GroupByKey()
+        | "ReadLedgers" >> beam.FlatMap(_read_entries, job, folder)
+    )
+    known: PCollection[Piece] = (
+        (rows, entries)
+        | "BothSides" >> beam.Flatten()
+        | "GroupById" >> beam.GroupByKey()
+        | "MatchIds" >> beam.FlatMap(_by_id, job, folder)
+        | "GroupByContent" >> beam.GroupByKey()
+        | "MatchContents" >> beam.FlatMap(_by_content, job, folder)
+    )
+    return known
 
 
 def _read_source(_: bytes, job: Job, folder: str | None) -> Iterator[Piece]:
@@ -67,15 +77,15 @@ def _items(group: Group) -> Iterator[joining.Item]:
 
 
 def _by_id(group: Group, job: Job, folder: str | None) -> Iterable[Piece]:
-    if group[0] == joining.ASIDE:
-        return [(joining.ASIDE, packed) for packed in group[1]]
+    if group[0] == ASIDE:
+        return [(ASIDE, packed) for packed in group[1]]
     return spill.pack(joining.by_id(job, _items(group)), folder)
 
 
 def _by_content(group: Group, job: Job, folder: str | None) -> Iterable[Piece]:
-    if group[0] == joining.ASIDE:
-        return [(0, packed) for packed in group[1]]
-    return spill.pack([(0, joining.by_content(job, _items(group)))], folder)
+    if group[0] == ASIDE:
+        return [(ASIDE, packed) for packed in group[1]]
+    return spill.pack([(group[0], joining.by_content(job, _items(group)))], folder)
 
 
 def _plan(group: Group, job: Job, folder: str | None) -> Iterator[Piece | Plan]:

@@ -11,6 +11,7 @@ from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
 from shardwright.containers.fields import Fields
 from shardwright.containers.tfrecord import TFRecord, example
 from shardwright.planning.job import Job
+from shardwright.planning.plan import LeftOut
 from shardwright.transforms import beam_private
 from shardwright.transforms.base import JobTransform, count, count_left_out
 from shardwright.writing.commit import commit_dataset
@@ -33,13 +34,20 @@ class WriteDataset(JobTransform[PCollection[Part], PCollection[Summary]]):
 
     def expand(self, parts: PCollection[Part]) -> PCollection[Summary]:
         summary: PCollection[Summary] = (
-            parts
-            | "SerializeExamples" >> beam.ParDo(_Serialize(self._job))
-            | "WriteToTFRecord" >> _WriteShards(self._job)
+            write_shards(parts, self._job)
             | "GatherReceipts" >> beam.CombineGlobally(ToListCombineFn()).without_defaults()
             | "CommitDataset" >> beam.Map(commit_dataset, self._job)
         )
         return summary
+
+
+def write_shards(parts: PCollection[Part], job: Job) -> PCollection[Receipt]:
+    receipts: PCollection[Receipt] = (
+        parts
+        | "SerializeExamples" >> beam.ParDo(_Serialize(job))
+        | "WriteToTFRecord" >> _WriteShards(job)
+    )
+    return receipts
 
 
 class _Serialize(beam.DoFn):
@@ -80,7 +88,7 @@ class _Write(beam.DoFn):
     def process(self, part: Part) -> Iterator[Receipt]:
         if receipt := self._writer.write(part):
             count("rows_written", receipt.rows)
-            count_left_out(receipt.listed)
+            count_left_out(LeftOut.of(receipt.listed))
             yield receipt
 
     def finish_bundle(self) -> None:

@@ -10,13 +10,15 @@ import msgspec
 
 from shardwright import storage
 from shardwright.errors import ShardwrightError, StorageError, UsageError
+from shardwright.features.collection import Features
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
 from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
-from shardwright.runtime import parallel, progress
+from shardwright.runtime import parallel, processes, progress
 from shardwright.storage import account, archives
 from shardwright.storage.archives import unpacking
+from shardwright.storage.local import LocalStore
 from shardwright.web import hosts
 
 T = TypeVar("T")
@@ -78,6 +80,12 @@ class Runner:
             if not storage.at(path).shared:
                 raise UsageError(f"Dataflow's workers cannot reach {path}. Use a gs:// path.")
 
+    def can_start_processes(self, features: Features, folder: str) -> bool:
+        """A child knows only what is built in, and shares no client or open archive."""
+        is_built_in = all(type(f).__module__.startswith("shardwright.") for f in features.values())
+        is_plain = isinstance(storage.at(folder), LocalStore)
+        return self.is_local and is_built_in and is_plain and bool(sys.executable)
+
     def run(self, task: Task, build: Callable[["Pipeline", str], Any], result: type[T]) -> T:
         """`build` also gets a scratch folder that workers reach. It gives a collection of one."""
         startup.import_beam()
@@ -94,8 +102,10 @@ class Runner:
             except ValueError as error:
                 raise UsageError(f"Beam refused its options: {error}") from error
             build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, f"{shared}/result.json")
-            with progress.watching(
-                task.token, task.verb, task.unit, show=self._show and self.is_local
+            show = self._show and self.is_local
+            with (
+                processes.kept_for(task.token),
+                progress.watching(task.token, task.verb, task.unit, show=show),
             ):
                 if self._is_dataflow:
                     from shardwright.pipeline.runners import dataflow
@@ -142,7 +152,8 @@ class Runner:
             runner = FnApiRunner()
             workers = self.threads or parallel.usable_cores()
             # Streams share one pool of `workers` threads, so a few are enough to feed it.
-            streams = _WAITING_STREAMS if task.waits else min(workers, max(2, workers // 4))
+            streams = workers if task.in_processes else min(workers, max(2, workers // 4))
+            streams = _WAITING_STREAMS if task.waits else streams
             defaults["direct_num_workers"] = 1 if task.one_shard_at_a_time else streams
         elif self._is_dataflow:
             from shardwright.pipeline.runners import dataflow

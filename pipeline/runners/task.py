@@ -25,6 +25,8 @@ class Task(NamedTuple):
     """Of the dataset that it writes or checks."""
     waits: bool = False
     """For downloads: a shard waits for its slowest, so many shards are under way at once."""
+    in_processes: bool = False
+    """Each stream waits for a child process, so there is one for each core."""
 
 
 class NotRun(ShardwrightError):

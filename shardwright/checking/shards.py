@@ -3,9 +3,9 @@
 import collections
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from shardwright import storage
 from shardwright.checking.report import Problem
@@ -17,9 +17,11 @@ from shardwright.errors import BadRecord
 from shardwright.features.base import Review
 from shardwright.features.collection import Features
 from shardwright.recipe.naming import index_name
-from shardwright.runtime import parallel, progress
+from shardwright.runtime import parallel, processes, progress
 from shardwright.storage.account import Billing
 from shardwright.storage.base import size_and_crc
+
+T = TypeVar("T")
 
 
 class SampleKeys(NamedTuple):
@@ -54,7 +56,17 @@ class Checker:
     workers: int | None
     token: str
     spill_folder: str | None = None
+    in_processes: bool = False
     billing: Billing = field(default_factory=Billing)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if key != "dataset"}
+
+    def run(self, work: Callable[..., T], *arguments: object) -> T:
+        if self.in_processes:
+            done: T = processes.call(self.token, parallel.on_one_thread, work, *arguments)
+            return done
+        return work(*arguments)
 
     @classmethod
     def of(cls, dataset: StoredDataset, workers: int | None, token: str) -> "Checker":

@@ -13,6 +13,7 @@ from shardwright.dataset.exports.webdataset import CARD
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import stray_names
 from shardwright.manifest import spreadsheet
+from shardwright.planning.fates import LIMIT
 from shardwright.planning.job import Output
 from shardwright.planning.plan import ShardId
 from shardwright.runtime import limits
@@ -30,7 +31,9 @@ def check(folder: str, dataset: Metadata) -> Iterator[Problem]:
         yield Problem(name, "missing_file", "the file is missing")
     for kind in ("rejected", "filtered"):
         name, expected = f"{kind}.csv", getattr(dataset.rows, kind)
-        if name in present and (count := sum(1 for _ in listed_rows(folder, name))) != expected:
+        unlisted = dataset.reasons.get(kind, {}).get(LIMIT, 0)
+        count = sum(1 for _ in listed_rows(folder, name)) if name in present else expected
+        if count not in (expected, expected - unlisted):
             yield Problem(name, "row_count", f"it lists {count:,} rows, not {expected:,}")
     for export in exports_for(dataset.recipe):
         # A dataset's card is for its owner to add to.

@@ -18,15 +18,16 @@ from shardwright.features.base import LoadedRow
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Lossy
 from shardwright.manifest.rows import ListedRow, Row
+from shardwright.planning.fates import LIMIT
 from shardwright.planning.job import Job, Output
 from shardwright.planning.plan import Shard
 from shardwright.runtime import parallel
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
-from shardwright.writing.accounts import TILES_LOST
 from shardwright.writing.pool import for_each_row
 from shardwright.writing.samples import TILES_LEFT_OUT, encode_row
 from shardwright.writing.settings import NOT_RECORDED
+from shardwright.writing.totals import TILES_LOST
 from shardwright.writing.versions import has_ids, with_ids
 from shardwright.writing.workspace import Workspace
 
@@ -110,6 +111,8 @@ def of_lists(dataset: StoredDataset) -> Iterator[Fingerprint]:
     """The rows that the conversion says it left out."""
     for name in ("rejected.csv", "filtered.csv"):
         for line in listed_rows(dataset.target, name):
+            if line.get("reason") == LIMIT:  # Only a few such rows are listed.
+                continue
             is_skipped = dataset.features.tiling and line.get("reason") == own_step.REASON
             yield Fingerprint(
                 "listed",

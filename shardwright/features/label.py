@@ -114,6 +114,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             text = ", ".join(names)
         else:
             text = fill(self.source, row) if self.source else ""
+            if not (self.separator or text.startswith("[")):
+                return [name] if (name := label_name(text)) else []
             listed = as_list(text)
             plain = text.split(self.separator) if self.separator else [text]
             names = plain if listed is None else listed

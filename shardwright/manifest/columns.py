@@ -51,6 +51,8 @@ def without_zero_fraction(text: str) -> str:
 
 def label_name(written: str) -> str:
     """macOS writes é as two characters, which would make a second class that looks the same."""
+    if written.isascii() and "." not in written:
+        return written.strip()
     return without_zero_fraction(unicodedata.normalize("NFC", written.strip()))
 
 
@@ -74,9 +76,10 @@ class _Field(NamedTuple):
 
 
 @functools.cache
-def _compile(template: str) -> tuple[str | _Field, ...]:
+def _compile(template: str) -> str | tuple[str | _Field, ...]:
+    """A column's name, or a template's parts."""
     if "{" not in template and "}" not in template:
-        return (_Field(column_name(template), slice(None), 0, None),)
+        return column_name(template)
     parts: list[str | _Field] = []
     end = 0
     for found in _FIELD.finditer(template):
@@ -107,11 +110,14 @@ def _part(found: re.Match[str]) -> slice:
 
 def fill(template: str, cells: HasCells) -> str:
     """A column's cell, or a template such as `{id[0]}/{id}.jpg` filled from the cells."""
-    return "".join([p if isinstance(p, str) else p.fill(cells) for p in _compile(template)])
+    if isinstance(plan := _compile(template), str):
+        return cells.get(plan) or ""
+    return "".join([p if isinstance(p, str) else p.fill(cells) for p in plan])
 
 
 def columns_in(template: str) -> list[str]:
-    return [part.column for part in _compile(template) if isinstance(part, _Field)]
+    plan = _compile(template)
+    return [plan] if isinstance(plan, str) else [p.column for p in plan if isinstance(p, _Field)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One row of a source, and the line that lists it where it is left out or adjusted."""
 
+import collections
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,6 +14,7 @@ BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ONE_CLASS = "object"
+_STRETCH_ROWS = 100_000
 OWN_COLUMNS = {ID: "id", PATH: "path", SPLIT: "split"}
 
 
@@ -78,9 +80,10 @@ class Row(msgspec.Struct):
         return bool(self.first_tile or self.end_tile)
 
     def get(self, column: str, /) -> str | None:
-        if column in OWN_COLUMNS and column not in self.cells:
-            return str(getattr(self, OWN_COLUMNS[column]))
-        return self.cells.get(column)
+        cell = self.cells.get(column)
+        if cell is None and column in OWN_COLUMNS:
+            cell = getattr(self, OWN_COLUMNS[column])
+        return cell
 
 
 class ListedRow(msgspec.Struct):
@@ -105,3 +108,11 @@ class ListedRow(msgspec.Struct):
     def as_row(self) -> Row:
         problem = (Filtered if self.kind == "filtered" else Reject)(self.reason, self.detail)
         return Row(self.row, {}, problem, id=self.id, index=self.index, path=self.path)
+
+
+def in_stretches(lines: Iterable[ListedRow]) -> Iterable[tuple[int, list[ListedRow]]]:
+    """By the stretch of the source that they lie in, so that each can be sorted alone."""
+    stretches = collections.defaultdict(list)
+    for line in lines:
+        stretches[line.index // _STRETCH_ROWS].append(line)
+    return stretches.items()

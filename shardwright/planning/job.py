@@ -65,6 +65,10 @@ class Job:
     code: Code | None = None
     all_cells: bool = False
     """The code reads the row, and may want any of its columns."""
+    is_spread: bool = False
+    """It is large, so it is planned and accounted for on many workers."""
+    in_processes: bool = False
+    """Work that is mostly Python may go to child processes of the launcher."""
     unpacking: Place = field(default_factory=Place)
     billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -19,6 +19,9 @@ from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
 from shardwright.runtime.dtypes import Array
 
+LabelPairs = set[tuple[tuple[str, ...], tuple[str, ...]]]
+"""The old and the new labels of known rows."""
+
 
 @functools.lru_cache(4)
 def opened(earlier: Earlier) -> StoredDataset:
@@ -34,7 +37,7 @@ class Keeper:
     def __init__(self, job: Job) -> None:
         self._job, self._old = job, opened(job.earlier[0])
         self._numbers, self._crossed = array.array("q"), 0
-        self._label_pairs: set[tuple[tuple[str, ...], tuple[str, ...]]] = set()
+        self.label_pairs: LabelPairs = set()
 
     def noting(self, rows: Iterable[Row]) -> Iterator[Row]:
         number = {name: at for at, name in enumerate(self._old.splits)}
@@ -46,7 +49,7 @@ class Keeper:
                 split = row.was.split
                 self._crossed += row.twin_split not in ("", split)
                 if not row.problem:
-                    self._label_pairs.add((row.was.labels, row.labels))
+                    self.label_pairs.add((row.was.labels, row.labels))
             self._numbers.extend((row.index, number.get(split, -1)))
             yield row
 
@@ -62,7 +65,7 @@ class Keeper:
         job, rename, before = self._job, self._job.recipe.labels.rename, self._old.vocabulary
         meant = {label: written.aliases.get(label, label) for label in written.numbers}
         labels.require_renamed(job, meant, before.numbers)
-        pairs = ((old, tuple(meant.get(n, n) for n in new)) for old, new in self._label_pairs)
+        pairs = ((old, tuple(meant.get(n, n) for n in new)) for old, new in self.label_pairs)
         found = renamed_classes(pairs, before.numbers, whole.numbers)
         plan.earlier_vocabulary = before.numbers
         plan.renamed = {old: new for old, new in (found | rename).items() if old in before.numbers}

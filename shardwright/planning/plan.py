@@ -1,7 +1,8 @@
 """What planning gives: shards with their rows, and a plan of the whole dataset."""
 
+import collections
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -57,13 +58,41 @@ class Shard:
         return cls(parts[0].id, dict(rows), Vocabulary(dict(numbers), classes, dict(aliases)))
 
 
+class LeftOut(msgspec.Struct):
+    """A count of the rows that were left out or adjusted. Any two merge, in any order."""
+
+    reasons: dict[str, dict[str, int]] = {}
+    """By kind and reason."""
+    first_rejected: ListedRow | None = None
+
+    @classmethod
+    def of(cls, lines: Sequence[ListedRow]) -> "LeftOut":
+        rejected = (line for line in lines if line.kind == "rejected")
+        counted = cls({}, min(rejected, key=lambda line: line.index, default=None))
+        for (kind, reason), count in collections.Counter((n.kind, n.reason) for n in lines).items():
+            counted.merge(cls({kind: {reason: count}}))
+        return counted
+
+    def merge(self, other: "LeftOut") -> None:
+        for kind, counts in other.reasons.items():
+            both = collections.Counter(self.reasons.get(kind)) + collections.Counter(counts)
+            self.reasons = dict(sorted((self.reasons | {kind: dict(sorted(both.items()))}).items()))
+        firsts = filter(None, (self.first_rejected, other.first_rejected))
+        self.first_rejected = min(firsts, key=lambda line: line.index, default=None)
+
+    def count(self, kind: str) -> int:
+        return sum(self.reasons.get(kind, {}).values())
+
+
 class Plan(msgspec.Struct):
     rows: int
     vocabulary: dict[str, int]
     shards: list[ShardId] = []
     sizes: list[int] = []
     labelled: dict[str, bool] = {}
+    left_out: LeftOut = msgspec.field(default_factory=LeftOut)
     listed: list[ListedRow] = []
+    """Those of them that are listed, unless they travel apart from the plan."""
     warnings: list[str] = []
     splits_from: str = ""
     earlier_vocabulary: dict[str, int] = {}
@@ -74,4 +103,4 @@ class Plan(msgspec.Struct):
     @property
     def kept(self) -> int:
         """Rows. `sizes` count the samples, of which a row may give several."""
-        return self.rows - len(self.listed)
+        return self.rows - self.left_out.count("rejected") - self.left_out.count("filtered")

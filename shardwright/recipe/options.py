@@ -173,21 +173,26 @@ def _joined(value: Any) -> str:
 def _crop(written: Table, name: str, value: Any) -> list[str]:
     """The columns' names may tell their order, and that they hold a centre or a size."""
     parts = _items(_joined(value))
-    words = [
-        {*re.findall(r"[a-z]+", re.sub("min|max|box", " ", column_name(part)))} for part in parts
-    ]
-    if len(parts) == 4 and words[1] & {"x", "right", "w", "width"} and words[2] & {"y", "top"}:
-        parts[1:3], words[1:3] = parts[2:0:-1], words[2:0:-1]
-    elif len(parts) == 4 and words[0] & {"y", "top"} and words[1] & {"x", "left"}:
-        parts, words = [parts[at] for at in (1, 0, 3, 2)], [words[at] for at in (1, 0, 3, 2)]
-    if (
-        len(parts) == 4
-        and words[2] & {"h", "height", "y", "bottom"}
-        and words[3] & {"w", "width", "x", "right"}
-    ):
-        parts[2:], words[2:] = parts[:1:-1], words[:1:-1]
-    is_sized = len(parts) == 4 and words[2] & {"w", "width"} and words[3] & {"h", "height"}
-    is_centred = is_sized and any("cent" in word or word in ("c", "cx", "xc") for word in words[0])
+    words = {
+        part: {*re.findall(r"[a-z]+", re.sub("(min|max|box)", r" \1 ", column_name(part)))}
+        for part in parts
+    }
+    ends = {"max", "right", "bottom", "w", "width", "h", "height"}
+    across, down = (
+        sorted((part for part in parts if words[part] & axis), key=lambda p: bool(words[p] & ends))
+        for axis in (
+            {"x", "cx", "xc", "left", "right", "w", "width"},
+            {"y", "cy", "yc", "top", "bottom", "h", "height"},
+        )
+    )
+    if len(across) == len(down) == 2 and sorted(across + down) == sorted(parts):
+        parts = [across[0], down[0], across[1], down[1]]
+    is_sized = (
+        len(parts) == 4 and words[parts[2]] & {"w", "width"} and words[parts[3]] & {"h", "height"}
+    )
+    is_centred = is_sized and any(
+        "cent" in word or word in ("c", "cx", "xc") for word in words[parts[0]]
+    )
     return _set(
         written, name, parts, crop_format="cxcywh" if is_centred else "xywh" if is_sized else None
     )

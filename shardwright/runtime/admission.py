@@ -9,10 +9,14 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from shardwright.runtime import environment
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _BUDGET = 768 << 20
 _LARGE = 256 << 20
@@ -31,6 +35,11 @@ class Ticket:
     held: int = 0
     since: float | None = field(default_factory=time.monotonic)
 
+    def renewed(self) -> "Ticket":
+        """For the next item."""
+        self.name, self.alone, self.since = "", False, time.monotonic()
+        return self
+
     def is_overdue(self) -> bool:
         allowed = time_limit() + self.held / _BYTES_A_SECOND
         return bool(self.name and self.since and time.monotonic() - self.since > allowed)
@@ -44,11 +53,10 @@ def current() -> Ticket:
     return getattr(_current, "ticket", None) or Ticket()
 
 
-@contextlib.contextmanager
-def admitted(ticket: Ticket) -> Iterator[None]:
+def run(ticket: Ticket, work: Callable[[T], U], item: T) -> U:
     outer, _current.ticket = getattr(_current, "ticket", None), ticket
     try:
-        yield
+        return work(item)
     finally:
         _current.ticket = outer
         if ticket.held > _LARGE:

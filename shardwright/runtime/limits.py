@@ -17,3 +17,4 @@ FLOAT32 = 3.4028234e38
 INFLATION = 100
 DOWNLOAD_MB = 64
 TILES = 10_000_000
+LISTED_PAST_LIMIT = 1000  # With more rows past --limit, they are only counted.

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +20,8 @@ U = TypeVar("U")
 
 CONCURRENT_READS = 32
 _BYTES_IN_FLIGHT = 128 << 20  # For each thread.
+
+_own = threading.local()
 
 
 def usable_cores() -> int:
@@ -46,32 +49,48 @@ def compute(
     work: Callable[[T], U], items: Iterable[T], workers: int | None, item_bytes: float = 1e6
 ) -> Iterator[U]:
     """Maps `work` over `items` on `workers` threads, however many streams call at once."""
+    if ticket := getattr(_own, "ticket", None):
+        return (admission.run(ticket.renewed(), work, item) for item in items)
     threads, running = workers or usable_cores(), set[admission.Ticket]()
 
-    def admit(item: T) -> U:
+    def run(chunk: list[T]) -> list[U]:
         running.add(ticket := admission.Ticket())
         try:
-            with admission.admitted(ticket):
-                return work(item)
+            return [admission.run(ticket.renewed(), work, item) for item in chunk]
         finally:
             running.discard(ticket)
 
-    def wait(future: Future[list[U]]) -> list[U]:
-        while not futures.wait([future], 1).done:
-            if late := next((ticket for ticket in running.copy() if ticket.is_overdue()), None):
-                admission.release(late)
-                _pool.cache_clear()  # That thread is lost to its pool.
-                raise DecoderHung(late.name)
-        return future.result()
-
     tasks = _ordered(
-        lambda chunk: [admit(item) for item in chunk],
+        run,
         chunked(items, items_per_task(item_bytes)),
         _pool("compute", threads, os.getpid()),
         max(2, min(2 * threads + 1, int(_BYTES_IN_FLIGHT * threads / max(item_bytes, 1)))),
-        wait,
+        functools.partial(_wait, running=running),
     )
     return itertools.chain.from_iterable(tasks)
+
+
+def on_one_thread(work: Callable[..., U], *arguments: object) -> U:
+    """Within `work`, `compute` hands nothing over: threads would only take turns at the GIL.
+
+    The calling thread keeps the deadlines.
+    """
+    ticket = admission.Ticket()
+
+    def run() -> U:
+        _own.ticket = ticket
+        return work(*arguments)
+
+    return _wait(_pool("alone", 1, os.getpid()).submit(run), {ticket})
+
+
+def _wait(future: Future[U], running: set[admission.Ticket]) -> U:
+    while not futures.wait([future], 1).done:
+        if late := next((ticket for ticket in running.copy() if ticket.is_overdue()), None):
+            admission.release(late)
+            _pool.cache_clear()  # That thread is lost to its pool.
+            raise DecoderHung(late.name)
+    return future.result()
 
 
 def fetch(

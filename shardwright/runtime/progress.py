@@ -34,6 +34,10 @@ def of(token: str) -> Progress:
     return _jobs.get(token) or Progress()
 
 
+def follow(token: str, progress: Progress) -> None:
+    _jobs[token] = progress
+
+
 @contextlib.contextmanager
 def watching(token: str, verb: str, unit: str, *, show: bool) -> Iterator[None]:
     """Shows a bar on a terminal and plain lines elsewhere, both on standard error."""

@@ -2,16 +2,18 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from shardwright import storage
 from shardwright.errors import DataError, UsageError
 from shardwright.manifest import spreadsheet
 from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
-from shardwright.sources import grid
+from shardwright.sources import blocks, grid
 from shardwright.sources.table import Table, unpacked
 
 _SEPARATORS = (",", "\t", ";", "|")
@@ -21,15 +23,47 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.MANIFEST_ROW_CHARACTERS)
 
 def read(path: str, encoding: str, expected: grid.Expected) -> Table:
     separator, lines = _separated(path, encoding, expected, (*_SEPARATORS, " "))
-    table = grid.to_table(path, lines, expected)
+    table, header = grid.to_table(path, lines, expected)
+
+    def cut() -> Iterator[blocks.Block]:
+        lines, first = text_lines(path, encoding), 1
+        for block in blocks.of_lines(lines):
+            _end_last_row(block, lines, separator)
+            yield functools.partial(_rows_of, path, "".join(block), first, separator, header)
+            first += len(block)
+
+    if separator != " ":
+        table.rows = blocks.Cuttable(table.rows, cut, [path])
     if separator == ";":
-        table.rows = map(_with_decimal_comma, table.rows)
+        table.rows = blocks.through(_with_decimal_comma, table.rows)
     return table
 
 
-def _with_decimal_comma(row: Row) -> Row:
-    row.decimal_comma = True
-    return row
+def _end_last_row(block: list[str], rest: Iterator[str], separator: str) -> None:
+    """A quoted cell may hold line ends, so the block takes more lines until its last row ends."""
+
+    def lines() -> Iterator[str]:
+        yield from block
+        for line in rest:
+            block.append(line)
+            yield line
+
+    if any('"' in line for line in block):
+        reader = _reader(lines(), separator)
+        with contextlib.suppress(csv.Error):  # The block's own worker will say.
+            next((None for _ in reader if reader.line_num == len(block)), None)
+
+
+def _rows_of(
+    path: str, text: str, first: int, separator: str, header: grid.Header
+) -> Iterator[Row]:
+    return header.rows(_parse(path, io.StringIO(text, newline=""), separator, first))
+
+
+def _with_decimal_comma(rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        row.decimal_comma = True
+        yield row
 
 
 def rows(path: str, encoding: str, expected: grid.Expected) -> Iterator[grid.Line]:
@@ -86,15 +120,19 @@ def text_lines(path: str, encoding: str) -> Iterator[str]:
             yield line.removeprefix("\ufeff")
 
 
-def _parse(path: str, lines: Iterable[str], separator: str) -> Iterator[grid.Line]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    number = 1
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _parse(path: str, lines: Iterable[str], separator: str, first: int = 1) -> Iterator[grid.Line]:
+    reader, number = _reader(lines, separator), first
     try:
         for cells in reader:
             if separator == " " and cells and not cells[-1]:
                 cells.pop()  # The line ends in a space.
-            yield number, [spreadsheet.unguarded(cell.strip()) for cell in cells]
-            number = reader.line_num + 1
+            cells[:] = map(str.strip, cells)
+            yield number, [*map(spreadsheet.unguarded, cells)] if "'" in "".join(cells) else cells
+            number = reader.line_num + first
     except csv.Error as error:
         raise DataError(
             f"{path}, row {number}: a quoted cell does not end properly ({error}). "

@@ -41,7 +41,7 @@ def read(path: str) -> dict[str, Marks]:
                 for line, q in zip(lines, quoted, strict=True)
             )
             return {unguarded(name): Marks([""]) for name in names if name}
-        table = grid.to_table(path, iter(titled), _EXPECTED)
+        table, _ = grid.to_table(path, iter(titled), _EXPECTED)
     column = next((name for name in (*ID_COLUMNS, *IMAGE_COLUMNS) if name in table.columns), None)
     if not column or ("kind" in table.columns and "keep" not in table.columns):
         raise UsageError(f"{path} needs the columns id and keep, or else nothing but ids.")

@@ -53,21 +53,47 @@ def usual_width(lines: Sequence[Line]) -> int:
     return statistics.mode(len(cells) for _, cells in reversed(lines))
 
 
-def to_table(path: str, lines: Iterator[Line], expected: Expected) -> Table:
-    lines = (line for line in lines if any(line[1]))
-    head = list(itertools.islice(lines, LINES_EXAMINED))
+@dataclass(frozen=True)
+class Header:
+    """What the first lines tell of all the others."""
+
+    columns: list[str]
+    line: int
+    """The header's own, or 0."""
+    last_title: int
+    """Lines after the header and up to this one are not data."""
+
+    def rows(self, lines: Iterable[Line]) -> Iterator[Row]:
+        columns, width = self.columns, len(self.columns)
+        is_automl, initial = columns == AUTOML_BOXES, columns[0][:1]
+        for number, cells in lines:
+            if number <= self.line or not any(cells):
+                continue
+            if cells[0][:1].casefold() == initial and _is_header(cells, columns):
+                continue  # Files that were pasted together repeat it.
+            if is_automl and names_file(cells[:1]):
+                cells.insert(0, "")  # Vertex AI lets a row leave its split out, comma and all.
+            problem: Reject | None = None
+            if number <= self.last_title:
+                problem = Filtered("header", "It lies above the data, and names no file.")
+            elif len(cells) > width and any(cells[width:]):
+                detail = f"The row has {len(cells)} cells for {width} columns. Quote the separator."
+                problem = Reject("malformed_row", detail)
+            yield Row(str(number), dict(zip(columns, cells, strict=False)), problem)
+
+
+def to_table(path: str, lines: Iterator[Line], expected: Expected) -> tuple[Table, Header]:
+    head = list(itertools.islice((line for line in lines if any(line[1])), LINES_EXAMINED))
     if not head:
         raise DataError(f"{path} has no rows.")
     titles, start = _header(path, head, expected)
-    columns = titles if titles is AUTOML_BOXES else [column_name(title) for title in titles]
+    columns = [column_name(title) for title in titles]
     above = _above_the_data(head) if expected.given else 0
-    skipped = (
-        Row(row.place, row.cells, Filtered("header", "It lies above the data, and names no file."))
-        for row in _rows(columns, head[:above])
-    )
-    rest = _rows(columns, itertools.chain(head[start + above :], lines))
-    rows = itertools.chain(skipped, rest)
-    return Table(columns, rows, folder_of(path), titles=dict(zip(columns, titles, strict=True)))
+    header = Header(columns, start and head[start - 1][0], above and head[above - 1][0])
+    rows = header.rows(itertools.chain(head, lines))
+    return Table(
+        columns, rows, folder_of(path), titles=dict(zip(columns, titles, strict=True))
+    ), header
 
 
 def _above_the_data(head: list[Line]) -> int:
@@ -116,20 +142,6 @@ def _without_header(path: str, first: Line, expected: Expected) -> list[str]:
         f"{path} has no header: row {number} is data already ({', '.join(cells)[:120]}). "
         f"Name its columns, as in --columns {guess}"
     )
-
-
-def _rows(columns: list[str], lines: Iterable[Line]) -> Iterator[Row]:
-    width = len(columns)
-    for number, cells in lines:
-        if cells[0][:1].casefold() == columns[0][:1] and _is_header(cells, columns):
-            continue  # Files that were pasted together repeat it.
-        if columns is AUTOML_BOXES and names_file(cells[:1]):
-            cells.insert(0, "")  # Vertex AI lets a row leave its split out, comma and all.
-        problem = None
-        if len(cells) > width and any(cells[width:]):
-            detail = f"The row has {len(cells)} cells for {width} columns. Quote the separator."
-            problem = Reject("malformed_row", detail)
-        yield Row(str(number), dict(zip(columns, cells, strict=False)), problem)
 
 
 def _is_header(cells: list[str], columns: list[str]) -> bool:

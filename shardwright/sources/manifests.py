@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError, some
@@ -18,6 +19,7 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import split_name, split_of_list
 from shardwright.recipe.model import Recipe
 from shardwright.sources import (
+    blocks,
     box_columns,
     box_table,
     coco,
@@ -140,7 +142,7 @@ def _joined(
     beside = len({folder_of(path) for path in paths}) == 1
     root = first.root if beside and not (searched and paths[1:]) else paths[0][: common - 1]
 
-    def rows() -> Iterator[Row]:
+    def parts() -> Iterator[Iterator[Row]]:
         later = (placed(path, _file(path, source, recipe)) for path in paths[1:])
         for path, table in zip(paths, itertools.chain([first], later), strict=True):
             _require_alike(first, table, paths[0], path, may_lack=searched or bool(first.embedded))
@@ -148,19 +150,34 @@ def _joined(
             folder = posixpath.relpath(f"/{table.root}", f"/{root}")
             if folder == "." or (source.image_root and beside):
                 folder = ""
-            for row in table.rows:
-                row.place = f"{path[common:]}:{row.place}" if paths[1:] else row.place
-                row.folder = folder
-                row.cells |= {"split": splits[path]} if named else {}
-                if searched and folder and template:  # Each split may have an a.jpg.
-                    with contextlib.suppress(Reject):
-                        row.id = f"{folder}/{columns.fill(template, row.cells)}"
-                yield row
+            file, split = f"{path[common:]}:" * bool(paths[1:]), splits[path] * named
+            id_from = template if searched and folder else None
+            yield blocks.through(
+                functools.partial(_in_file, file, folder, split, id_from), table.rows
+            )
 
+    rows: Iterator[Row] = itertools.chain.from_iterable(parts())
+    if isinstance(first.rows, blocks.Cuttable):
+        rows = blocks.Cuttable(
+            rows, lambda: (b for part in parts() for b in blocks.of(part)), paths
+        )
     said = "the names of the tables and their folders" * named
     return dataclasses.replace(
-        first, columns=first.columns + ["split"] * named, rows=rows(), root=root, splits_from=said
+        first, columns=first.columns + ["split"] * named, rows=rows, root=root, splits_from=said
     )
+
+
+def _in_file(
+    file: str, folder: str, split: str, id_from: str | None, rows: Iterable[Row]
+) -> Iterator[Row]:
+    for row in rows:
+        row.place, row.folder = file + row.place, folder
+        if split:
+            row.cells["split"] = split
+        if id_from:  # Each split may have an a.jpg.
+            with contextlib.suppress(Reject):
+                row.id = f"{folder}/{columns.fill(id_from, row.cells)}"
+        yield row
 
 
 def _account_for_folder(source: Source, table: Table, paths: list[str], image: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import posixpath
@@ -19,7 +20,7 @@ from shardwright.manifest.columns import (
 )
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.sources import typed_tables
+from shardwright.sources import blocks, typed_tables
 from shardwright.sources.files import PACKED
 from shardwright.sources.table import Table, unpacked
 from shardwright.storage.archives import parquet_file
@@ -33,15 +34,25 @@ def read(path: str, wanted: Collection[str], first: int) -> Table:
             if embedded := parquet_file.embedded_columns(parquet):
                 return _with_files(path, embedded, _class_names(parquet, wanted), first)
 
-    def rows() -> Iterator[Row]:
+    def cut(most_rows: int = blocks.ROWS) -> Iterator[blocks.Block]:
         import pyarrow.parquet
 
         with unpacked(path) as file, typed_tables.reading(path, "Parquet"):
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(1024)
-            objects = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
-            yield from itertools.starmap(typed_tables.as_row, enumerate(objects, 1))
+            parquet, start = pyarrow.parquet.ParquetFile(file), 1
+            for number in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(number)
+                fitting = 1 + group.num_rows * blocks.CHARACTERS // (1 + group.total_byte_size)
+                for batch in parquet.iter_batches(min(most_rows, fitting), [number]):
+                    yield functools.partial(_rows_of, path, batch, start)
+                    start += len(batch)
 
-    return typed_tables.from_rows(path, rows())
+    rows = (row for block in cut(1024) for row in block())
+    return typed_tables.from_rows(path, blocks.Cuttable(rows, cut, [path]))
+
+
+def _rows_of(path: str, batch: Any, first: int) -> Iterator[Row]:
+    with typed_tables.reading(path, "Parquet"):
+        yield from itertools.starmap(typed_tables.as_row, enumerate(batch.to_pylist(), first))
 
 
 @contextlib.contextmanager

@@ -18,10 +18,9 @@ def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Itera
     features = recipe.features
     needed = {*features.columns, *columns_in(recipe.source.sha256 or ID)} - set(OWN_COLUMNS)
     needed |= {*table.columns} if all_cells else set()
-    naming, required = (
-        features.having(NamesLabels).values(),
-        features.having(MayBeUnlabelled).values(),
-    )
+    required = features.having(MayBeUnlabelled)
+    naming = [(f, required.get(key)) for key, f in features.having(NamesLabels).items()]
+    unnamed = [f for key, f in required.items() if key not in features.having(NamesLabels)]
     start, _, stop = (recipe.source.range or ":").partition(":")
     wanted = range(int(start or 0), int(stop or 1 << 62))
     rows = map(_as_one_class, table.rows) if is_one_class(recipe) else table.rows
@@ -30,13 +29,18 @@ def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Itera
         try:
             _identify(row, recipe)
             if row.problem is None and not row.record:
-                row.labels = tuple(name for feature in naming for name in feature.label_names(row))
-                row.lacks_label = any(feature.lacks_label(row) for feature in required)
+                row.labels, row.lacks_label = (), False
+                for feature, may_lack in naming:
+                    row.labels += tuple(names := feature.label_names(row))
+                    row.lacks_label |= bool(may_lack and not names and may_lack.lacks_label(row))
+                for target in unnamed:
+                    row.lacks_label |= target.lacks_label(row)
         except Reject as reject:
             row.problem = row.problem or reject
         if index not in wanted:
             row.problem = Filtered("range", f"Outside the range {recipe.source.range}.")
-        row.cells = {name: cell for name, cell in row.cells.items() if name in needed}
+        if not needed.issuperset(row.cells):
+            row.cells = {name: cell for name, cell in row.cells.items() if name in needed}
         yield _encodable(row)
 
 

@@ -22,6 +22,7 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
 from shardwright.sources import glance
+from shardwright.sources.blocks import Cuttable
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,18 @@ class Table:
             source, self.columns, self.box_attributes, self.keypoints, self.colours, self.inferred
         )
 
+    def without_rows(self) -> "Table":
+        """What the source says of itself, once its rows have been read."""
+        return Table([], iter(()), "", warnings=self.warnings, splits_from=self.splits_from)
+
     def peek(self, count: int = 200) -> list[Row]:
         head = list(itertools.islice(self.rows, count))
-        self.rows = itertools.chain(head, self.rows)
+        if isinstance(self.rows, Cuttable):
+            self.rows = Cuttable(
+                itertools.chain(head, self.rows), self.rows.blocks, self.rows.paths
+            )
+        else:
+            self.rows = itertools.chain(head, self.rows)
         return head
 
 

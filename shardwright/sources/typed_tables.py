@@ -1,6 +1,7 @@
 """Manifests whose cells have types: JSON Lines, Parquet, workbooks, pickles and DataFrames."""
 
 import contextlib
+import functools
 import io
 import itertools
 import pickle
@@ -14,7 +15,7 @@ from shardwright.errors import DataError, Reject, ShardwrightError, UsageError, 
 from shardwright.manifest.columns import LABEL_COLUMNS, SPLIT_COLUMNS, column_name
 from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
-from shardwright.sources import delimited, grid
+from shardwright.sources import blocks, delimited, grid
 from shardwright.sources.files import folder_of
 from shardwright.sources.table import Source, Table, cell_text, unpacked
 
@@ -45,12 +46,18 @@ def read_whole(path: str) -> bytes:
 
 
 def json_lines(path: str, encoding: str) -> Table:
-    def rows() -> Iterator[Row]:
-        for number, line in enumerate(delimited.text_lines(path, encoding), 1):
-            if line.strip():
-                yield _json_row(number, line)
+    def cut() -> Iterator[blocks.Block]:
+        first = 1
+        for block in blocks.of_lines(delimited.text_lines(path, encoding)):
+            yield functools.partial(_json_rows, block, first)
+            first += len(block)
 
-    return from_rows(path, rows())
+    rows = _json_rows(delimited.text_lines(path, encoding), 1)
+    return from_rows(path, blocks.Cuttable(rows, cut, [path]))
+
+
+def _json_rows(lines: Iterable[str], first: int) -> Iterator[Row]:
+    return (_json_row(number, line) for number, line in enumerate(lines, first) if line.strip())
 
 
 def _json_row(number: int, line: str) -> Row:
@@ -92,7 +99,7 @@ def workbook(path: str, expected: grid.Expected) -> Table:
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
     heads = ((s, list(itertools.islice(lines(s), grid.LINES_EXAMINED))) for s in sheets)
     sheet = next((sheet for sheet, head in heads if grid.best_header(head, expected)), sheets[0])
-    table = grid.to_table(path, lines(sheet), expected)
+    table, _ = grid.to_table(path, lines(sheet), expected)
     if len(sheets) > 1:
         table.warnings.append(
             f"Of the {len(sheets)} sheets in {path}, only {sheet.title!r} was read."
@@ -160,21 +167,27 @@ def as_row(number: int, row: object) -> Row:
     return Row(str(number), cells)
 
 
-def from_rows(path: str, rows: Iterable[Row]) -> Table:
-    rest = (row for row in rows if row.problem or any(row.cells.values()))
-    head = list(itertools.islice(rest, _OBJECTS_EXAMINED))
-    columns = list(dict.fromkeys(name for row in head for name in row.cells))
-    if not columns:
+def from_rows(path: str, rows: Iterator[Row]) -> Table:
+    table = Table([], blocks.through(_filled, rows), folder_of(path))
+    head = table.peek(_OBJECTS_EXAMINED)
+    table.columns = list(dict.fromkeys(name for row in head for name in row.cells))
+    if not table.columns:
         why = next((f" Row {e.place}: {e.problem.detail}" for e in head if e.problem), "")
         raise DataError(f"{path} has no rows.{why}")
-    absent = {*LABEL_COLUMNS, *SPLIT_COLUMNS} - set(columns)
+    absent = {*LABEL_COLUMNS, *SPLIT_COLUMNS} - set(table.columns)
+    table.rows = blocks.through(functools.partial(_refusing, path, absent), table.rows)
+    return table
 
-    def checked(row: Row) -> Row:
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if row.problem or any(row.cells.values()))
+
+
+def _refusing(path: str, absent: set[str], rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
         if late := absent.intersection(row.cells):
             raise DataError(
                 f"{path}, row {row.place}: {min(late)!r} is in none of the first "
                 f"{_OBJECTS_EXAMINED:,} rows. Add it to the first row, even if empty."
             )
-        return row
-
-    return Table(columns, itertools.chain(head, map(checked, rest)), folder_of(path))
+        yield row

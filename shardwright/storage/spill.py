@@ -5,15 +5,18 @@ import pickle
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from shardwright.storage.base import disk_errors
 
+K = TypeVar("K")
 Packed = bytes | tuple[str, int, int]
 """A value, or its file, offset and length."""
+ASIDE = -1
+"""The key of what goes through a shuffle without being grouped. Dask has no second outputs."""
 
 
-def pack(items: Iterable[tuple[int, object]], folder: str | None) -> Iterator[tuple[int, Packed]]:
+def pack(items: Iterable[tuple[K, object]], folder: str | None) -> Iterator[tuple[K, Packed]]:
     """Without a folder the values travel themselves, for a runner whose shuffle has disks."""
     level = int(folder is None)  # A local disk is quicker than deflate, whose checksum stays.
     packed = ((key, zlib.compress(pickle.dumps(value), level)) for key, value in items)

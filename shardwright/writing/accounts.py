@@ -1,9 +1,6 @@
-"""Adds a run's receipts up to `dataset.json`, and lists the rows that were left out."""
+"""Adds a run's receipts up to `dataset.json`, and says whether too many rows were lost."""
 
 import collections
-from collections.abc import Iterator
-
-import msgspec
 
 from shardwright.containers.fields import Kind
 from shardwright.dataset import metadata
@@ -15,19 +12,14 @@ from shardwright.features.base import Feature
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.features.stored import StoredFeature
-from shardwright.manifest import spreadsheet
-from shardwright.manifest.rows import ListedRow
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.fates import LIMIT
 from shardwright.planning.job import Job
-from shardwright.planning.plan import Plan
+from shardwright.planning.plan import LeftOut, Plan
 from shardwright.recipe.model import allowed_rejections
 from shardwright.web import fetch
-from shardwright.writing.samples import TILES_LEFT_OUT
-from shardwright.writing.summary import count_reasons
+from shardwright.writing.totals import Totals
 from shardwright.writing.workspace import Receipt
-
-TILES_LOST = "tiles_lost"
-_LIST_COLUMNS = ("row", "id", "path", "reason", "detail")
 
 
 def rows_of(receipts: list[Receipt], *, decoded: bool = False) -> int:
@@ -35,35 +27,12 @@ def rows_of(receipts: list[Receipt], *, decoded: bool = False) -> int:
     return len(cut) + sum(r.rows - r.copied * decoded for r in receipts)
 
 
-def lines_of(receipts: list[Receipt]) -> Iterator[ListedRow]:
-    """A row whose runs of tiles fared differently is written, and listed as adjusted."""
-    written, by_row = {index for r in receipts for index in r.runs}, collections.defaultdict(list)
-    for line in (line for receipt in receipts for line in receipt.listed):
-        by_row[line.index].append(line)
-    for index, lines in by_row.items():
-        left_out = [line for line in lines if line.kind != "adjusted"]
-        if index in written:
-            changed = map(_as_adjusted, lines)
-            yield from {(line.reason, line.detail): line for line in changed}.values()
-        else:
-            yield from sorted(left_out, key=lambda line: line.kind != "rejected")[:1] or lines
-
-
-def _as_adjusted(line: ListedRow) -> ListedRow:
-    if line.kind == "adjusted":
-        return line
-    reason, detail = (TILES_LOST, line.detail) if line.kind == "rejected" else TILES_LEFT_OUT
-    return msgspec.structs.replace(line, kind="adjusted", reason=reason, detail=detail)
-
-
-def describe(job: Job, plan: Plan, receipts: list[Receipt], listed: list[ListedRow]) -> Metadata:
+def describe(job: Job, plan: Plan, receipts: list[Receipt], totals: Totals) -> Metadata:
     vocabulary = Vocabulary.of(plan.vocabulary)
     splits = {}
     for name, labelled in plan.labelled.items():
         own = [receipt for receipt in receipts if receipt.shard_id.split == name]
-        labels: collections.Counter[int] = collections.Counter()
-        for receipt in own:
-            labels.update(receipt.labels)
+        labels = totals.labels[name]
         shards = [receipt.entry for receipt in own]
         splits[name] = SplitEntry(
             records=sum(shard.records for shard in shards),
@@ -72,16 +41,19 @@ def describe(job: Job, plan: Plan, receipts: list[Receipt], listed: list[ListedR
             labels={vocabulary.name(number): labels[number] for number in sorted(labels)},
             shards=shards,
         )
-    kinds = collections.Counter(line.kind for line in listed)
+    left_out = LeftOut(totals.left_out.reasons)
+    filtered = plan.left_out.reasons.get("filtered", {})
+    if LIMIT in filtered and LIMIT not in left_out.reasons.get("filtered", {}):
+        left_out.merge(LeftOut({"filtered": {LIMIT: filtered[LIMIT]}}))  # They are not listed.
     written, samples = rows_of(receipts), sum(s.samples for s in splits.values())
-    rows = RowCounts(plan.rows, written, kinds["rejected"], kinds["filtered"])
+    rows = RowCounts(plan.rows, written, left_out.count("rejected"), left_out.count("filtered"))
     rows.samples = None if samples == written else samples
     features = Features(job.recipe.features | _added_features(receipts, samples))
     return Metadata(
         format_version=metadata.FORMAT_VERSION,
         requires=metadata.requirements(_kinds(features), [job.recipe.shards.format]),
         rows=rows,
-        reasons=count_reasons(listed),
+        reasons=left_out.reasons,
         recipe_table=recipe_table(job.recipe),
         features_table=features_table(features.with_classes(vocabulary.classes)),
         splits=splits,
@@ -91,16 +63,14 @@ def describe(job: Job, plan: Plan, receipts: list[Receipt], listed: list[ListedR
     )
 
 
-def why_it_fails(
-    dataset: Metadata, listed: list[ListedRow], setting: str, folder: str
-) -> str | None:
+def why_it_fails(dataset: Metadata, totals: Totals, setting: str, folder: str) -> str | None:
     """`folder` is where the rows are listed."""
     rows = dataset.rows
     if rows.written + rows.rejected + rows.filtered != rows.read:
         return f"Rows went missing, so the dataset is not finished: {rows}."
-    first = next((line for line in listed if line.kind == "rejected"), None)
+    first = totals.left_out.first_rejected
     allowed = allowed_rejections(setting, rows.read - rows.filtered)
-    too_many, lost = rows.rejected > allowed, {n.index: n for n in listed if n.reason == TILES_LOST}
+    too_many, lost = rows.rejected > allowed, totals.partly_lost
     if not too_many and rows.rejected + len(lost) > allowed:
         line = lost[min(lost)]
         return (
@@ -120,14 +90,6 @@ def why_it_fails(
             f"All are listed in {folder}/rejected.csv.{remedy * bool(rows.written)}{hint}"
         )
     return None if rows.written else f"The filters left no row. See {folder}/filtered.csv."
-
-
-def list_files(listed: list[ListedRow]) -> dict[str, bytes]:
-    files = {}
-    for kind in sorted({line.kind for line in listed}):
-        lines = ([getattr(n, column) for column in _LIST_COLUMNS] for n in listed if n.kind == kind)
-        files[f"{kind}.csv"] = spreadsheet.to_csv([_LIST_COLUMNS, *lines])
-    return files
 
 
 def _kinds(features: Features) -> list[str]:

@@ -11,41 +11,44 @@ from shardwright.dataset.exports import exports_for
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import stray_names
 from shardwright.errors import DataError, ShardwrightError, some
-from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan, ShardId
 from shardwright.recipe.model import allowed_rejections
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
 from shardwright.writing import changes
-from shardwright.writing.accounts import describe, lines_of, list_files, rows_of, why_it_fails
+from shardwright.writing.accounts import describe, rows_of, why_it_fails
 from shardwright.writing.claim import LIST_FILES, our_names, refuse_strangers, visible_names
 from shardwright.writing.doubts import doubts
 from shardwright.writing.settings import Settings
 from shardwright.writing.summary import Summary, finished_summary
 from shardwright.writing.swap import complete_swap
+from shardwright.writing.totals import Totals
 from shardwright.writing.workspace import Receipt, State, Swap, Workspace
 
 
 def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
+    workspace = Workspace.of(job)
+    workspace.confirm()
+    return commit_totals(Totals.of_run(job, done, workspace.plan().listed), job)
+
+
+def commit_totals(totals: Totals, job: Job) -> Summary:
     """Repeating it, even after it has succeeded, changes nothing."""
     workspace = Workspace.of(job)
     workspace.confirm()
     complete_swap(workspace)
-    plan, by_id = workspace.plan(), {receipt.shard_id: receipt for receipt in done}
+    plan, by_id = workspace.plan(), totals.receipts
     if set(by_id) != set(plan.shards):
         raise ShardwrightError(
             f"The shards in {workspace.folder} are not those planned. Run again."
         )
     receipts = [by_id[shard_id] for shard_id in plan.shards]
-    listed = [*plan.listed, *lines_of(receipts)]
-    listed.sort(key=lambda line: line.index)
-    dataset, files = describe(job, plan, receipts, listed), list_files(listed)
-    _stop_if_it_fails(workspace, dataset, listed)
-    if job.from_web and not workspace.output.overwrite:
-        _refuse_losses(workspace, listed)
+    dataset, files = describe(job, plan, receipts, totals), _lists(totals)
+    _stop_if_it_fails(workspace, dataset, totals)
+    _refuse_losses(workspace, totals.failed_downloads)
     for export in exports_for(job.recipe):
-        files |= export.files(dataset)
+        files |= {name: [data] for name, data in export.files(dataset).items()}
     dataset.files = sorted(
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )
@@ -69,7 +72,7 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
             f"The output also holds {some(strays)}, which `validate` will flag."
         )
     move = _waiting_files(workspace, receipts)
-    move |= _stage(workspace, files | {metadata.FILE_NAME: metadata.to_json(dataset)})
+    move |= _stage(workspace, files | {metadata.FILE_NAME: [metadata.to_json(dataset)]})
     remove = sorted(ours - dataset.file_names() - {metadata.FILE_NAME})
     state = state.with_settings(Settings.of(job))
     state.finished, state.side_files, state.seal = job.token, sorted(files), dataset.seal()
@@ -80,28 +83,28 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
 def require_a_chance(job: Job, plan: Plan) -> None:
     """Ends a run before any image is read, if it has no shard or could never replace a dataset."""
     workspace = Workspace.of(job)
-    if not plan.shards:
+    if not (plan.shards or job.is_spread):
         commit_dataset([], job)
-    rejected = [line for line in plan.listed if line.kind == "rejected"]
+    rejected, first = plan.left_out.count("rejected"), plan.left_out.first_rejected
     setting = workspace.output.max_rejected
-    too_many = len(rejected) > allowed_rejections(setting, len(rejected) + plan.kept)
-    if too_many and storage.exists(workspace.path(metadata.FILE_NAME)):
+    too_many = rejected > allowed_rejections(setting, rejected + plan.kept)
+    if first and too_many and storage.exists(workspace.path(metadata.FILE_NAME)):
         raise DataError(
-            f"{len(rejected):,} of {plan.rows:,} rows would be left out, which is too many for "
-            f"--max-rejected {setting}. The first is row {rejected[0].row}: {rejected[0].detail} "
+            f"{rejected:,} of {plan.rows:,} rows would be left out, which is too many for "
+            f"--max-rejected {setting}. The first is row {first.row}: {first.detail} "
             f"The dataset in {workspace.folder} was left as it is."
         )
 
 
-def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, listed: list[ListedRow]) -> None:
+def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, totals: Totals) -> None:
     setting, aside = workspace.output.max_rejected, workspace.own("")[:-1]
-    if not (why := why_it_fails(dataset, listed, setting, workspace.folder)):
+    if not (why := why_it_fails(dataset, totals, setting, workspace.folder)):
         return
-    version, state, files = workspace.version(), workspace.confirm(), list_files(listed)
+    version, state, files = workspace.version(), workspace.confirm(), _lists(totals)
     if storage.exists(workspace.path(metadata.FILE_NAME)):  # The lists there are that dataset's.
-        for name, data in files.items():
-            storage.write(f"{aside}/{name}", data)
-        why = why_it_fails(dataset, listed, setting, aside)
+        for name, checksum in _stage(workspace, files).items():
+            workspace.store.move(workspace.staged(name, checksum), f"{aside}/{name}")
+        why = why_it_fails(dataset, totals, setting, aside)
         raise DataError(f"{why} The dataset in {workspace.folder} was left as it is.")
     ours = our_names(workspace, state)
     refuse_strangers(workspace, files, visible_names(workspace) - ours)
@@ -111,14 +114,10 @@ def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, listed: list[List
     raise DataError(why)
 
 
-def _refuse_losses(workspace: Workspace, listed: list[ListedRow]) -> None:
+def _refuse_losses(workspace: Workspace, failed: dict[str, str]) -> None:
     """The dataset may hold the last copy of an image whose link has died."""
-    run, failed = workspace.confirm().finished, {n.id: n for n in listed if n.kind == "rejected"}
-    if (
-        not failed
-        or run in ("", workspace.run)
-        or not storage.exists(workspace.path(metadata.FILE_NAME))
-    ):
+    run = workspace.confirm().finished if failed else ""
+    if run in ("", workspace.run) or not storage.exists(workspace.path(metadata.FILE_NAME)):
         return
     for name, split in metadata.load(workspace.folder).splits.items():
         for at in range(total := len(split.shards)):
@@ -130,7 +129,7 @@ def _refuse_losses(workspace: Workspace, listed: list[ListedRow]) -> None:
             )
             if lost := min(failed.keys() & held, default=""):
                 raise DataError(
-                    f"The dataset holds {lost}, which cannot be had now ({failed[lost].reason}). "
+                    f"The dataset holds {lost}, which cannot be had now ({failed[lost]}). "
                     "It was left as it is. Choose another output, or pass --overwrite to lose "
                     "such images; finished shards are kept."
                 )
@@ -157,10 +156,19 @@ def _waiting_files(workspace: Workspace, receipts: list[Receipt]) -> dict[str, C
     return waiting
 
 
-def _stage(workspace: Workspace, files: dict[str, bytes]) -> dict[str, Checksum]:
-    checksums = {name: (len(data), google_crc32c.value(data)) for name, data in files.items()}
-    for name, data in files.items():
-        storage.write(workspace.staged(name, checksums[name]), data)
+def _lists(totals: Totals) -> dict[str, Iterable[bytes]]:
+    return {name: totals.read_list(name) for name in totals.lists}
+
+
+def _stage(workspace: Workspace, files: dict[str, Iterable[bytes]]) -> dict[str, Checksum]:
+    checksums = {}
+    for name, parts in files.items():
+        with workspace.store.draft(workspace.own("file")) as draft:
+            size = crc = 0
+            for part in parts:
+                size, crc = size + draft.file.write(part), google_crc32c.extend(crc, part)
+            draft.publish(workspace.staged(name, (size, crc)), None)
+        checksums[name] = size, crc
     return checksums
 
 

@@ -24,20 +24,19 @@ from shardwright.planning.keeping import opened
 from shardwright.planning.planner import Planner
 from shardwright.runtime import parallel, progress
 from shardwright.sources.table import Table
+from shardwright.storage.spill import ASIDE
 from shardwright.writing import downloads, ledger, pool, versions
 from shardwright.writing.samples import encode_row, stamps_of
 
 Item = KnownRow | Entry
 Bucket = tuple[int, list[Item]]
-ASIDE = -1
-"""The key of what the source says of itself, which passes through both joins."""
 _LEAST_BUCKETS, _ROWS_PER_BUCKET, _ROWS_DEALT = 8, 5_000, 5_000
 
 
 def read_source(job: Job, scratch: str | None) -> Iterator[tuple[int, list[Item] | Table]]:
     table = job.open(scratch)
     yield from _deal(job, ((row.id.encode(), KnownRow.of(row)) for row in table.rows))
-    yield ASIDE, Table([], iter(()), "", warnings=table.warnings, splits_from=table.splits_from)
+    yield ASIDE, table.without_rows()
 
 
 def earlier_shards(job: Job) -> list[tuple[int, int]]:

@@ -70,9 +70,14 @@ def _compute(job: Job, work: Callable[[Any], T], items: Iterable[object]) -> Ite
             work, items, job.workers, max(job.source_bytes, job.sample_bytes)
         )
     except DecoderHung as hung:
-        suspects.accuse(name := hung.args[0])
-        message = f"Decoding {name} does not end. Run the same command again, which tries it apart."
-        raise DataError(message) from None
+        raise blame(hung) from None
+
+
+def blame(hung: DecoderHung) -> DataError:
+    suspects.accuse(name := hung.args[0])
+    return DataError(
+        f"Decoding {name} does not end. Run the same command again, which tries it apart."
+    )
 
 
 def _guarded(job: Job, loaded: LoadedRow, work: Callable[[Job, LoadedRow], T]) -> T:

@@ -27,12 +27,13 @@ from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning import spread
 from shardwright.planning.job import Job, Output
 from shardwright.planning.labels import draws_classes, given_colours, given_vocabulary
 from shardwright.recipe import loading, naming, options
 from shardwright.recipe.model import Recipe, Splits, allowed_rejections
 from shardwright.recipe.option_table import flag
-from shardwright.sources import LAYOUTS, exclusions, label_files, objects
+from shardwright.sources import LAYOUTS, blocks, exclusions, label_files, objects
 from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
@@ -129,6 +130,7 @@ def make_job(
         said.append("The output holds no dataset yet, so --base had nothing to keep.")
     job = dataclasses.replace(job, vocabulary=vocabulary, recipe=bound)
     _check(job.recipe)
+    text_bytes = blocks.text_bytes(table.rows)
     rows = read_rows(table, job.recipe, all_cells=job.all_cells)
     wanted = (row for row in rows if not isinstance(row.problem, Filtered))
     head = list(itertools.islice(wanted, _ROWS_SEARCHED))
@@ -139,6 +141,10 @@ def make_job(
     columns = list(filter(None, table.columns))
     said += understanding.warnings(recipe, job, table, cells)
     job = versions.with_earlier(job)
+    is_large = text_bytes >= spread.LEAST_TEXT_BYTES or any(
+        one.rows >= spread.LEAST_KNOWN_ROWS for one in job.earlier
+    )
+    job = dataclasses.replace(job, is_spread=is_large and spread.is_possible(job))
     if job.recipe.features.tiling and job.earlier and job.earlier[0].run is None:
         said.append(
             f"{job.earlier[0].folder} has no ledger, so its images are known only by id. A "

@@ -38,7 +38,7 @@ class Part:
     """Set on the last part: a digest of all that decides the shard's bytes."""
     records: list[bytes] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
-    reused: Receipt | None = None
+    done: Receipt | None = None
     changes: dict[str, int] = field(default_factory=dict)
 
 
@@ -52,7 +52,7 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     mended = ask_again(job, shard, *reused) if reused else None
     if reused and not mended:
         watcher.advance(reused[0].entry.samples if job.recipe.features.tiling else len(rows))
-        yield Part(shard.id, 0, [], reused=reused[0], changes=changes.count(rows, reused[1]))
+        yield Part(shard.id, 0, [], done=reused[0], changes=changes.count(rows, reused[1]))
         return
     made = mended or encode_rows(job, rows, labels, versions.locator(job))
     position, size, entries = (
@@ -105,7 +105,7 @@ class ShardWriter:
 
     def write(self, part: Part) -> Receipt | None:
         try:
-            receipt = part.reused or self._write(part)
+            receipt = part.done or self._write(part)
             return receipt and msgspec.structs.replace(receipt, changes=part.changes)
         except BaseException:
             self.abandon()

@@ -1,12 +1,8 @@
 """What a conversion did, or would do."""
 
-import collections
-from collections.abc import Iterable
-
 import msgspec
 
 from shardwright.dataset.metadata import Metadata
-from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
 from shardwright.writing.changes import Changes
@@ -40,15 +36,6 @@ class Summary(msgspec.Struct, frozen=True):
 _NAMES_SHOWN = 10
 
 
-def count_reasons(listed: Iterable[ListedRow]) -> dict[str, dict[str, int]]:
-    reasons: dict[str, dict[str, int]] = {}
-    for (kind, reason), count in sorted(
-        collections.Counter((n.kind, n.reason) for n in listed).items()
-    ):
-        reasons.setdefault(kind, {})[reason] = count
-    return reasons
-
-
 def finished_summary(folder: str, dataset: Metadata, warnings: list[str]) -> Summary:
     rows, shards = dataset.rows, [s for split in dataset.splits.values() for s in split.shards]
     splits = {name: split.samples for name, split in dataset.splits.items()}
@@ -64,10 +51,10 @@ def planned_summary(job: Job, plan: Plan) -> Summary:
     splits = dict.fromkeys(plan.labelled, 0)
     for shard_id, rows in zip(plan.shards, plan.sizes, strict=True):
         splits[shard_id.split] += rows
-    kinds, written = collections.Counter(line.kind for line in plan.listed), plan.kept
+    left_out = plan.left_out
     return Summary(
-        job.output.folder if job.output else "", plan.rows, written, kinds["rejected"],
-        kinds["filtered"], splits, len(set(plan.vocabulary.values())), len(plan.shards), 0,
-        job.sample_bytes * sum(plan.sizes), count_reasons(plan.listed), plan.warnings, job.layout,
+        job.output.folder if job.output else "", plan.rows, plan.kept, left_out.count("rejected"),
+        left_out.count("filtered"), splits, len(set(plan.vocabulary.values())), len(plan.shards), 0,
+        job.sample_bytes * sum(plan.sizes), left_out.reasons, plan.warnings, job.layout,
         list(plan.vocabulary)[:_NAMES_SHOWN], plan.splits_from,
     )  # fmt: skip

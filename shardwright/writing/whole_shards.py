@@ -1,0 +1,64 @@
+"""Writes a shard of small images in a child process, since their cost is mostly Python's."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from shardwright import storage
+from shardwright.containers import CONTAINERS
+from shardwright.errors import DecoderHung
+from shardwright.planning.job import Job
+from shardwright.planning.plan import Shard
+from shardwright.runtime import parallel, processes, progress
+from shardwright.storage import spill
+from shardwright.storage.local import LocalStore
+from shardwright.storage.spill import Packed
+from shardwright.writing import pool
+from shardwright.writing.stream import Part, Serializer, ShardWriter, decode_shard
+from shardwright.writing.workspace import Receipt
+
+
+class PackedShard(NamedTuple):
+    """The launcher never unpacks its rows."""
+
+    pieces: list[Packed]
+
+    def unpack(self) -> Shard:
+        return Shard.join(map(spill.unpack, self.pieces))
+
+
+def has_small_files(job: Job) -> bool:
+    """Files in archives stay with the launcher, which has opened or unpacked them."""
+    is_small = max(job.source_bytes, job.sample_bytes) < processes.SMALL_BYTES
+    is_plain = isinstance(storage.at(f"{job.root}/file"), LocalStore) and not job.slow_files
+    return is_small and is_plain and not (job.transcodes or job.recipe.shards.batch)
+
+
+def join_pieces(group: tuple[int, Iterable[Packed]], job: Job) -> Shard | PackedShard:
+    packed, rows = PackedShard(list(group[1])), progress.of(job.token).total or 0
+    pays = job.in_processes and rows >= processes.LEAST_ROWS and has_small_files(job)
+    return packed if pays else packed.unpack()
+
+
+def parts_of(shard: Shard | PackedShard, job: Job) -> Iterator[Part]:
+    if isinstance(shard, Shard):
+        yield from decode_shard(shard, job)
+    else:
+        receipt = processes.call(job.token, _write_watched, shard, job)
+        yield Part(receipt.shard_id, 0, [], done=receipt, changes=receipt.changes)
+
+
+def _write_watched(shard: PackedShard, job: Job) -> Receipt:
+    try:
+        return parallel.on_one_thread(_write, shard, job)
+    except DecoderHung as hung:
+        raise pool.blame(hung) from None
+
+
+def _write(shard: PackedShard, job: Job) -> Receipt:
+    serializer, writer = Serializer(job), ShardWriter(job, CONTAINERS[job.recipe.shards.format])
+    try:
+        parts = map(serializer.serialize, decode_shard(shard.unpack(), job))
+        (receipt,) = filter(None, map(writer.write, parts))
+    finally:
+        writer.abandon()
+    return receipt

@@ -1,0 +1,80 @@
+"""Many small images are worked on in child processes."""
+
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from helpers import COMMAND, files, notes, put, write_csv
+
+import shardwright
+from shardwright.runtime import parallel, processes, progress
+
+
+def many(pets, count):
+    rows = [(n, f"img/{n % 12:03d}.jpg", "abc"[n % 3]) for n in range(count)]
+    rows[300] = (300, "img/gone.jpg", "a")
+    return write_csv(pets, [("id", "path", "label"), *rows])
+
+
+def test_children_write_and_check_what_threads_do(pets, out, tmp_path, monkeypatch):
+    source, calls, call = many(pets, 400), [], processes.call
+    options = {"resize": "short:16", "shards": 3, "workers": 2}
+    shardwright.convert(source, tmp_path / "threads", **options)
+    report = shardwright.validate(tmp_path / "threads")
+    monkeypatch.setattr(processes, "LEAST_ROWS", 100)
+    monkeypatch.setattr(processes, "call", lambda *given: calls.append(1) or call(*given))
+    before = psutil.Process().children()
+    shardwright.convert(source, out, **options)
+    assert len(calls) == 3 and files(out) == files(tmp_path / "threads")
+    assert shardwright.validate(out) == report and len(calls) == 7
+    put(source, source.read_text() + "new,img/001.jpg,a\n")
+    assert shardwright.convert(source, out, **options).changes.added == 1
+    assert [line["id"] for line in notes(out)] == ["300"] and psutil.Process().children() == before
+
+
+@pytest.mark.parametrize("victim", ["launcher", "child"])
+def test_a_killed_job_leaves_no_child_and_resumes(pets, out, victim):
+    source = many(pets, 9000)
+    command = [*COMMAND, "convert", source, out, "--workers", "2"]
+    job = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+    while job.poll() is None and not list(out.glob("*.tfrecord")):
+        time.sleep(0.01)
+    children = job.children()
+    assert children and not [
+        port for one in (job, *children) for port in one.net_connections("all")
+    ]
+    os.kill((job if victim == "launcher" else children[0]).pid, signal.SIGKILL)
+    said = job.communicate(timeout=60)[1]  # The children hold that pipe too.
+    assert job.returncode and "Traceback" not in said and not (out / "dataset.json").exists()
+    assert victim == "launcher" or "worker process ended" in said
+    summary = shardwright.convert(source, out)
+    assert summary.written == 8999 and summary.reused_shards and shardwright.validate(out).ok
+
+
+def test_a_childs_error_and_progress_arrive():
+    with processes.kept_for("job"), progress.watching("job", "", "", show=False):
+        first = processes.call("job", os.getpid)
+        assert processes.call("job", print, "no answer") is None
+        assert first == processes.call("job", os.getpid) != os.getpid()
+        processes.call(
+            "job", exec, "from shardwright.runtime import progress as p; p.of('job').advance(5)"
+        )
+        assert progress.of("job").done == 5
+        with pytest.raises(ValueError, match="invalid literal"):
+            processes.call("job", int, "x")
+
+
+def test_work_on_one_thread_keeps_its_deadline(monkeypatch):
+    from shardwright.errors import DecoderHung
+    from shardwright.runtime import admission
+
+    def hang(_):
+        admission.current().name = "slow.jpg"
+        time.sleep(2)
+
+    monkeypatch.setenv("SHARDWRIGHT_DECODE_TIMEOUT", "0.1")
+    with pytest.raises(DecoderHung, match=r"slow\.jpg"):
+        parallel.on_one_thread(lambda: list(parallel.compute(hang, [0], 2)))
