@@ -15,9 +15,7 @@ from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
-from shardwright.planning import spread
 from shardwright.planning.job import Job, Output
-from shardwright.runtime import processes
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
 from shardwright.writing import drafts, frames
@@ -121,10 +119,7 @@ def dry_run(
 ) -> Summary:
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         prepared = check_call(source, output, recipe, runner, spool=folder, **options)
-        job = prepared.job if prepared.job.base else dataclasses.replace(prepared.job, earlier=())
-        with processes.kept_for(job.token):
-            plan = spread.plan_here(job) if job.is_spread else plan_here(job).plan()
-        summary = planned_summary(job, plan)
+        summary = planned_summary(prepared.job, plan_here(prepared.job))
     said = filter(None, [prepared.not_found, *prepared.warnings, *summary.warnings])
     summary.warnings[:] = map(brief, said)
     return summary

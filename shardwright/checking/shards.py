@@ -124,7 +124,8 @@ class Checker:
             ):
                 keys.append(SampleKeys(*sample_keys[:3], at))
                 result.samples += 1
-                result.tallies.update(review.tallies)
+                for entry, count in review.tallies.items():
+                    result.tallies[entry] += count
 
     def _ids_in(self, record: Record, shard: StoredShard) -> list[str]:
         try:
@@ -150,7 +151,8 @@ class Checker:
         review, content = dataset.features.check(fields, dataset.vocabulary), None
         for key in dataset.features.in_role("picture"):
             content = hashlib.sha256((content or b"") + _content(fields[key])).digest()[:12]
-        review.tallies.update(("labels", name) for name in dataset.label_names(fields))
+        for name in dataset.label_names(fields):
+            review.tallies["labels", name] += 1
         return review, SampleKeys(
             content, dataset.with_place(dataset.id_of(fields) or "", fields) or None, record
         )

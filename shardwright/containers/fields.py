@@ -36,7 +36,11 @@ def as_text(value: object) -> str:
 
 def size_of(fields: Fields) -> int:
     """A little more than the serialized size."""
-    return sum(
-        len(key) + 24 + (sum(len(v) + 6 for v in values) if kind == "bytes" else 10 * len(values))
-        for key, (kind, values) in fields.items()
-    )
+    size = 0
+    for key, (kind, values) in fields.items():
+        size += (
+            len(key)
+            + 24
+            + (sum(map(len, values)) + 6 * len(values) if kind == "bytes" else 10 * len(values))
+        )
+    return size

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 import msgspec
@@ -44,37 +43,38 @@ class FieldSpec(msgspec.Struct, frozen=True):
     shape: Sequence[int] = ()
 
 
-@dataclass
-class LoadedRow:
+class LoadedRow(msgspec.Struct):
     """A row with the content of its files, or of its record."""
 
     row: Row
-    files: dict[str, bytes] = field(default_factory=dict)
-    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    files: dict[str, bytes] = {}
+    vocabulary: Vocabulary = msgspec.field(default_factory=Vocabulary)
     problem: Reject | None = None
-    stored: Fields = field(default_factory=dict)
-    stamps: list[str | None] = field(default_factory=list)
-    pictures: dict[str, Picture] = field(default_factory=dict)
+    stored: Fields = {}
+    stamps: list[str | None] = []
+    pictures: dict[str, Picture] = {}
     """Opened while the geometry is planned, so that encoding need not open them again."""
-    adjustments: list[tuple[str, str]] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    adjustments: list[tuple[str, str]] = []
+    remarks: list[str] = []
     """Counted over the whole job, for the warnings in writing/doubts.py."""
-    kept: list[Fields] = field(default_factory=list)
+    kept: list[Fields] = []
     """For each sample, the keys that an earlier version made from the same files."""
-    shapes: list[tuple[int, int, int]] = field(default_factory=list)
-    file_remarks: list[str] = field(default_factory=list)
+    shapes: list[tuple[int, int, int]] = []
+    file_remarks: list[str] = []
     """With `shapes`, what a later version cannot know without the files."""
+    paths: dict[str, str] = {}
+    """Where its files lie, by the names that the row gives them."""
     origin: str = ""
     """Names its files in a message."""
     max_bytes: int = limits.FILE_MB << 20
     max_pixels: int = limits.PIXELS
-    rasters: dict[str, "Raster"] = field(default_factory=dict)
+    rasters: dict[str, "Raster"] = {}
     """In place of `files`, those that are read a tile at a time."""
     tile_size: int = 0
     tile: Region | None = None
     extent: Size | None = None
     """The tile that is being encoded, and the size of what it is cut from."""
-    shared: dict[object, Any] = field(default_factory=dict)
+    shared: dict[object, Any] = {}
     code: "Code | None" = None
     keeps_size: bool = False
     """Boxes or masks lie on the picture, so the `code` may not change its size."""
@@ -115,15 +115,16 @@ class LoadedRow:
         return self.vocabulary.aliases.get(label, label)
 
 
-@dataclass
-class Review:
+class Review(msgspec.Struct):
     """What validation has learnt about one sample so far."""
 
     vocabulary: Vocabulary
     pixel_classes: Vocabulary
     """The vocabulary again, unless it belongs to labels or boxes."""
     size: Size | None = None
-    tallies: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
+    tallies: dict[tuple[str, str], int] = msgspec.field(
+        default_factory=lambda: collections.defaultdict(int)
+    )
     """Counts by table and entry, such as ("boxes", "cat")."""
 
     def require_label(self, number: int) -> None:

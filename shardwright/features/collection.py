@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
-from shardwright.features.protocols import Labelled, Outlined, SizedByClasses
+from shardwright.features.protocols import Geometric, Labelled, Outlined, SizedByClasses
 from shardwright.features.tiles import TileFeature
 from shardwright.manifest.columns import ID, ID_COLUMNS, PATH, columns_in
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.runtime import limits
 
 P = TypeVar("P")
+
+_NO_NAMES = Vocabulary()
 
 
 class Features(dict[str, Feature]):
@@ -58,6 +61,10 @@ class Features(dict[str, Feature]):
         )
 
     @functools.cached_property
+    def max_pixels(self) -> int:
+        return next((image.max_pixels for image in self.having(Geometric).values()), limits.PIXELS)
+
+    @functools.cached_property
     def columns(self) -> list[str]:
         """All that are read."""
         templates = (t for f in self.values() for t in (*f.templates(), *f.cells()))
@@ -74,7 +81,12 @@ class Features(dict[str, Feature]):
         return found
 
     def in_role(self, role: Role) -> list[str]:
-        return [key for key, feature in self.items() if feature.role == role]
+        return self._by_role.get(role, [])
+
+    @functools.cached_property
+    def _by_role(self) -> dict[Role, list[str]]:
+        roles = {feature.role for feature in self.values()}
+        return {role: [key for key, f in self.items() if f.role == role] for role in roles}
 
     def changed(self, protocol: type[P], change: Callable[[str, P], Feature | None]) -> "Features":
         """With those that follow `protocol` replaced, or left out where `change` gives None."""
@@ -109,7 +121,10 @@ class Features(dict[str, Feature]):
         )
 
     def label_numbers(self, fields: Fields) -> list[int]:
-        return [n for key, f in self.having(Labelled).items() for n in f.label_numbers(key, fields)]
+        numbers: list[int] = []
+        for key, feature in self.having(Labelled).items():
+            numbers += feature.label_numbers(key, fields)
+        return numbers
 
     def check_schema(self, fields: Fields) -> None:
         for key, _ in self.present(fields):
@@ -125,7 +140,7 @@ class Features(dict[str, Feature]):
 
     def check(self, fields: Fields, vocabulary: Vocabulary) -> Review:
         self.check_schema(fields)
-        review = Review(vocabulary, Vocabulary() if self.having(Labelled) else vocabulary)
+        review = Review(vocabulary, _NO_NAMES if self.having(Labelled) else vocabulary)
         for key, feature in self.pictures_first:  # A mask is held against the picture's size.
             try:
                 if feature.role != "label" or key in fields:

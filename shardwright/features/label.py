@@ -144,6 +144,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             names = list({loaded.name(name): name for name in names}.values())
         numbers = [loaded.number(name) for name in names]
         fields = {name_key: blobs(*map(loaded.name, names)) for name_key in self.name_keys}
+        if not (self.one_hot or self.tensor):
+            return {key: ints(numbers), **fields}
         value: Array = np.array(numbers if self.separator else numbers[0], np.int64)
         if self.one_hot:
             if min(numbers, default=0) < 0:
@@ -152,7 +154,7 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             value[numbers] = 1
         if self.tensor:
             return {key: blobs(tensor.serialize(value)), **fields}
-        return {key: floats(value.tolist()) if self.one_hot else ints(numbers), **fields}
+        return {key: floats(value.tolist()), **fields}
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
         count, meaning = None if self.separator else 1, "one-hot label" if self.one_hot else "label"

@@ -95,6 +95,7 @@ class Geometry:
     """The part that is cut out first. No pixel outside it has any effect."""
 
     @classmethod
+    @functools.lru_cache(256)
     def plan(cls, stored: Size, orientation: int, resize: str | None, upscale: bool) -> "Geometry":
         width, height = upright = turned(stored, orientation)
         if resize is None:

@@ -14,6 +14,7 @@ from shardwright.runtime.dtypes import Array
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive: what TensorFlow decodes.
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE = 0xC2
+_SMALL_BYTES = 16_000  # Counting in so few is quicker than walking their segments.
 _END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _DAMAGE = re.compile(r"premature end|bad huffman|instead of rst|marker 0xd[0-79]", re.IGNORECASE)
@@ -34,20 +35,24 @@ def header_of(data: bytes) -> Header | None:
     Pillow parses every segment in Python, which would be most of our time under the GIL.
     """
     at, metadata = 2, False
-    while data.startswith(b"\xff\xd8") and at + 10 <= len(data) and data[at] == 0xFF:
+    last = len(data) - 10 if data.startswith(b"\xff\xd8") else 0
+    while at <= last and data[at] == 0xFF:
         marker = data[at + 1]
-        length, bits, height, width, channels = struct.unpack_from(">HBHHB", data, at + 2)
         if marker in _FRAMES:
+            bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
             plain = marker in _PLAIN_FRAMES and bits == 8 and channels in (1, 3, 4)
             header = Header((width, height), channels, marker == _PROGRESSIVE, metadata)
             return header if plain and width and height else None
-        metadata |= marker == 0xE1 or (marker == 0xE2 and data.startswith(b"MPF\0", at + 4))
-        at += 1 if marker == 0xFF else 2 + length
+        if marker == 0xE1 or (marker == 0xE2 and data.startswith(b"MPF\0", at + 4)):
+            metadata = True
+        at += 1 if marker == 0xFF else 2 + data[at + 2] * 256 + data[at + 3]
     return None
 
 
 def limit_scans(data: bytes, header: Header | None) -> None:
     """Each scan walks the whole picture, so a small file of many could take minutes."""
+    if len(data) < _SMALL_BYTES and data.count(b"\xff\xda") <= limits.JPEG_SCANS:
+        return
     at, scans = 2, 0
     channels = bytes([header.channels]) if header and not header.progressive else None
     while data.startswith(b"\xff\xd8") and (found := _MARKER.search(data, at)) and found[0] != _END:
@@ -66,7 +71,7 @@ def limit_scans(data: bytes, header: Header | None) -> None:
 
 def decode(data: bytes, size: Size, shrink: int = 1, colours: str = "RGBX") -> Array | None:
     """Decodes at 1/`shrink` of the size. None means odd but harmless: a job for Pillow."""
-    width, height = (-(-side // shrink) if shrink > 1 else 0 for side in size)
+    width, height = (-(-size[0] // shrink), -(-size[1] // shrink)) if shrink > 1 else (0, 0)
     try:
         pixels: Array = simplejpeg.decode_jpeg(data, colours, min_width=width, min_height=height)
     except ValueError as error:

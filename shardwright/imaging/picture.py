@@ -28,7 +28,7 @@ _SMALL_RESULT, _SMALL_RESULT_MARGIN = 300, 2.5
 _SMALLEST_DRAFT = 200
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Picture:
     size: Size
     orientation: int

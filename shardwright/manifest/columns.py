@@ -67,12 +67,13 @@ class _Field(NamedTuple):
     change: str | None
 
     def fill(self, cells: HasCells) -> str:
-        whole = cells.get(self.column) or ""
-        text = whole.zfill(self.width)[self.part] if whole else ""
-        if whole and not text:
-            detail = f"{self.column} is {whole!r}, which is too short for the template."
+        column, part, width, change = self
+        if not (whole := cells.get(column)):
+            return ""
+        if not (text := whole.zfill(width)[part]):
+            detail = f"{column} is {whole!r}, which is too short for the template."
             raise Reject("bad_cell", detail)
-        return _CHANGES[self.change](text) if self.change else text
+        return _CHANGES[change](text) if change else text
 
 
 @functools.cache
@@ -112,7 +113,10 @@ def fill(template: str, cells: HasCells) -> str:
     """A column's cell, or a template such as `{id[0]}/{id}.jpg` filled from the cells."""
     if isinstance(plan := _compile(template), str):
         return cells.get(plan) or ""
-    return "".join([p if isinstance(p, str) else p.fill(cells) for p in plan])
+    text = ""
+    for part in plan:
+        text += part if isinstance(part, str) else part.fill(cells)
+    return text
 
 
 def columns_in(template: str) -> list[str]:

@@ -1,6 +1,7 @@
 """One row of a source, and the line that lists it where it is left out or adjusted."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -84,6 +85,17 @@ class Row(msgspec.Struct):
         if cell is None and column in OWN_COLUMNS:
             cell = getattr(self, OWN_COLUMNS[column])
         return cell
+
+
+class Rows(list[Row]):
+    """Of one kind. They are pickled as tuples, which takes half the time."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (type(self[0]) if self else Row, list(map(msgspec.structs.astuple, self)))
+
+
+def _rebuilt(kind: type[Row], fields: list[tuple[Any, ...]]) -> Rows:
+    return Rows(itertools.starmap(kind, fields))
 
 
 class ListedRow(msgspec.Struct):

@@ -89,5 +89,8 @@ class Job:
     def paths(self, row: Row) -> dict[str, str]:
         """A row's files: each as it is written, and where it lies."""
         root = storage.join(self.root, row.folder) if row.folder else self.root
-        templates = () if row.record else self.recipe.features.path_templates
-        return {name: storage.join(root, name) for name in (fill(t, row) for t in templates)}
+        paths = {}
+        for template in () if row.record else self.recipe.features.path_templates:
+            name = fill(template, row)
+            paths[name] = storage.join(root, name)
+        return paths

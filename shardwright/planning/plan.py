@@ -4,12 +4,13 @@ import collections
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
 from shardwright.features.protocols import Geometric
-from shardwright.manifest.rows import ListedRow, Row
+from shardwright.manifest.rows import ListedRow, Row, Rows
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe import naming
 from shardwright.recipe.model import Recipe
@@ -48,11 +49,18 @@ class Shard:
     rows: dict[int, Row]
     vocabulary: Vocabulary
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.id, list(self.rows), Rows(self.rows.values()), self.vocabulary
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.id, positions, rows, self.vocabulary = state
+        self.rows = dict(zip(positions, rows, strict=True))
+
     @classmethod
     def join(cls, pieces: Iterable["Shard"]) -> "Shard":
         parts = list(pieces)
         rows = sorted((item for part in parts for item in part.rows.items()), key=lambda i: i[0])
-        numbers = sorted(item for part in parts for item in part.vocabulary.numbers.items())
+        numbers = sorted({item for part in parts for item in part.vocabulary.numbers.items()})
         aliases = sorted(item for part in parts for item in part.vocabulary.aliases.items())
         classes = parts[0].vocabulary.classes
         return cls(parts[0].id, dict(rows), Vocabulary(dict(numbers), classes, dict(aliases)))

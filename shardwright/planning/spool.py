@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import Row, Rows
 from shardwright.runtime import parallel
 from shardwright.storage.base import disk_errors
 
@@ -22,7 +22,7 @@ class Spool:
     def first_pass(self) -> Iterator[Row]:
         for rows in parallel.chunked(self._rows, _ROWS_PER_CHUNK):
             with disk_errors(tempfile.gettempdir()):
-                pickle.dump(rows, self._file)
+                pickle.dump(Rows(rows), self._file)
             self._chunks += 1
             yield from rows
 

@@ -19,6 +19,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _BUDGET = 768 << 20
+_NEGLIGIBLE = 64 << 10
 _LARGE = 256 << 20
 _BYTES_A_SECOND = 2e6  # Slower than any sound decoder, even on a crowded machine.
 
@@ -61,7 +62,8 @@ def run(ticket: Ticket, work: Callable[[T], U], item: T) -> U:
         _current.ticket = outer
         if ticket.held > _LARGE:
             _return_freed_memory()
-        release(ticket)
+        if ticket.held or ticket.alone:
+            release(ticket)
 
 
 @contextlib.contextmanager
@@ -77,7 +79,7 @@ def without_deadline() -> Iterator[None]:
 def reserve(size: float) -> None:
     """Waits for room. The oldest holder never waits, so that some work always goes on."""
     ticket: Ticket | None = getattr(_current, "ticket", None)
-    if ticket is None:
+    if ticket is None or (size < _NEGLIGIBLE and not ticket.alone):
         return
 
     def fits() -> bool:

@@ -35,7 +35,7 @@ def at(path: str) -> Store:
 
 def is_url(path: str) -> bool:
     """Only a row's files may lie on the web. shardwright/web fetches them."""
-    return path[:8].lower().startswith(("http://", "https://"))
+    return "://" in path and path[:8].lower().startswith(("http://", "https://"))
 
 
 def require_known(path: str) -> None:
@@ -82,6 +82,8 @@ def join(folder: str, name: str) -> str:
     name = name.replace("\\", "/")
     if os.path.splitdrive(name)[0]:
         return name
+    if "://" not in folder and not name.startswith("/") and folder[-1:] not in ("", "/"):
+        return f"{folder}/{name}"
     if is_url(folder):
         start, mark, query = folder.partition("?")
         is_file = re.search(r"\.\w{2,4}$", name) and "=" not in name

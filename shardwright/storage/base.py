@@ -176,16 +176,22 @@ def size_and_crc(file: IO[bytes]) -> Checksum:
     return size, crc
 
 
-@contextlib.contextmanager
-def disk_errors(path: str) -> Iterator[None]:
-    """Explains what the operating system refused."""
-    try:
-        yield
-    except OSError as error:
+class disk_errors:
+    """Explains what the operating system refused. A generator would cost each row microseconds."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if not isinstance(error, OSError):
+            return
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "The disk is full. Free some space and run the same command again."
         elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             remedy = "Access is denied. Check its permissions."
         else:
             remedy = "Check the path and the disk."
-        raise StorageError(f"{path}: {error.strerror or error}. {remedy}") from error
+        raise StorageError(f"{self._path}: {error.strerror or error}. {remedy}") from error

@@ -38,8 +38,8 @@ class LocalStore(WritableStore):
         if limit is not None and status.st_size > limit:
             raise TooLarge(f"{path} is larger than {limit:,} bytes")
         admission.reserve(status.st_size)
-        with disk_errors(path), open(path, "rb", buffering=0) as file:
-            return file.readall(), _stamp(status)
+        with disk_errors(path):
+            return _content(path, status.st_size), _stamp(status)
 
     def open(self, path: str) -> IO[bytes]:
         _file_status(path)
@@ -139,6 +139,18 @@ class LocalStore(WritableStore):
                     if lock.acquire(blocking=False):
                         undo.callback(lock.release)
             yield lock.acquired
+
+
+def _content(path: str, size: int) -> bytes:
+    """A file of the expected size takes three calls to the system, where `open` makes seven."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        if len(data := os.read(descriptor, size + 1)) == size:
+            return data
+        with open(descriptor, "rb", closefd=False) as file:
+            return data + file.read()
+    finally:
+        os.close(descriptor)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -1,5 +1,6 @@
 """Beam's local runner holds a shuffle in memory. So values go to disk, and their places to it."""
 
+import io
 import os
 import pickle
 import uuid
@@ -19,7 +20,7 @@ ASIDE = -1
 def pack(items: Iterable[tuple[K, object]], folder: str | None) -> Iterator[tuple[K, Packed]]:
     """Without a folder the values travel themselves, for a runner whose shuffle has disks."""
     level = int(folder is None)  # A local disk is quicker than deflate, whose checksum stays.
-    packed = ((key, zlib.compress(pickle.dumps(value), level)) for key, value in items)
+    packed = ((key, zlib.compress(_pickled(value), level)) for key, value in items)
     if folder is None:
         yield from packed
         return
@@ -29,6 +30,13 @@ def pack(items: Iterable[tuple[K, object]], folder: str | None) -> Iterator[tupl
         with disk_errors(path), open(path, "ab") as file:
             place = path, file.tell(), file.write(data)
         yield key, place
+
+
+def _pickled(value: object) -> bytes:
+    pickler = pickle.Pickler(data := io.BytesIO())
+    pickler.fast = True  # No value holds itself, and remembering each cell takes most of the time.
+    pickler.dump(value)
+    return data.getvalue()
 
 
 def unpack(packed: Packed) -> Any:

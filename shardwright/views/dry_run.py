@@ -13,7 +13,7 @@ from shardwright.writing.summary import planned_summary
 
 def describe(prepared: Prepared) -> Iterator[str]:
     job = prepared.job
-    plan = plan_here(job).plan()
+    plan = plan_here(job)
     summary = planned_summary(job, plan)
     reads = {
         k: f.templates() or ["its objects"] * (f.role in ("boxes", "mask"))

@@ -18,9 +18,11 @@ from shardwright.features.collection import Features
 from shardwright.imaging.rasters import Raster
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning import spread
 from shardwright.planning.earlier import Entry, KnownRow, Origin
 from shardwright.planning.job import Job
 from shardwright.planning.keeping import opened
+from shardwright.planning.plan import Plan
 from shardwright.planning.planner import Planner
 from shardwright.runtime import parallel, progress
 from shardwright.sources.table import Table
@@ -133,17 +135,18 @@ def planner_of(job: Job, pieces: Iterable[list[KnownRow] | Table]) -> Planner:
     return Planner(job, known=table)
 
 
-def plan_here(job: Job) -> Planner:
+def plan_here(job: Job) -> Plan:
     """For a dry run: all steps in this process. Only a base changes the plan."""
     if not job.base:
-        return Planner(job)
+        job = dataclasses.replace(job, earlier=())
+        return spread.plan_here(job) if job.is_spread else Planner(job).plan()
     *rows, (_, table) = read_source(job, None)
     buckets = itertools.chain(rows, *(read_entries(job, shard) for shard in earlier_shards(job)))
     joined = by_id(job, (item for _, items in buckets if isinstance(items, list) for item in items))
     assert isinstance(table, Table)
     return planner_of(
         job, [by_content(job, (item for _, items in joined for item in items)), table]
-    )
+    ).plan()
 
 
 def _deal(job: Job, keyed: Iterable[tuple[bytes, Item]]) -> Iterator[Bucket]:

@@ -105,7 +105,7 @@ class Scribe:
         """`files` need not hold those on the web, or those that are read by tiles."""
 
         def content(template: str) -> bytes | str:
-            path = paths[name := fill(template, row)]
+            path = paths[name := next(iter(paths)) if len(paths) == 1 else fill(template, row)]
             if storage.is_url(path):
                 return shown(path)
             return xxhash.xxh3_128_digest(files[name]) if name in files else _large(path)
@@ -113,8 +113,8 @@ class Scribe:
         quick = self.stamps(row, paths, stamps)
         if row.record:
             return Origin(quick, digest_of([stored], self._pictures), b"")
-        pictures, others = ([*map(content, templates)] for templates in self._templates)
-        others += self._cells(row)
+        pictures = [*map(content, self._templates[0])]
+        others = [*map(content, self._templates[1]), *self._cells(row)]
         return Origin(quick, _hash(pictures), _hash(others) if others else b"")
 
     def encode(self, job: Job, loaded: LoadedRow) -> EncodedRow:
@@ -128,14 +128,13 @@ class Scribe:
                 encoded.entry = Entry(trace, Origin(web, b"", b""), verdict=verdict)
             return encoded
         names = {loaded.vocabulary.numbers.get(label): loaded.name(label) for label in row.labels}
-        numbers = (n for s in encoded.samples for n in job.recipe.features.label_numbers(s))
-        trace = self._tracer.trace(
-            row.id, row.split, (names.get(n) or str(n) for n in numbers), encoded.samples
-        )
+        numbers = job.recipe.features.label_numbers
+        stored = [names.get(n) or str(n) for sample in encoded.samples for n in numbers(sample)]
+        trace = self._tracer.trace(row.id, row.split, stored, encoded.samples)
         if isinstance(row, KnownRow) and row.copy and loaded.kept:
             origin, check = row.origin, row.copy.check
         else:
-            origin = self.origin(row, job.paths(row), loaded.stamps, loaded.files, loaded.stored)
+            origin = self.origin(row, loaded.paths, loaded.stamps, loaded.files, loaded.stored)
             check = digest_of(encoded.samples, job.recipe.features.file_keys)
         encoded.entry = Entry(trace, origin, check, loaded.shapes, loaded.file_remarks, row.index)
         if loaded.tile_size and origin:  # Where a row is cut into runs is no change to it.

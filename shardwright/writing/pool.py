@@ -89,8 +89,7 @@ def _guarded(job: Job, loaded: LoadedRow, work: Callable[[Job, LoadedRow], T]) -
             loaded.problem = reject
             loaded.stamps.append(reject.reason)  # No rerun takes this verdict on trust.
     try:
-        with suspects.decoding(loaded.origin):
-            return work(job, loaded)
+        return suspects.decode(loaded.origin, work, job, loaded)
     except MemoryError:
         raise suspects.out_of_memory(loaded.origin) from None
 

@@ -39,7 +39,7 @@ TILES_LEFT_OUT = ("tiles_left_out", "Some of its tiles were empty, or skipped by
 _EMPTY = "empty_tiles"
 
 
-@dataclass
+@dataclass(slots=True)
 class EncodedRow:
     row: Row
     samples: list[Fields]
@@ -53,8 +53,7 @@ class EncodedRow:
 
 
 def without_files(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
-    limit, images = job.recipe.source.max_file_mb << 20, job.recipe.features.having(Geometric)
-    pixels = next((image.max_pixels for image in images.values()), limits.PIXELS)
+    limit, pixels = job.recipe.source.max_file_mb << 20, job.recipe.features.max_pixels
     loaded = LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
     if job.code:
         loaded.code = job.code
@@ -74,6 +73,7 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
         paths = {} if row.problem else job.paths(row)
     except Reject as reject:
         paths, loaded.problem = {}, reject
+    loaded.paths = paths
     loaded.origin = (
         " or ".join(map(shown, paths.values())) or f"{job.source.location}, row {row.place}"
     )

@@ -6,14 +6,15 @@ rather than write a shard with a gap. A shard that is done already is one part w
 """
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
 
 from shardwright.containers import CONTAINERS
 from shardwright.containers.base import Container
-from shardwright.containers.fields import Fields
+from shardwright.containers.fields import Field, Fields
 from shardwright.dataset.tables import recipe_table
 from shardwright.planning.earlier import KnownRow
 from shardwright.planning.job import Job
@@ -83,15 +84,17 @@ class Serializer:
         if samples[ready:]:
             self._waiting[part.shard_id] = samples[ready:]
         tally = Tally(ready)
-        for fields in samples[:ready]:
-            tally.labels.update(features.label_numbers(fields))
-            if self._job.output and self._job.output.own_steps:
-                added = ((key, held) for key, held in fields.items() if key not in features.schema)
-                tally.added.update((key, held.kind, len(held.values)) for key, held in added)
-        records = [
-            self._container.serialize(features.batch(chunk) if batch else chunk[0].items())
-            for chunk in parallel.chunked(samples[:ready], batch or 1)
-        ]
+        del samples[ready:]
+        tally.labels.update(itertools.chain.from_iterable(map(features.label_numbers, samples)))
+        for fields in samples if self._job.output and self._job.output.own_steps else ():
+            added = ((key, held) for key, held in fields.items() if key not in features.schema)
+            tally.added.update((key, held.kind, len(held.values)) for key, held in added)
+        items: Iterable[Iterable[tuple[str, Field]]] = (
+            map(features.batch, parallel.chunked(samples, batch))
+            if batch
+            else (s.items() for s in samples)
+        )
+        records = list(map(self._container.serialize, items))
         return dataclasses.replace(part, records=records, tally=tally)
 
 

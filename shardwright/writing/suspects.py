@@ -8,7 +8,6 @@ import atexit
 import contextlib
 import functools
 import getpass
-import hashlib
 import mmap
 import os
 import pickle
@@ -19,11 +18,16 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from shardwright.errors import Reject, ShardwrightError, as_utf8
+import xxhash
+
+from shardwright.errors import Reject, ShardwrightError
 from shardwright.runtime import admission
+
+T = TypeVar("T")
 
 HUNG = 75
 _SLOT, _SLOTS = 16, 1024
@@ -48,15 +52,15 @@ _slots: dict[int, _Slots | None] = {}
 _lock, _trying = threading.Lock(), threading.Lock()
 
 
-@contextlib.contextmanager
-def decoding(name: str) -> Iterator[None]:
+def decode(name: str, work: Callable[..., T], *arguments: object) -> T:
+    """Runs `work`, and notes meanwhile whose files it decodes."""
     slots, ticket = _own_slots(), admission.current()
     at = slots.free.pop() * _SLOT if slots and slots.free else None
     if slots and at is not None:
         slots.memory[at : at + _SLOT] = _key(name)
     ticket.name, ticket.since = name, time.monotonic()
     try:
-        yield
+        return work(*arguments)
     finally:
         ticket.name = ""
         if slots and at is not None:
@@ -134,7 +138,7 @@ def forget() -> None:
 
 
 def _key(name: str) -> bytes:
-    return hashlib.blake2b(as_utf8(name).encode(), digest_size=_SLOT).digest()
+    return xxhash.xxh3_128_digest(name.encode(errors="backslashreplace"))
 
 
 def _folder() -> Path:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardwright.manifest.rows import Rows
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import fates, labels, outline, splits
 from shardwright.planning.census import Census, Facts, limit_splits, take_census
@@ -105,7 +106,7 @@ def read_blocks(job: Job, inbox: Inbox) -> Mail:
     for row in rows if job.earlier else ():
         if isinstance(row, KnownRow) and row.was and not row.problem:
             found.label_pairs.add((row.was.labels, row.labels))
-    yield inbox.number, "rows", rows
+    yield inbox.number, "rows", Rows(rows)
     yield inbox.number, "census", census
     yield inbox.number, "index", np.array([row.index for row in rows], np.int64)
     yield inbox.number % MERGERS, "found", found
