@@ -13,12 +13,13 @@ from shardwright import storage
 from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
+from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Job, Output
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
-from shardwright.writing import drafts, frames
+from shardwright.writing import drafts, frames, head_start
 from shardwright.writing.claim import refuse_other_settings
 from shardwright.writing.joining import plan_here
 from shardwright.writing.prepare import Prepared, make_job
@@ -43,8 +44,11 @@ def convert(
     if summary := _complete_interrupted(Workspace(output)):
         return summary
     unpacking.folder = Workspace(output).work("unpacked")
+    head_start.wanted = startup.is_lean()
     prepared = check_call(source, output, recipe, runner, **options)
     job, workspace = prepared.runnable_job(), Workspace(output)
+    if job.recipe.shards.format == "parquet" and not job.code:
+        startup.keep_pandas_out_of_pyarrow()
     if job.code and not (job.code.can_travel or runner.is_local):
         raise UsageError(
             "The transform cannot be pickled for other machines. "
@@ -58,7 +62,8 @@ def convert(
         decoded = 0
         if job.recipe.source.duplicates != "keep":
             job, decoded = _find_copies(job, runner)
-        summary = _run(job, runner, "Converting")
+        with head_start.under_way(job, [] if has_small_files(job) else prepared.head):
+            summary = _run(job, runner, "Converting")
     summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
     return msgspec.structs.replace(summary, decoded=max(decoded, summary.decoded))
 

@@ -1,9 +1,13 @@
 """Short cuts for a process that does nothing but run our command."""
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
+import threading
+import types
+from collections.abc import Collection, Iterator
 
 from shardwright.runtime import processes
 
@@ -26,15 +30,35 @@ def tune(*, lean_beam: bool) -> None:
     gc.set_threshold(*processes.GC_THRESHOLDS)
 
 
+def is_lean() -> bool:
+    """The process runs one local job, and nothing else."""
+    return _lean
+
+
 def import_beam() -> None:
-    hidden = [name for name in _UNUSED_BY_LOCAL_JOBS if _lean and name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
+    with _hidden(_UNUSED_BY_LOCAL_JOBS):
         importlib.import_module("apache_beam.runners.portability.fn_api_runner")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
     if _lean:
         from shardwright.transforms import beam_private
 
         beam_private.shorten_sampling(_SAMPLING_PERIOD_MS)
+
+
+def keep_pandas_out_of_pyarrow() -> None:
+    """pyarrow looks for pandas once, with its first array, and would import it."""
+    if _lean:
+        with _hidden(["pandas"]):
+            importlib.import_module("pyarrow").array([0])
+
+
+@contextlib.contextmanager
+def _hidden(modules: Collection[str]) -> Iterator[None]:
+    def find_spec(name: str, *_: object) -> None:
+        if _lean and name in modules and threading.current_thread() is threading.main_thread():
+            raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, finder := types.SimpleNamespace(find_spec=find_spec))
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)

@@ -1,5 +1,6 @@
 """Many small images are worked on in child processes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from helpers import COMMAND, files, notes, put, write_csv
+from helpers import COMMAND, encoded, files, make_pets, notes, photo, put, succeed, write_csv
 
 import shardwright
 from shardwright.runtime import parallel, processes, progress
@@ -78,3 +79,16 @@ def test_work_on_one_thread_keeps_its_deadline(monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_DECODE_TIMEOUT", "0.1")
     with pytest.raises(DecoderHung, match=r"slow\.jpg"):
         parallel.on_one_thread(lambda: list(parallel.compute(hang, [0], 2)))
+
+
+def test_the_commands_head_start_changes_nothing(tmp_path, out):
+    source = make_pets(tmp_path / "in", 30, size=(900, 700))
+    put(source.parent / "img/007.jpg", b"no image")
+    put(source.parent / "img/001.jpg", encoded(photo(1, (900, 700)), orientation=6))
+    flags = ["--resize", "short:300", "--max-rejected", "1", "--format", "parquet", "--json"]
+    said = json.loads(succeed(*COMMAND, "convert", source, out, *flags))
+    options = {"resize": "short:300", "max_rejected": 1, "format": "parquet"}
+    shardwright.convert(source, tmp_path / "plain", **options)
+    assert files(out) == files(tmp_path / "plain") and said["decoded"] == 29
+    ledgers = [[p.read_bytes() for p in one.rglob("*.ledger")] for one in (out, tmp_path / "plain")]
+    assert ledgers[0] == ledgers[1] != []

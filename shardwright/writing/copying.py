@@ -6,19 +6,17 @@ from collections.abc import Iterator, Sequence
 from shardwright import storage
 from shardwright.containers.fields import Fields
 from shardwright.dataset.traces import digest_of
-from shardwright.features.protocols import Geometric
-from shardwright.imaging.picture import Picture
+from shardwright.features.base import LoadedRow
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.earlier import Entry, KnownRow
 from shardwright.planning.job import Job
 from shardwright.runtime import parallel
-from shardwright.runtime.dtypes import Array
 from shardwright.web import fetch
-from shardwright.writing import old_samples
+from shardwright.writing import head_start, old_samples
 from shardwright.writing.ledger import Scribe
 from shardwright.writing.pool import for_each_row
-from shardwright.writing.samples import EncodedRow, without_files
+from shardwright.writing.samples import EncodedRow, lend, without_files
 from shardwright.writing.workspace import Workspace
 
 DAMAGED = "damaged_copy"
@@ -35,9 +33,14 @@ def encode_rows(
     entries = [
         None if e and e.verdict and e.verdict[2] in fetch.ASKED_AGAIN else e for e in entries
     ]
-    decode = functools.partial(
-        for_each_row, job, vocabulary=vocabulary, work=scribe.encode, again=again
-    )
+
+    def encode(job: Job, loaded: LoadedRow) -> EncodedRow:
+        was_ready = head_start.give(job, loaded)
+        encoded = scribe.encode(job, loaded)
+        encoded.copied &= not was_ready
+        return encoded
+
+    decode = functools.partial(for_each_row, job, vocabulary=vocabulary, work=encode, again=again)
     anew = decode([row for row, entry in zip(rows, entries, strict=True) if not entry])
     if not any(entries):
         return anew
@@ -90,12 +93,6 @@ def _copied(
         return None
     assert isinstance(row, KnownRow)
     loaded = without_files(job, row, vocabulary)
-    loaded.kept = [{key: fields[key] for key in features.file_keys} for fields in samples]
-    loaded.stamps, loaded.remarks, loaded.file_remarks = row.stamps, [*entry.remarks], entry.remarks
-    for key, (width, height, turn) in zip(features.having(Geometric), entry.shapes, strict=True):
-        loaded.pictures[key] = Picture((width, height), turn, _never)
+    loaded.stamps = row.stamps
+    lend(job, loaded, samples, entry.remarks, entry.shapes)
     return scribe.encode(job, loaded)
-
-
-def _never(_shrink: int) -> Array:
-    raise RuntimeError("A picture that is copied is not decoded.")

@@ -22,6 +22,7 @@ from shardwright.features.protocols import (
     Transcoded,
 )
 from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.picture import Picture
 from shardwright.imaging.rasters import Raster
 from shardwright.manifest.columns import fill
 from shardwright.manifest.rows import ListedRow, Row
@@ -29,6 +30,7 @@ from shardwright.manifest.vocabulary import Vocabulary, is_integer
 from shardwright.planning.earlier import Entry
 from shardwright.planning.job import Job
 from shardwright.runtime import admission, limits
+from shardwright.runtime.dtypes import Array
 from shardwright.web import fetch
 from shardwright.web.addresses import shown
 
@@ -61,6 +63,25 @@ def without_files(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
     if tiling := job.recipe.features.tiling:
         loaded.tile_size = tiling[1].size
     return loaded
+
+
+def lend(
+    job: Job,
+    loaded: LoadedRow,
+    samples: list[Fields],
+    remarks: list[str],
+    shapes: list[tuple[int, int, int]],
+) -> None:
+    """Gives a row what was made of its files before, so that they are not decoded."""
+    features = job.recipe.features
+    loaded.kept = [{key: fields[key] for key in features.file_keys} for fields in samples]
+    loaded.remarks, loaded.file_remarks = [*remarks], remarks
+    for key, (width, height, turn) in zip(features.having(Geometric), shapes, strict=True):
+        loaded.pictures[key] = Picture((width, height), turn, _never)
+
+
+def _never(_shrink: int) -> Array:
+    raise RuntimeError("A picture that is copied is not decoded.")
 
 
 def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
