@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo check test lint benchmark clean
+.PHONY: install demo check test test-oldest test-newest lint benchmark clean
 
 install: .venv/.installed
 
@@ -38,11 +38,24 @@ lint: .venv/.developing
 SLOW := cloud_storage dataflow docs exports faults images machine manifests own_pipeline package \
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
 	understanding archives embedded web s3 training updates audit shaping tiles dicom formats spread processes
+QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
+	$(BIN)/pytest $(QUICK)
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# The quick tests on exactly the lower bounds in setup.py, or on the newest versions that it allows.
+# PYTHON chooses the interpreter.
+test-oldest: PINS := sed -nE '/"dev"/q; s/.*"([a-z][a-z0-9.-]*)(\[gcp\])?>=([0-9.]+).*/\1==\3/p' setup.py
+test-newest: PINS := true
+test-oldest test-newest: .venv/.developing
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
+	$(PINS) > build/$@/pins.txt
+	$(BIN)/uv pip install --quiet --native-tls --python build/$@ --constraint build/$@/pins.txt \
+		--editable '.[tensorflow,heic,s3,dicom,arrayrecord]' \
+		gcp-storage-emulator hypothesis opencv-python-headless pandas pytest-xdist scikit-learn
+	build/$@/bin/pytest $(QUICK)
 
 benchmark: .venv/.developing
 	$(BIN)/python benchmarks/run.py "$${PHOTOS:?Give a folder of camera photos: PHOTOS=folder}" $(SUITES)

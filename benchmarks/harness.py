@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import venv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -27,6 +27,11 @@ class Measured:
     seconds: float
     megabytes: float
     output: str = ""
+    own_megabytes: float = 0
+    child_megabytes: float = 0
+    """The peaks of the first process, and of the largest that it started."""
+    own_share: float = 0
+    """Of all processor time, the first process's."""
 
 
 @dataclass
@@ -88,10 +93,10 @@ class Bench:
         """Each contender is a function that makes one measurement. Gives the medians."""
         rounds = [{name: once() for name, once in contenders.items()} for _ in range(self.runs)]
         return {
-            name: Measured(
-                statistics.median(results[name].seconds for results in rounds),
-                statistics.median(results[name].megabytes for results in rounds),
-                rounds[-1][name].output,
+            name: replace(
+                rounds[-1][name],
+                seconds=statistics.median(results[name].seconds for results in rounds),
+                megabytes=statistics.median(results[name].megabytes for results in rounds),
             )
             for name in contenders
         }
@@ -108,37 +113,38 @@ def write_images(folder, images):
 def measure(*command, **environment):
     """Wall time from start to exit, and the peak memory of the process and its children."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
+        started, before = time.perf_counter(), sum(os.times()[2:4])
         process = psutil.Popen(
             list(map(str, command)),
             stdout=output,
             stderr=log,
             env=os.environ | _QUIET | environment,
         )
-        peak = polls = 0
+        peak = own = child = own_seconds = polls = 0
         while process.poll() is None:
             if polls % 10 == 0:
-                peak = max(peak, _resident(process))
+                with contextlib.suppress(psutil.Error, OSError, StopIteration):
+                    own, children = _peak(process), process.children(recursive=True)
+                    own_seconds = sum(process.cpu_times()[:2])
+                    child = max([child, *map(_peak, children)])
+                    peak = max(peak, own + sum(one.memory_info().rss for one in children))
             polls += 1
             time.sleep(0.01)
         seconds = time.perf_counter() - started
         output.seek(0), log.seek(0)
         if process.returncode:
             sys.exit(f"{command} failed:\n{output.read()[-1000:]}{log.read()[-3000:]}")
-        return Measured(seconds, peak / 1e6, output.read())
+        share = own_seconds / (sum(os.times()[2:4]) - before)
+        return Measured(seconds, peak / 1e6, output.read(), own / 1e6, child / 1e6, share)
 
 
-def _resident(process):
-    total = 0
-    with contextlib.suppress(psutil.Error, OSError, StopIteration):
-        total = sum(child.memory_info().rss for child in process.children(recursive=True))
-        # Linux keeps the main process's true peak, which polling could miss.
-        status = Path(f"/proc/{process.pid}/status")
-        if not status.exists():
-            return total + process.memory_info().rss
-        peak = next(line for line in status.read_text().splitlines() if line.startswith("VmHWM"))
-        total += int(peak.split()[1]) * 1024
-    return total
+def _peak(process):
+    """Linux keeps a process's true peak, which polling could miss."""
+    status = Path(f"/proc/{process.pid}/status")
+    if not status.exists():
+        return process.memory_info().rss
+    line = next(line for line in status.read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024
 
 
 def print_table(header, rows):

@@ -9,6 +9,7 @@ import audits
 import formats
 import quality
 import readers
+import rows
 import scale
 import shaping
 import sources
@@ -22,7 +23,9 @@ SUITES = {
     "gil": speed.gil_share,
     "memory": scale.memory,
     "large": scale.large_images,
-    "rows": scale.rows,
+    "rows": rows.run,
+    "cores": rows.cores,
+    "plan": rows.plan,
     "sources": scale.against_sources,
     "latency": scale.latency,
     "coco": scale.coco,

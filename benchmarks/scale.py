@@ -1,4 +1,4 @@
-"""Memory and time as the pixels, the rows and the storage's latency grow."""
+"""Memory and time as the pixels and the storage's latency grow."""
 
 import io
 import json
@@ -67,36 +67,6 @@ def against_sources(bench):
         ids = "one for all" if shared else "distinct"
         table.append([count, ids, f"{done.seconds / count * 1e6:.0f}", f"{done.megabytes:.0f}"])
     print_table(["rows", "ids", "µs a row", "peak MB"], table)
-
-
-def rows(bench):
-    """Tiny images, so that the rows are the work. 4,096 files stand in for all of them."""
-
-    def make(folder):
-        for number in range(4096):
-            colour = (number % 16 * 16, number // 16 % 16 * 16, number // 256 * 16)
-            Image.new("RGB", (16, 12), colour).save(folder / f"{number:03x}.jpg")
-
-    folder, table = bench.once("tiny", make), []
-    folds = ["--folds", "5", "--stratify", "--group", "place"]
-    for count, more in ((100_000, []), (402_962, []), (1_000_000, []), (1_000_000, folds)):
-        chance, manifest = random.Random(0), folder / "manifest.csv"
-        lines = (
-            f"{chance.getrandbits(64):016x},{n % 81_313},{chance.randrange(count // 4)}\n"
-            for n in range(count)
-        )
-        manifest.write_text("id,landmark_id,place\n" + "".join(lines))
-        written = _convert(
-            bench, manifest, "--recipe", "landmarks", "--image", "{id[0:3]}.jpg", *more
-        )
-        checked = measure(*SHARDWRIGHT, "validate", bench.work / "out/scale", "--json")
-        assert json.loads(checked.output)["records"] == count
-        per_row = f"{written.seconds / count * 1e6:.0f}"
-        figures = (
-            f"{value:,.0f}" for one in (written, checked) for value in (one.seconds, one.megabytes)
-        )
-        table.append([f"{count:,} {' '.join(more)}".strip(), per_row, *figures])
-    print_table(["rows", "µs a row", "convert s", "MB", "validate s", "MB"], table)
 
 
 def latency(bench):

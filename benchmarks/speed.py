@@ -15,6 +15,8 @@ from shardwright.containers.tfrecord import TFRecord, example
 
 _TENSORFLOW = ["tensorflow==2.22.0", "imageio", "opencv-python-headless", "joblib"]
 _BEAM = ["apache-beam[gcp]==2.78.0", "pillow", "tfrecord", "google-crc32c"]
+_VIPS = ["pyvips", "pyvips-binary", "tfrecord", "google-crc32c"]
+_LITDATA = ["litdata==0.2.78", "pillow"]
 IMG2DATASET = [
     "img2dataset==1.47.0", "tensorflow==2.22.0", "tensorflow-io==0.37.1", "albumentations==1.4.24",
     "opencv-python-headless==4.14.0.94", "numpy==2.4.6", "protobuf==7.37.1",
@@ -45,6 +47,8 @@ def contenders(bench):
         "plain Beam": script(bench.python("beam", _BEAM), "plain_beam.py"),
         "tf.data, Lanczos": script(tensorflow, "tf_data.py", "lanczos3"),
         "img2dataset": script(bench.python("img2dataset", IMG2DATASET), "with_img2dataset.py"),
+        "libvips": script(bench.python("vips", _VIPS), "vips_pool.py"),
+        "LitData": script(bench.python("litdata", _LITDATA), "with_litdata.py"),
         "tf.data, bilinear": script(tensorflow, "tf_data.py", "bilinear"),
         "floor": script(sys.executable, "floor.py"),
     }
@@ -53,7 +57,9 @@ def contenders(bench):
 def run(bench):
     commands = contenders(bench)
     copiers = {
-        name: make for name, make in commands.items() if name not in ("tf.data, bilinear", "floor")
+        name: make
+        for name, make in commands.items()
+        if name not in ("tf.data, bilinear", "libvips", "floor")
     }
     web, camera = bench.web_photos(), bench.camera_photos()
     jobs = [
@@ -93,7 +99,7 @@ def _convert(bench, make, manifest, mode):
     out = bench.fresh("speed")
     result = measure(*make(manifest, out, mode))
     wanted = sorted(line.partition(",")[0] for line in manifest.read_text().splitlines()[1:])
-    if sorted(name for name, _ in _stored(out)) != wanted:
+    if sorted(name for name, _ in _stored(make, manifest, out)) != wanted:
         sys.exit(f"{make(manifest, out, mode)} did not write every record once.")
     return result
 
@@ -103,7 +109,10 @@ def _validators(bench, make, manifest):
     return {"validate the result": lambda: measure(*SHARDWRIGHT, "validate", out)}
 
 
-def _stored(folder):
+def _stored(make, manifest, folder):
+    if (folder / "index.json").exists():  # LitData's chunks, which only it reads.
+        measure(*make(manifest, folder, "unpack"))
+        yield from ((path.stem, path.read_bytes()) for path in folder.glob("*.stored"))
     for path in folder.glob("*.tfrecord"):
         for record in TFRecord().read_file(str(path)):
             fields = example.parse(record.payload)
@@ -115,7 +124,7 @@ def _psnr(bench, make, manifest):
     """Of the resize alone: the contender stores PNG, so that JPEG's own loss does not hide it."""
     measure(*make(manifest, out := bench.fresh("psnr"), "png"))
     values = []
-    for name, data in _stored(out):
+    for name, data in _stored(make, manifest, out):
         result, source = Image.open(io.BytesIO(data)), Image.open(manifest.with_name(name))
         # Some peers ignore EXIF, which is not held against them here.
         frames = (source, ImageOps.exif_transpose(source))

@@ -17,6 +17,10 @@ _MEASURED = {
     "sha256", "box_format", "rle", "mask", "no_label", "label_encoding", "channels", "window",
     "crop", "crop_margin", "transform",
 }  # fmt: skip
+_USUAL = (
+    "recipe", "image", "label", "resize", "quality", "split", "stratify", "group", "format",
+    "base", "overwrite", "dry_run",
+)  # fmt: skip
 _KINDS: dict[str, dict[str, Any]] = {
     "int": {"type": int},
     "float": {"type": float},
@@ -27,6 +31,16 @@ _KINDS: dict[str, dict[str, Any]] = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+class _ShortHelp(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        for action in parser._actions:
+            if action.option_strings and action.dest not in (*_USUAL, "help_all"):
+                action.help = argparse.SUPPRESS
+        parser.epilog = None
+        parser.print_help()
+        parser.exit()
 
 
 class _Version(argparse.Action):
@@ -56,13 +70,23 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         _recipe,
     ):
         name, summary = define.__name__.lstrip("_"), define.__doc__
-        define(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+        settings: dict[str, Any] = {"allow_abbrev": False, "add_help": define is not _convert}
+        define(commands.add_parser(name, help=summary, description=summary, **settings))
     return main, dict(commands.choices)
 
 
 def _convert(command: argparse.ArgumentParser) -> None:
     """convert images to sharded TFRecords"""
     command.usage = "%(prog)s SOURCE OUTPUT [options] [Beam options]"
+    command.add_argument(
+        "-h",
+        "--help",
+        action=_ShortHelp,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the usual options",
+    )
+    command.add_argument("--help-all", action="help", help="show every option")
     _add_source(command, several=True)
     command.add_argument(
         "output", metavar="OUTPUT", help="the dataset's folder; local, gs:// or s3://"
@@ -217,9 +241,7 @@ def _add_against_sources(command: argparse.ArgumentParser, purpose: str) -> None
 
 def _add_job(command: argparse.ArgumentParser) -> None:
     command.epilog = _BEAM
-    command.add_argument(
-        "--workers", type=int, metavar="N", help="local threads (the usable cores)"
-    )
+    command.add_argument("--workers", type=int, metavar="N", help="cores to use here (all)")
     command.add_argument("--quiet", action="store_true", help="show no progress")
     command.add_argument("--verbose", action="store_true", help="show Beam's log, and tracebacks")
 

@@ -115,7 +115,7 @@ def convert(
 ) -> "Summary":
     """Converts a manifest, a folder, TFRecords, a DataFrame, or a list of dicts or of datasets.
 
-    The keywords are the flags that `shardwright convert --help` explains, with underscores.
+    The keywords are the flags that `shardwright convert --help-all` explains, with underscores.
     `quiet=False`, or `progress=True`, shows progress. `beam_args` is a list of Beam's flags.
     With `dry_run`, nothing is written, and the summary is that of the plan.
     """

@@ -83,6 +83,7 @@ def test_bad_weather_rejects_no_row(pets, out, bucket, proxy, fault):
     proxy.fault, proxy.page_size = sometimes, 5
     assert shardwright.convert(source, f"{bucket.url}/out", shards=2).written == 12
     assert shardwright.validate(f"{bucket.url}/out").ok
+    proxy.fault = lambda *_: None
     assert proxy.injected and bucket.files("out") == files(out)
 
 

@@ -1,6 +1,7 @@
 import io
 import os
 import pty
+import re
 import subprocess
 
 import numpy as np
@@ -18,11 +19,13 @@ from helpers import (
     put,
     run,
     shards,
+    succeed,
     write_csv,
 )
 from PIL import Image
 
 import shardwright
+from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
 
 
 def test_default_example_as_tensorflow_reads_it(pets, out):
@@ -87,6 +90,8 @@ def test_filters_are_pillows(tmp_path, out, kernel, resizer):
 
 @pytest.mark.parametrize("encoding", ["jpeg", "png", "webp", "raw", "tensor"])
 def test_encodings(pets, out, tf, encoding):
+    if encoding == "webp" and not hasattr(tf.raw_ops, "DecodeWebP"):
+        pytest.skip("this TensorFlow cannot decode WebP")
     shardwright.convert(pets, out, encoding=encoding, reencode=True, no_shuffle=True)
     stored = examples(shards(out))[0]["image"][0]
     pixels = {
@@ -313,8 +318,8 @@ def test_a_terminal_gets_a_bar(tmp_path, out):
 @pytest.mark.parametrize(
     ("given", "hint"),
     [
-        (["--dedupe"], "See --help."),
-        (["--updat"], "See --help."),
+        (["--dedupe"], "See --help-all."),
+        (["--updat"], "See --help-all."),
         (["--resise"], "Did you mean --resize?"),
         (["--runer"], "Did you mean --runner?"),
         (["--runner", "DataflowRunner", "--temp-location"], "Did you mean --temp_location?"),
@@ -328,3 +333,14 @@ def test_a_suggested_option_does_something(pets, out, cli, given, hint):
 def test_an_idle_beam_option_is_named(pets, out, cli):
     result = cli("convert", pets, out, "--update")
     assert result.status == 0 and "--update is for Dataflow, and does nothing here" in result.err
+
+
+def test_the_short_help_has_a_dozen_options_and_the_long_one_all():
+    usual, every = (
+        set(re.findall(r"^  (?:-h, )?(--[\w-]+)", succeed(*COMMAND, "convert", flag), re.M))
+        for flag in ("--help", "--help-all")
+    )
+    assert (
+        len(usual - {"--help-all"}) == 12 and {"--resize", "--split", "--help-all"} < usual < every
+    )
+    assert {flag(name) for name in RECIPE_OPTIONS} < every

@@ -59,7 +59,7 @@ try:
 except shardwright.DataError as error:
     print(error)
 """
-    result = run(sys.executable, "-c", script)
+    result = run(sys.executable, "-W", "ignore::FutureWarning", "-c", script)
     assert result.out.startswith("1 of 12 rows were rejected") and "while running" not in result.out
     assert result.err == ""
 

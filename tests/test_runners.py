@@ -102,7 +102,7 @@ def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
 
     bucket.upload(pets.parent, "in")
     service, sizes = Dataflow(execute), []
-    for name, rows in (("a", 100), ("b", 1_000_000)):
+    for name, rows in (("a", 300_000), ("b", 1_500_000)):
         source = bucket.put(f"in/{name}.csv", "path,label\n" + "img/000.jpg,cat\n" * rows)
         result = run(
             *COMMAND, "convert", source, f"{bucket.url}/{name}", *dataflow_flags(bucket, service)

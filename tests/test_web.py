@@ -209,13 +209,14 @@ def test_a_slow_host_holds_up_no_other(site, convert):
 def test_it_stops_early_where_nothing_resolves(convert, monkeypatch):
     def no_dns(host, *_, **__):
         asked.append(host)
-        time.sleep(0.05)
+        stopped.wait(20 * (len(asked) > 100))  # However slowly the job notices.
         raise socket.gaierror
 
-    asked = []
+    asked, stopped = [], threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", no_dns)
     with pytest.raises(shardwright.StorageError, match=r"dns_failure.*network is the likely cause"):
         convert([f"http://{n}.invalid/a" for n in range(1000)])
+    stopped.set()
     time.sleep(0.3)  # For those under way, which must not meet the real resolver.
     assert len(set(asked)) < 500
 

@@ -40,10 +40,11 @@ def follow(token: str, progress: Progress) -> None:
 
 @contextlib.contextmanager
 def watching(token: str, verb: str, unit: str, *, show: bool) -> Iterator[None]:
-    """Shows a bar on a terminal and plain lines elsewhere, both on standard error."""
+    """Shows a bar on a terminal or in a notebook and plain lines elsewhere, on standard error."""
     progress = _jobs[token] = Progress()
+    redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
     display = threading.Thread(
-        target=_bar if sys.stderr.isatty() else _lines, args=(progress, verb, unit), daemon=True
+        target=_bar if redraws else _lines, args=(progress, verb, unit), daemon=True
     )
     if show:
         display.start()
@@ -56,11 +57,14 @@ def watching(token: str, verb: str, unit: str, *, show: bool) -> Iterator[None]:
 
 
 def _bar(progress: Progress, verb: str, unit: str) -> None:
+    """A notebook keeps its bar, and a terminal clears it for the summary."""
     from tqdm import tqdm
 
-    with tqdm(desc=verb, unit=f" {unit}", dynamic_ncols=True, leave=False, miniters=0) as bar:
-        while not progress.stopped.wait(0.1):
-            bar.total = progress.total
+    stays = not sys.stderr.isatty()
+    with tqdm(desc=verb, unit=f" {unit}", dynamic_ncols=not stays, leave=stays, miniters=0) as bar:
+        is_over = False
+        while not is_over:
+            is_over, bar.total = progress.stopped.wait(0.1), progress.total
             bar.update(progress.done - bar.n)
 
 

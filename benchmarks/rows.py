@@ -1,0 +1,80 @@
+"""Tiny images, so that the rows are the work. 4,096 files stand in for all of them."""
+
+import json
+import random
+import sys
+
+from harness import PEERS, SHARDWRIGHT, measure, print_table
+from PIL import Image
+
+_LANDMARKS = ["--recipe", "landmarks", "--image", "{id[0:3]}.jpg"]
+_STRATIFIED = ["--folds", "5", "--stratify"]
+_GROUPED = [*_STRATIFIED, "--group", "place"]
+
+
+def _manifest(bench, count, size=(16, 12), labels=81_313):
+    def make(folder):
+        for number in range(4096):
+            pixels = random.Random(number).randbytes(4 * 4 * 3)
+            Image.frombytes("RGB", (4, 4), pixels).resize(size).save(folder / f"{number:03x}.jpg")
+
+    chance, path = random.Random(0), bench.once(f"tiny-{size[0]}", make) / "manifest.csv"
+    with path.open("w") as file:
+        file.write("id,landmark_id,place\n")
+        file.writelines(
+            f"{chance.getrandbits(64):016x},{n % labels},{chance.randrange(count // 4)}\n"
+            for n in range(count)
+        )
+    return path
+
+
+def run(bench):
+    table = []
+    for count, more in ((100_000, []), (1_000_000, []), (1_000_000, _GROUPED)):
+        out = bench.fresh("rows")
+        written = measure(*SHARDWRIGHT, "convert", _manifest(bench, count), out, *_LANDMARKS, *more)
+        checked = measure(*SHARDWRIGHT, "validate", out, "--json")
+        assert json.loads(checked.output)["records"] == count
+        row = [f"{count:,} {' '.join(more)}".strip()]
+        for one in (written, checked):
+            row += [
+                f"{one.seconds / count * 1e6:.0f}",
+                f"{one.megabytes:.0f}",
+                f"{one.own_share:.1%}",
+            ]
+        table.append(row)
+    columns = ["µs a row", "peak MB", "serial"]
+    print_table(
+        ["rows", *(f"{job}: {c}" for job in ("convert", "validate") for c in columns)], table
+    )
+
+
+def cores(bench):
+    source = _manifest(bench, 200_000, (32, 32), 10)
+
+    def on(cpus):
+        command = [*SHARDWRIGHT, "convert", source, bench.fresh("rows"), "--image", "{id[0:3]}.jpg"]
+        return lambda: measure("taskset", "-c", cpus, *command, "--label", "landmark_id")
+
+    results = bench.interleaved({1: on("0"), 2: on("0,1")})
+    table = [
+        [n, f"{one.seconds:.1f}", f"{results[1].seconds / one.seconds:.2f}", f"{one.own_share:.1%}"]
+        for n, one in results.items()
+    ]
+    print_table(["cores", "seconds", "speed", "serial"], table)
+
+
+def plan(bench):
+    jobs = [(count, more) for more in ([], _STRATIFIED) for count in (1_000_000, 10_000_000)]
+    table = []
+    for count, more in [*jobs, (1_000_000, _GROUPED)]:
+        source = _manifest(bench, count)
+        done = measure(sys.executable, PEERS / "plan_alone.py", source, bench.fresh("rows"), *more)
+        assert int(done.output) == count
+        figures = [
+            f"{done.seconds / count * 1e6:.1f}",
+            f"{done.own_megabytes:.0f}",
+            f"{done.child_megabytes:.0f}",
+        ]
+        table.append([f"{count:,} {' '.join(more)}".strip(), *figures, f"{done.own_share:.0%}"])
+    print_table(["rows", "µs a row", "launcher MB", "largest worker MB", "serial"], table)
