@@ -1,7 +1,11 @@
-"""Runs the `sh` and `python` blocks of each page in order, in a folder with the files they name."""
+"""Runs the blocks of each page in order, in a folder with the files that they name."""
 
+import base64
+import io
 import re
 import shlex
+import shutil
+import sys
 import zipfile
 
 import numpy as np
@@ -10,6 +14,7 @@ from helpers import ROOT, encoded, photo, put, succeed, write_csv
 from PIL import Image
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 @pytest.fixture
@@ -37,8 +42,7 @@ def desk(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_documented_commands_run(page, desk, cli):
+def follow(page, desk, cli):
     scope = {}
     for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
         if kind == "toml" or re.match(r"# \w+\.py\n", block):
@@ -47,14 +51,81 @@ def test_the_documented_commands_run(page, desk, cli):
             exec(block, scope)
         elif kind == "sh":
             for line in block.replace("\\\n", "").splitlines():
-                command, _, file = line.partition(" > ")
-                program, *arguments = shlex.split(command, comments=True)
-                if program == "shardwright":
-                    result = cli(*arguments)
-                    assert result.status == 0, (line, result)
-                    put(desk / (file or "output.txt"), result.out)
-                else:
-                    succeed(ROOT / program, *arguments)
+                run_line(line, desk, cli)
+        elif kind == "console":
+            for command, shown in re.findall(
+                r"^\$ shardwright (.*)\n((?:[^$].*\n|\n)+)", block, re.M
+            ):
+                printed = cli(*shlex.split(command)).out
+                assert re.fullmatch(as_pattern(shown), printed), f"{command}\n{printed}"
+    return scope
+
+
+def run_line(line, desk, cli):
+    command, _, file = line.partition(" > ")
+    program, *arguments = shlex.split(command, comments=True)
+    if program != "shardwright":
+        succeed(ROOT / program, *arguments)
+        return
+    result = cli(*arguments)
+    said = {"convert": r"Wrote (\d+) of \d+ row|Nothing was written", "validate": r"^OK: [1-9]"}
+    wanted = "" if "--json" in arguments else said.get(arguments[0], "")
+    assert result.status == 0 and re.search(wanted, result.out, re.M), (line, result)
+    put(desk / (file or "output.txt"), result.out)
+
+
+def as_pattern(shown):
+    """A line of three dots stands for any lines. Times vary, and sizes vary with the codecs."""
+    lines = (
+        r"(?:.*\n)*" if line == "..." else re.escape(line) + r"\n" for line in shown.splitlines()
+    )
+    return re.sub(r"[\d\\.]+\\ (s|kB|MB)\b", r"[\\d.]+ \1", "".join(lines))
+
+
+@pytest.mark.parametrize("page", sorted({*PAGES} - {TUTORIAL}), ids=lambda page: page.name)
+def test_the_documented_commands_run(page, desk, cli):
+    if page.name == "README.md":
+        succeed(sys.executable, ROOT / "examples/make_shapes.py", "shapes")
+        put(cut := desk / "shapes/circle/07.jpg", cut.read_bytes()[:2000])
+    follow(page, desk, cli)
+
+
+def test_the_readmes_table(desk, cli):
+    shutil.copytree(desk / "photos", desk / "scans")
+    assert cli("convert", "photos", "shards").status == 0
+    commands = re.findall(r"\| `(shardwright .*)` \|", (ROOT / "README.md").read_text())
+    assert len(commands) > 10
+    for command in commands:
+        shutil.rmtree(desk / "out", ignore_errors=True)
+        run_line(command, desk, cli)
+
+
+def test_the_tutorial(data, tmp_path, cli, monkeypatch):
+    photos, copies = (
+        sorted(data.glob(f"{name}/*/*.jpg")) for name in ("photos", "near_duplicates")
+    )
+    first = [path for n, path in enumerate(photos) if n % 5]
+    for name, held, tulips in (("flowers", first, "tulips"), ("flowers-2", photos, "tulip")):
+        with zipfile.ZipFile(tmp_path / f"{name}.zip", "w") as archive:
+            for inside, path in {f"{p.parent.name}/{p.name}": p for p in held + copies}.items():
+                archive.write(path, f"flower_photos/{inside.replace('tulips', tulips)}")
+    monkeypatch.chdir(tmp_path)
+    assert follow(TUTORIAL, tmp_path, cli)["accuracy"] > 0.4  # Chance is 0.2.
+
+
+def test_the_notebook_runs_in_jupyter(tmp_path):
+    import nbclient
+    import nbformat
+
+    shutil.copy(ROOT / "examples/make_shapes.py", tmp_path)
+    notebook = nbformat.read(ROOT / "examples/quick_start.ipynb", 4)
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    _, converted, checked, shown, _ = (c.outputs for c in notebook.cells if c.cell_type == "code")
+    bar = "".join(output.get("text", "") for output in converted)
+    assert re.fullmatch(r"(\rConverting: [^\r\n]*)+\n", bar) and "100%" in bar and "180/180" in bar
+    assert converted[-1].data["text/plain"] == "{'train': 144, 'val': 36}"
+    assert checked[0].data["text/plain"].startswith("(True, {'circle': 12")
+    assert Image.open(io.BytesIO(base64.b64decode(shown[0].data["image/png"]))).width > 600
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,13 +2,17 @@
 
 import argparse
 import contextlib
+import contextvars
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from apache_beam import pipeline
 from apache_beam.io.tfrecordio import WriteToTFRecord
 from apache_beam.options import pipeline_options
-from apache_beam.utils import thread_pool_executor
+from apache_beam.utils import interactive_utils, thread_pool_executor
+
+_is_ours = contextvars.ContextVar("is_ours", default=False)
 
 
 def record_writer(transform: WriteToTFRecord) -> Callable[[IO[bytes], bytes], None]:
@@ -54,6 +58,20 @@ def shorten_sampling(milliseconds: int) -> None:
             start.__defaults__ = (milliseconds,)
 
 
+@contextlib.contextmanager
+def outside_ipython() -> Iterator[None]:
+    """In IPython, Beam loads its interactive runner for any graph, and that fails on pandas 3."""
+    was = _is_ours.set(True)
+    try:
+        yield
+    finally:
+        _is_ours.reset(was)
+
+
+def _is_in_ipython(ask: Callable[[], bool] = interactive_utils.is_in_ipython) -> bool:
+    return not _is_ours.get() and ask()
+
+
 def _new_thread_pool() -> None:
     """In a forked child, Beam would hand work to threads that stayed in the parent."""
     with contextlib.suppress(AttributeError):
@@ -61,5 +79,7 @@ def _new_thread_pool() -> None:
         thread_pool_executor._SHARED_UNBOUNDED_THREAD_POOL_EXECUTOR = shared()
 
 
+for _module in (interactive_utils, pipeline):
+    vars(_module)["is_in_ipython"] = _is_in_ipython
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_thread_pool)

@@ -22,13 +22,9 @@ def convert(row):
 
 
 if __name__ == "__main__":
+    os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
     import litdata
-    from litdata.processing import data_processor
-    from litdata.streaming import dataset
 
-    # It would ask PyPI for its newest version.
-    for module in (data_processor, dataset, litdata.processing.functions):
-        module._check_version_and_prompt_upgrade = lambda *_: None
     rows, out, mode = arguments()
     if mode == "unpack":
         for sample in litdata.StreamingDataset(str(out)):

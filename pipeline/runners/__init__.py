@@ -91,9 +91,14 @@ class Runner:
         startup.import_beam()
         import apache_beam as beam
 
+        from shardwright.transforms import beam_private
         from shardwright.transforms.base import save_json
 
-        with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch, plain_errors():
+        with (
+            tempfile.TemporaryDirectory(prefix="shardwright-") as scratch,
+            plain_errors(),
+            beam_private.outside_ipython(),
+        ):
             folder = storage.absolute(self._shared_folder(task) or scratch)
             shared = f"{folder}/shardwright-{task.token}"
             runner, options = self._configure(task, scratch, shared)
