@@ -15,7 +15,7 @@ from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.task import Task, remove_folder
 from shardwright.planning.job import Job, Output
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
@@ -27,7 +27,7 @@ from shardwright.writing.settings import Settings, digest
 from shardwright.writing.summary import Summary, planned_summary
 from shardwright.writing.swap import complete_swap
 from shardwright.writing.whole_shards import has_small_files
-from shardwright.writing.workspace import Workspace
+from shardwright.writing.workspace import PARTS, Workspace
 
 if TYPE_CHECKING:
     from apache_beam import Pipeline
@@ -98,7 +98,10 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.folder, digest(settings), workspace.work("")[:-1], job.from_web,
         job.in_processes and (job.is_spread or has_small_files(job)),
     )  # fmt: skip
-    return runner.run(task, build, Summary)
+    summary = runner.run(task, build, Summary)
+    if job.is_spread:  # Only now is it sure that no runner repeats the last step.
+        remove_folder(workspace.own(PARTS))
+    return summary
 
 
 def _find_copies(job: Job, runner: Runner) -> tuple[Job, int]:
@@ -165,6 +168,7 @@ def check_call(
     can_start = not (job.code or job.from_web) and runner.can_start_processes(
         job.recipe.features, output.folder
     )
+    can_start &= not any(storage.at(one.folder).slow for one in job.earlier)
     return dataclasses.replace(prepared, job=dataclasses.replace(job, in_processes=can_start))
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -38,7 +39,7 @@ def test_children_write_and_check_what_threads_do(pets, out, tmp_path, monkeypat
 
 @pytest.mark.parametrize("victim", ["launcher", "child"])
 def test_a_killed_job_leaves_no_child_and_resumes(pets, out, victim):
-    source = many(pets, 9000)
+    source = many(pets, 6000)
     command = [*COMMAND, "convert", source, out, "--workers", "2"]
     job = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
     while job.poll() is None and not list(out.glob("*.tfrecord")):
@@ -52,10 +53,28 @@ def test_a_killed_job_leaves_no_child_and_resumes(pets, out, victim):
     assert job.returncode and "Traceback" not in said and not (out / "dataset.json").exists()
     assert victim == "launcher" or "worker process ended" in said
     summary = shardwright.convert(source, out)
-    assert summary.written == 8999 and summary.reused_shards and shardwright.validate(out).ok
+    assert summary.written == 5999 and summary.reused_shards and shardwright.validate(out).ok
 
 
-def test_a_childs_error_and_progress_arrive():
+def test_children_take_turns_at_large_images(tmp_path):
+    work = f"""
+import time
+from shardwright.runtime import admission
+def work(_):
+    admission.reserve(200e6)
+    for word in ("in ", "out "):
+        with open({str(tmp_path / "log")!r}, "a") as file:
+            file.write(word)
+        time.sleep(0.3)
+admission.run(admission.Ticket(), work, 0)
+"""
+    list(parallel.fetch(lambda _: processes.call("job", exec, work, {}), range(2)))
+    assert (tmp_path / "log").read_text() == "in out in out "
+
+
+def test_a_childs_error_and_progress_arrive(tmp_path, monkeypatch):
+    put(tmp_path / "sitecustomize.py", "print('Welcome', end='', flush=True)")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), tmp_path, *sys.path])
     with processes.kept_for("job"), progress.watching("job", "", "", show=False):
         first = processes.call("job", os.getpid)
         assert processes.call("job", print, "no answer") is None

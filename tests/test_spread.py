@@ -139,6 +139,7 @@ def test_a_large_job_and_its_update_give_the_same_files(messy, out, tmp_path, as
     as_large()
     assert run(out) == wanted and wanted[0][2].changes.renamed_labels == {"emu": "ostrich"}
     assert files(tmp_path / "done1") == files(tmp_path / "done0")
+    assert not list((tmp_path / "done1").rglob("lists"))
     assert {"missing_file", "missing_group"} <= {n["reason"] for n in notes(tmp_path / "done1")}
 
 

@@ -15,7 +15,7 @@ def build(pipeline, scratch):
 
     from shardwright.transforms.spread import plan_in_steps
 
-    pieces, _ = plan_in_steps(pipeline, job, scratch)
+    pieces, _ = plan_in_steps(beam.pvalue.PBegin(pipeline), job, scratch)
     return pieces | beam.GroupByKey() | beam.combiners.Count.Globally()
 
 

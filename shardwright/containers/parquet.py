@@ -171,8 +171,8 @@ class _Writer:
         self._rows.append(fields := self._container.parse(payload))
         if extra := fields.keys() - {column.key for column in self._columns}:
             raise DataError(
-                f"Parquet needs its columns beforehand, and a "
-                f"sample has the further key {min(extra)!r}. Choose another --format."
+                "Parquet needs its columns beforehand, and a sample has the further key "
+                f"{min(extra)!r}. Choose another --format."
             )
         self._size += len(payload)
         if self._size >= _GROUP_BYTES or len(self._rows) >= _GROUP_ROWS:

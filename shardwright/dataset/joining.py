@@ -65,9 +65,8 @@ def _agreed(vocabularies: dict[str, Vocabulary]) -> Vocabulary:
         clashes += [name for n, name in own.names.items() if names.setdefault(n, name) != name]
         if clashes:
             raise UsageError(
-                f"{target} numbers {some(map(repr, dict.fromkeys(clashes)), 3)} unlike "
-                "the datasets "
-                f"before it. Convert it with --labels {next(iter(vocabularies))}"
+                f"{target} numbers {some(map(repr, dict.fromkeys(clashes)), 3)} unlike the "
+                f"datasets before it. Convert it with --labels {next(iter(vocabularies))}"
             )
     return Vocabulary.of(numbers)
 

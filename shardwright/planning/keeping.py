@@ -121,9 +121,8 @@ class Keeper:
         stayed = int((text[kept] != text[assigned]).sum())
         if stayed and not shares:
             plan.warnings.append(
-                f"The source puts {stayed:,} known image(s) into other splits, and they "
-                "stayed where "
-                "they were. To follow the source and keep the numbers, give --labels in "
+                f"The source puts {stayed:,} known image(s) into other splits, and they stayed "
+                "where they were. To follow the source and keep the numbers, give --labels in "
                 "place of --base."
             )
         if self._crossed:

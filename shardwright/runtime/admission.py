@@ -7,11 +7,12 @@ import contextlib
 import ctypes
 import mmap
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardwright.runtime import environment
 
@@ -20,12 +21,15 @@ U = TypeVar("U")
 
 _BUDGET = 768 << 20
 _NEGLIGIBLE = 64 << 10
+_OWN_TURN = 128 << 20
 _LARGE = 256 << 20
 _BYTES_A_SECOND = 2e6  # Slower than any sound decoder, even on a crowded machine.
 
 _changed = threading.Condition()
 _holders: list["Ticket"] = []
 _current = threading.local()
+_turn: Any = None
+"""A lock between child processes, which do not see each other's tickets."""
 
 
 @dataclass(eq=False)
@@ -88,8 +92,11 @@ def reserve(size: float) -> None:
         shared = not (ticket.alone or _holders[0].alone)
         return shared and sum(holder.held for holder in _holders) + size <= _BUDGET
 
+    ticket.since = None
+    if _turn and not _turn.acquired and (ticket.alone or ticket.held + size > _OWN_TURN):
+        with contextlib.suppress(OSError):
+            _turn.acquire()
     with _changed:
-        ticket.since = None
         _changed.wait_for(fits)
         if ticket not in _holders:
             _holders.append(ticket)
@@ -102,6 +109,19 @@ def release(ticket: Ticket) -> None:
             _holders.remove(ticket)
             ticket.held = 0
             _changed.notify_all()
+            if _turn and _turn.acquired:
+                _turn.release()
+
+
+def share_with_other_processes() -> None:
+    """From here on, large images wait for their turn. Only one thread may work."""
+    import fasteners
+
+    global _turn
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    _turn = fasteners.InterProcessLock(
+        os.path.join(tempfile.gettempdir(), f"shardwright-{user}.lock")
+    )
 
 
 def require_memory(size: int) -> None:

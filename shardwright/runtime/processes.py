@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
 from shardwright.errors import ShardwrightError
-from shardwright.runtime import progress
+from shardwright.runtime import admission, progress
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ GC_THRESHOLDS = (200_000, 20, 20)
 """Imports and rows make many objects and few cycles."""
 
 _SECONDS_BETWEEN_COUNTS = 0.1
+_READY = b"shardwright is ready\n"
 # Ctrl-C is for the launcher. A child stops when its pipes close.
 _START = (
     "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
@@ -63,13 +64,21 @@ def call(token: str, work: Callable[..., T], *arguments: object) -> T:
     return result
 
 
+def environment() -> dict[str, str]:
+    """In which a child imports what this process would."""
+    paths = os.pathsep.join(path for path in sys.path if isinstance(path, str))
+    return os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
+
+
 def _start() -> "subprocess.Popen[bytes]":
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(sys.path),
-        "OPENBLAS_NUM_THREADS": "1",
-    }
     command = [sys.executable, "-P", "-W", "ignore", "-c", _START]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    child = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()
+    )
+    assert child.stdout
+    while (line := child.stdout.readline()) and not line.endswith(_READY):
+        pass  # Python's own start may print.
+    return child
 
 
 def _ask(child: "subprocess.Popen[bytes]", token: str, work: object, arguments: object) -> Any:
@@ -79,8 +88,9 @@ def _ask(child: "subprocess.Popen[bytes]", token: str, work: object, arguments: 
         while (answer := pickle.load(child.stdout))[0] == "count":
             progress.of(token).advance(answer[1])
     except (EOFError, OSError, pickle.UnpicklingError):
+        _dismiss(child)
         raise ShardwrightError(
-            f"A worker process ended with status {child.wait()}. If memory ran out, use fewer "
+            f"A worker process ended with status {child.returncode}. If memory ran out, use fewer "
             "--workers. Otherwise run the command again, which tries the images it held apart."
         ) from None
     if answer[0] == "error":
@@ -125,7 +135,10 @@ def serve() -> None:
     relay.pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not be taken for an answer.
     gc.set_threshold(*GC_THRESHOLDS)
+    admission.share_with_other_processes()
     with contextlib.suppress(EOFError, BrokenPipeError), relay.pipe:
+        relay.pipe.write(_READY)
+        relay.pipe.flush()
         while True:
             token, work, arguments = pickle.load(sys.stdin.buffer)
             progress.follow(token, relay)

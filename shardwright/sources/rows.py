@@ -29,10 +29,11 @@ def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Itera
         try:
             _identify(row, recipe)
             if row.problem is None and not row.record:
-                row.labels, row.lacks_label = (), False
+                labels, lacks = list[str](), False
                 for feature, may_lack in naming:
-                    row.labels += tuple(names := feature.label_names(row))
-                    row.lacks_label |= bool(may_lack and not names and may_lack.lacks_label(row))
+                    labels += (names := feature.label_names(row))
+                    lacks |= bool(may_lack and not names and may_lack.lacks_label(row))
+                row.labels, row.lacks_label = tuple(labels), lacks
                 for target in unnamed:
                     row.lacks_label |= target.lacks_label(row)
         except Reject as reject:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright.checking.report import Problem, Report
 from shardwright.errors import cut, some
-from shardwright.runtime import limits
 
 if TYPE_CHECKING:
     from shardwright.auditing.report import Audit
@@ -95,8 +94,8 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
     if done.reused_shards:
         yield f"  kept {counted(done.reused_shards, 'shard')} from an earlier run"
     for kind, counts in done.reasons.items():
-        is_unlisted = counts.keys() == {"limit"} and counts["limit"] > limits.LISTED_PAST_LIMIT
-        yield f"  {kind}: {reasons(counts)}" + f" (see {kind}.csv)" * (not is_unlisted)
+        where = "" if counts.keys() == {"limit"} else f" (see {kind}.csv)"
+        yield f"  {kind}: {reasons(counts)}{where}"
 
 
 def _changes(counts: dict[str, int]) -> str:

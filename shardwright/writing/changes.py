@@ -81,9 +81,8 @@ def warnings(job: Job, changes: Changes | None, dataset: Metadata) -> Iterator[s
     remedy = "--base DATASET keeps the splits and numbers of an earlier version."
     if changes.moved:
         yield (
-            f"{changes.moved:,} image(s) moved to another split, so a model that was "
-            "trained on the "
-            f"earlier version may have seen them. {remedy}"
+            f"{changes.moved:,} image(s) moved to another split, so a model that was trained on "
+            f"the earlier version may have seen them. {remedy}"
         )
     if changes.renumbered:
         names = {one.label for one in changes.renumbered}

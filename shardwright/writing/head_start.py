@@ -61,11 +61,11 @@ def give(job: Job, loaded: LoadedRow) -> bool:
 
 
 def _is_possible(job: Job) -> bool:
-    """The pictures must follow from the files alone."""
+    """There must be one picture, which follows from its file alone."""
     features = job.recipe.features
     whole = [key for key, image in features.having(ImageFeature).items() if not image.crop]
     is_plain = not (job.earlier or job.code or job.transcodes or features.tiling)
-    return wanted and is_plain and bool(whole) and whole == features.from_files
+    return wanted and is_plain and len(whole) == 1 and whole == features.from_files
 
 
 def _work(job: Job, rows: list[Row]) -> None:

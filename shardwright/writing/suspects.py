@@ -25,7 +25,7 @@ from typing import TypeVar
 import xxhash
 
 from shardwright.errors import Reject, ShardwrightError
-from shardwright.runtime import admission
+from shardwright.runtime import admission, processes
 
 T = TypeVar("T")
 
@@ -102,13 +102,12 @@ def _verdicts(_token: str) -> dict[str, Reject | None]:
 def _try_apart(name: str, work: Callable[..., object], *arguments: object) -> None:
     """Raises `Reject` if `work` crashes or hangs in a process of its own."""
     print(f"warning: A run ended while decoding {name!r}. Trying it apart.", file=sys.stderr)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command, task = [sys.executable, "-c", _TRY_ONE], pickle.dumps((work, arguments))
     try:
         # The child keeps its own deadline. This one is for a decoder that holds the GIL.
         timeout = 10 + 15 * admission.time_limit()
         done = subprocess.run(
-            command, input=task, env=environment, capture_output=True, timeout=timeout
+            command, input=task, env=processes.environment(), capture_output=True, timeout=timeout
         )
         status, said = done.returncode, done.stderr
     except subprocess.TimeoutExpired:

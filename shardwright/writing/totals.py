@@ -14,7 +14,7 @@ from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import LeftOut, ShardId
 from shardwright.writing.samples import TILES_LEFT_OUT
-from shardwright.writing.workspace import Receipt, Workspace
+from shardwright.writing.workspace import PARTS, Receipt, Workspace
 
 TILES_LOST = "tiles_lost"
 _LIST_COLUMNS = ("row", "id", "path", "reason", "detail")
@@ -50,7 +50,7 @@ class Totals:
             )
             data = totals.parts[f"{kind}.csv", stretch] = spreadsheet.to_csv(cells)
             if job.is_spread:
-                storage.write(path := workspace.own(f"{kind}.{stretch}.part"), data)
+                storage.write(path := workspace.own(f"{PARTS}/{kind}.{stretch}"), data)
                 totals.parts[f"{kind}.csv", stretch] = path
         totals.partly_lost = {line.index: line for line in listed if line.reason == TILES_LOST}
         if (

@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 _STATE = "settings.json"
 DRAFT = "draft"
+PARTS = "lists"
+"""In a run's folder, the parts of a large job's lists of rows."""
 
 
 class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
@@ -222,6 +224,7 @@ class Workspace:
         inner |= {
             folder.rpartition("/")[0] for folder in inner if "/runs/" in folder[len(self.folder) :]
         }
+        inner |= {self.own(PARTS, run) for run in state.earlier}
         for folder in sorted({*folders, *inner}, reverse=True):
             self.store.prune(folder)
 

@@ -18,11 +18,11 @@ LEAST_KNOWN_ROWS = 200_000
 
 
 def is_possible(job: Job) -> bool:
-    """These options weigh each row against others that may lie anywhere."""
+    """Some options weigh each row against others that may lie anywhere."""
     source, output = job.recipe.source, job.output
     chooses = source.range or source.max_per_label or source.duplicates != "keep"
     return bool(output and not (output.own_steps or output.exclude or job.base)) and not (
-        chooses or job.recipe.features.tiling
+        chooses or job.recipe.features.tiling or job.recipe.features.outlined
     )
 
 

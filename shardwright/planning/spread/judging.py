@@ -15,16 +15,8 @@ from shardwright.planning.fates import Fate
 from shardwright.planning.job import Job
 from shardwright.planning.keeping import Keeper, LabelPairs
 from shardwright.planning.plan import Plan
-from shardwright.planning.spread.letters import (
-    COORDINATOR,
-    MERGERS,
-    Inbox,
-    Mail,
-    Step,
-    range_of,
-    scatter,
-    table,
-)
+from shardwright.planning.spread import letters
+from shardwright.planning.spread.letters import COORDINATOR, MERGERS, Inbox, Mail, Step
 from shardwright.runtime import progress
 from shardwright.runtime.dtypes import Array
 from shardwright.sources import blocks
@@ -161,13 +153,13 @@ def judge_rows(job: Job, inbox: Inbox) -> Mail:
         1 + rules.rows // rules.ranges,
     )
     yield inbox.number, "sheet", sheet
-    ids = table(hash=census.order, index=index)[sheet.kept]
-    yield from scatter(range_of(ids["hash"], rules.ranges), "ids", ids)
+    ids = letters.table(hash=census.order, index=index)[sheet.kept]
+    yield from letters.scatter(letters.range_of(ids["hash"], rules.ranges), "ids", ids)
 
 
 def offer_first_rows(job: Job, inbox: Inbox) -> Mail:
     sheet: Sheet = inbox.one("sheet", keep=True)
-    kept = table(order=sheet.order, index=sheet.index)[sheet.kept]
+    kept = letters.table(order=sheet.order, index=sheet.index)[sheet.kept]
     yield COORDINATOR, "first rows", _first(job, kept)
 
 

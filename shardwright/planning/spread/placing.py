@@ -11,17 +11,9 @@ from shardwright.planning.dealing import Dealer
 from shardwright.planning.job import Job
 from shardwright.planning.outline import Contents
 from shardwright.planning.plan import Plan
+from shardwright.planning.spread import letters
 from shardwright.planning.spread.judging import Rules, Sheet
-from shardwright.planning.spread.letters import (
-    COORDINATOR,
-    MERGERS,
-    Inbox,
-    Mail,
-    Step,
-    range_of,
-    scatter,
-    table,
-)
+from shardwright.planning.spread.letters import COORDINATOR, MERGERS, Inbox, Mail, Step
 
 # What the last step gives.
 SHARD, LINES = "shard", "lines"
@@ -37,16 +29,16 @@ def send_order(job: Job, inbox: Inbox) -> Mail:
             len(rows), census.labels_of(rows), bool(census.lacks_label[rows].any())
         )
     yield inbox.number % MERGERS, "contents", contents
-    queue = table(
+    queue = letters.table(
         order=sheet.order[at], index=sheet.index[at], split=sheet.split[at], at=at.astype(np.int32)
     )
     is_shuffled = job.recipe.shards.shuffle
     ranges = (
-        range_of(queue["order"], sheet.ranges)
+        letters.range_of(queue["order"], sheet.ranges)
         if is_shuffled
         else queue["index"] // sheet.range_rows
     )
-    yield from scatter(ranges, "queue", queue)
+    yield from letters.scatter(ranges, "queue", queue)
 
 
 def count_ranges(_: Job, inbox: Inbox) -> Mail:
@@ -93,7 +85,9 @@ def place_rows(_: Job, inbox: Inbox) -> Mail:
     )
     position = np.empty(len(queue), np.int64)
     position[order] = np.arange(len(queue)) + np.repeat(starts - (counts.cumsum() - counts), counts)
-    yield from scatter(senders, "positions", table(at=queue["at"], position=position))
+    yield from letters.scatter(
+        senders, "positions", letters.table(at=queue["at"], position=position)
+    )
 
 
 def deal_rows(job: Job, inbox: Inbox) -> Mail:

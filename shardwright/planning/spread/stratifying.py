@@ -4,24 +4,19 @@ import numpy as np
 
 from shardwright.planning import splits
 from shardwright.planning.job import Job
+from shardwright.planning.spread import letters
 from shardwright.planning.spread.judging import Sheet
-from shardwright.planning.spread.letters import (
-    COORDINATOR,
-    Inbox,
-    Mail,
-    Step,
-    range_of,
-    scatter,
-    table,
-)
+from shardwright.planning.spread.letters import COORDINATOR, Inbox, Mail, Step
 from shardwright.runtime.dtypes import Array
 
 
 def send_groups(_: Job, inbox: Inbox) -> Mail:
     sheet: Sheet = inbox.one("sheet", keep=True)
     at = sheet.kept
-    members = table(group=sheet.group[at], stratum=sheet.stratum[at], at=at.astype(np.int32))
-    yield from scatter(range_of(members["group"], sheet.ranges), "members", members)
+    members = letters.table(
+        group=sheet.group[at], stratum=sheet.stratum[at], at=at.astype(np.int32)
+    )
+    yield from letters.scatter(letters.range_of(members["group"], sheet.ranges), "members", members)
 
 
 def count_strata(_: Job, inbox: Inbox) -> Mail:
@@ -54,7 +49,7 @@ def count_groups(_: Job, inbox: Inbox) -> Mail:
     yield (
         COORDINATOR,
         "group counts",
-        table(group=pairs["group"], stratum=pairs["stratum"], rows=counts),
+        letters.table(group=pairs["group"], stratum=pairs["stratum"], rows=counts),
     )
 
 
@@ -62,7 +57,7 @@ def balance_groups(job: Job, inbox: Inbox) -> Mail:
     """The one step whose time and memory grow with the job: with the number of groups."""
     pairs, senders = inbox.gather("group counts")
     found = splits.balanced(pairs["group"], pairs["stratum"], pairs["rows"], _shares(job))
-    yield from scatter(senders, "balance", found)
+    yield from letters.scatter(senders, "balance", found)
 
 
 def assign_splits(_: Job, inbox: Inbox) -> Mail:
@@ -71,7 +66,9 @@ def assign_splits(_: Job, inbox: Inbox) -> Mail:
         split = splits.by_quota(members["group"], members["stratum"], quotas)
     else:
         split = inbox.one("balance")[_pairs(members)[1]]
-    yield from scatter(senders, "splits", table(at=members["at"], split=split.astype(np.int16)))
+    yield from letters.scatter(
+        senders, "splits", letters.table(at=members["at"], split=split.astype(np.int16))
+    )
 
 
 def note_splits(_: Job, inbox: Inbox) -> Mail:
