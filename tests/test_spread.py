@@ -35,6 +35,7 @@ def as_large(monkeypatch):
         monkeypatch.setattr(blocks, "ROWS", rows)
         monkeypatch.setattr(manifest_rows, "_STRETCH_ROWS", 11)
         monkeypatch.setattr(Runner, "can_start_processes", lambda *_: False)
+        monkeypatch.setattr(placing, "_BUNDLES_ELSEWHERE", 2)
         monkeypatch.setattr(Planner, "plan", None)
 
     return switch
@@ -69,7 +70,8 @@ def spread_plan(job):
 
 
 def joined(pieces):
-    return {n: Shard.join(groups) for n, groups in letters.grouped(pieces)}
+    bundles = (Shard.join(group) for _, group in letters.grouped(pieces))
+    return {shard.id.key: shard for bundle in bundles for shard in bundle.apart()}
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -107,7 +109,8 @@ def test_any_spread_plan_is_the_single_planners(pets, out, monkeypatch, seed):
         "seed": seed,
     }
     job = make_job(Source(str(source)), None, options, output=Output(str(out))).job
-    monkeypatch.setattr(blocks, "ROWS", chance.choice([3, 16, 70]))
+    monkeypatch.setattr(blocks, "ROWS", chance.choice([2, 5, 16, 70]))
+    monkeypatch.setattr(placing, "_BUNDLES_ELSEWHERE", chance.choice([1, 3, 1000]))
     monkeypatch.setattr(limits, "LISTED_PAST_LIMIT", 100)
     planner = Planner(job)
     wanted, (pieces, plan) = joined(planner.pieces()), spread_plan(job)

@@ -92,7 +92,7 @@ class PlanShards(JobTransform[PBegin, PCollection[Shard]]):
             | "ClaimOutput" >> beam.FlatMap(claim, self._job)
             # No shard starts before this shuffle ends, and so none before the claim.
             | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.Map(join_pieces, self._job).with_output_types(Shard)
+            | "JoinPieces" >> beam.FlatMap(join_pieces, self._job).with_output_types(Shard)
         )
         return shards
 

@@ -35,7 +35,7 @@ class ConvertLargeSource(JobTransform[PBegin, PCollection[Summary]]):
         shards = (
             pieces
             | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.Map(join_pieces, job)
+            | "JoinPieces" >> beam.FlatMap(join_pieces, job)
         )
         receipts = write_shards(shards | EncodeShards(job), job)
         summary: PCollection[Summary] = (

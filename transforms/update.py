@@ -35,7 +35,7 @@ class PlanUpdate(JobTransform[PBegin, PCollection[Shard]]):
             | "Plan" >> beam.FlatMap(_plan, job, folder)
             | "ClaimOutput" >> beam.FlatMap(claim, job)
             | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.Map(join_pieces, job)
+            | "JoinPieces" >> beam.FlatMap(join_pieces, job)
         )
         return shards
 

@@ -25,7 +25,7 @@ options = {"folds": 5, "stratify": True} if flags else {}
 options |= {"group": "place"} if "--group" in flags else {}
 runner = Runner([], None, show_progress=False)
 job = check_call(source, Output(out), "landmarks", runner, image="{id[0:3]}.jpg", **options).job
-shards = runner.run(Task("plan", job.token, "", "", in_processes=True), build, int)
+bundles = runner.run(Task("plan", job.token, "", "", in_processes=True), build, int)
 plan = Workspace.of(job).plan()
-assert shards == len(plan.shards)
+assert 0 < bundles <= len(plan.shards)
 print(sum(plan.sizes))

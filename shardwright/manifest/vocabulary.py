@@ -77,7 +77,7 @@ class Vocabulary:
         return Vocabulary.of(self.numbers | {name: taken[n] for name, n in new.items()})
 
     def part(self, labels: Collection[str]) -> "Vocabulary":
-        aliases = {label: self.aliases[label] for label in self.aliases.keys() & labels}
+        aliases = {label: self.aliases[label] for label in sorted(self.aliases.keys() & labels)}
         return Vocabulary({label: self.numbers[label] for label in labels}, self.classes, aliases)
 
 

@@ -79,7 +79,12 @@ def take_census(rows: Iterable[Row], recipe: Recipe) -> Census:
     hashes = bytearray()
     splits: dict[str, int] = {}
     label_sets: dict[tuple[str, ...], int] = {(): 0}
-    seed = f"{recipe.seed}:"
+    seeded = hashlib.blake2b(f"{recipe.seed}:".encode(), digest_size=16)
+
+    def hash_of(text: str) -> bytes:
+        (state := seeded.copy()).update(text.encode("utf-8", "backslashreplace"))
+        return state.digest()
+
     for row in rows:
         names, lacking, usable = row.labels, row.lacks_label, row.problem is None
         if usable and row.split not in splits:
@@ -87,8 +92,8 @@ def take_census(rows: Iterable[Row], recipe: Recipe) -> Census:
             limit_splits(len(splits), recipe)
         split = splits[row.split] if usable else 0
         numbers.extend((split, label_sets.setdefault(names, len(label_sets)), lacking, usable))
-        digest = _hash(seed + row.id)
-        hashes += digest[:8] + _hash(seed + row.group)[8:] if row.group else digest
+        digest = hash_of(row.id)
+        hashes += digest[:8] + hash_of(row.group)[8:] if row.group else digest
     split_of, labels, lacks, sound = np.frombuffer(numbers, np.int32).reshape(-1, 4).T
     order, group = np.frombuffer(hashes, "<u8").reshape(-1, 2).T
     split_names = list(splits) or [""]
@@ -103,7 +108,3 @@ def limit_splits(count: int, recipe: Recipe) -> None:
             f"The column {recipe.splits.column!r} names over {limits.SPLITS:,} splits. "
             "Choose another with --split-column, or set it aside with --split."
         )
-
-
-def _hash(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=16).digest()

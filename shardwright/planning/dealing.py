@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ from shardwright.planning.tiling import Tiler
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
+_LABELS = operator.attrgetter("labels")
+
 
 @dataclass
 class Dealer:
@@ -35,10 +38,12 @@ class Dealer:
     listed: list[ListedRow] = field(default_factory=list)
     left_out: LeftOut = field(default_factory=LeftOut)
     warnings: list[str] = field(default_factory=list)
+    together: int = 1
+    """How many shards travel as one, so that many blocks do not make very many tiny pieces."""
 
     def deal(self, rows: list[Row], fate: Array, split: Array, position: Array) -> dict[int, Shard]:
         """Gives the pieces by their shards' numbers."""
-        for row in (row for row in rows if row.index == self.repeats[1]):
+        for row in [row for row in rows if row.index == self.repeats[1]] if self.repeats[0] else ():
             self.warnings.append(
                 f"{self.repeats[0]:,} row(s) repeat an earlier id, such as "
                 f"{row.id!r} in row {row.place}. All were kept."
@@ -50,15 +55,18 @@ class Dealer:
             at = np.flatnonzero(np.isin(split, numbers) & (fate == Fate.KEPT))
             dealt = self._into_shards([rows[n] for n in at.tolist()], position[at], name, ends)
             for index, held in dealt.items():
-                labels = self.labels.part({label for row in held.values() for label in row.labels})
-                pieces[first + index] = Shard(ShardId(name, index, len(ends)), held, labels)
+                later = tuple(ends[index : min(index + self.together, len(ends)) - 1].tolist())
+                labels = self.labels.part(
+                    {*itertools.chain.from_iterable(map(_LABELS, held.values()))}
+                )
+                pieces[first + index] = Shard(ShardId(name, index, len(ends)), held, labels, later)
         return pieces
 
     def _into_shards(
         self, rows: list[Row], positions: Array, split: str, ends: Array
     ) -> dict[int, dict[int, Row]]:
         dealt: dict[int, dict[int, Row]] = collections.defaultdict(dict)
-        shards = np.searchsorted(ends, positions, "right")
+        shards = np.searchsorted(ends, positions, "right") // self.together * self.together
         for row, shard, position in zip(rows, shards.tolist(), positions.tolist(), strict=True):
             row.split = split
             if not self.tiler:

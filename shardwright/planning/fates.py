@@ -23,8 +23,11 @@ class Fate(enum.IntEnum):
     UNWANTED = 6
 
 
-def judge(census: Census, facts: Facts, labels: Vocabulary) -> Array:
-    known = np.array(list(map(set(labels.numbers).issuperset, census.label_sets)))
+def judge(census: Census, facts: Facts, unknown: set[str]) -> Array:
+    """`unknown` are the labels that have no number."""
+    known = np.ones(len(census.label_sets), bool)
+    if unknown:
+        known[:] = list(map(unknown.isdisjoint, census.label_sets))
     labelled = np.array([name in facts.labelled_splits for name in census.split_names])
     unnamed = np.array([not name and len(facts.splits) > 1 for name in census.split_names])
     faults = {

@@ -1,8 +1,11 @@
 """What planning gives: shards with their rows, and a plan of the whole dataset."""
 
+import bisect
 import collections
+import itertools
+import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,22 +51,40 @@ class Shard:
     id: ShardId
     rows: dict[int, Row]
     vocabulary: Vocabulary
+    later: tuple[int, ...] = ()
+    """Where it also carries the shards that follow, the position at which each of those starts."""
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.id, list(self.rows), Rows(self.rows.values()), self.vocabulary
+        return self.id, list(self.rows), Rows(self.rows.values()), self.vocabulary, self.later
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.id, positions, rows, self.vocabulary = state
+        self.id, positions, rows, self.vocabulary, self.later = state
         self.rows = dict(zip(positions, rows, strict=True))
 
     @classmethod
     def join(cls, pieces: Iterable["Shard"]) -> "Shard":
         parts = list(pieces)
-        rows = sorted((item for part in parts for item in part.rows.items()), key=lambda i: i[0])
+        rows = sorted(
+            (item for part in parts for item in part.rows.items()), key=operator.itemgetter(0)
+        )
         numbers = sorted({item for part in parts for item in part.vocabulary.numbers.items()})
         aliases = sorted(item for part in parts for item in part.vocabulary.aliases.items())
         classes = parts[0].vocabulary.classes
-        return cls(parts[0].id, dict(rows), Vocabulary(dict(numbers), classes, dict(aliases)))
+        vocabulary = Vocabulary(dict(numbers), classes, dict(aliases))
+        return cls(parts[0].id, dict(rows), vocabulary, parts[0].later)
+
+    def apart(self) -> Iterator["Shard"]:
+        """The shards that a joined one carries."""
+        if not self.later:
+            yield self
+            return
+        by_shard = itertools.groupby(
+            self.rows.items(), lambda item: bisect.bisect(self.later, item[0])
+        )
+        for step, items in by_shard:
+            own, rows = ShardId(self.id.split, self.id.index + step, self.id.total), dict(items)
+            labels = sorted({label for row in rows.values() for label in row.labels})
+            yield Shard(own, rows, self.vocabulary.part(labels))
 
 
 class LeftOut(msgspec.Struct):

@@ -42,7 +42,7 @@ class Planner:
         if keeper:
             whole, self.labels = keeper.number_labels(whole, self.labels, plan)
         plan.vocabulary, plan.splits_from = whole.numbers, outline.splits_from(job, table)
-        self._fate = fates.judge(census, self._facts, self.labels)
+        self._fate = fates.judge(census, self._facts, seen - self.labels.numbers.keys())
         shuffled = np.argsort(census.order, kind="stable")
         kept = shuffled[self._fate[shuffled] == Fate.KEPT]
         repeats = kept[1:][np.diff(census.order[kept]) == 0]

@@ -8,7 +8,7 @@ _LARGEST_SHARD_BYTES = 200e6
 # Up to this many shards, small splits get one for each thousand records, to keep workers busy.
 _PARALLEL_SHARDS = 64
 # A shard's rows are held together, and one worker writes it.
-_MOST_RECORDS = 1 << 16
+MOST_RECORDS = 1 << 16
 
 
 def shard_sizes(rows: int, split: str, settings: Shards, sample_bytes: int) -> list[int]:
@@ -32,5 +32,5 @@ def _count(records: int, split: str, settings: Shards, record_bytes: int) -> int
         return min(wanted, math.ceil(records / settings.min_records))
     # A power of two, so that a slightly different estimate gives the same shards.
     fitting = 2 ** max(0, math.floor(math.log2(_LARGEST_SHARD_BYTES / max(record_bytes, 1))))
-    by_size = math.ceil(records / min(fitting, _MOST_RECORDS))
+    by_size = math.ceil(records / min(fitting, MOST_RECORDS))
     return max(by_size, min(_PARALLEL_SHARDS, math.ceil(records / 1000)))

@@ -5,6 +5,7 @@ import csv
 import functools
 import io
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from shardwright.runtime import limits
 from shardwright.sources import blocks, grid
 from shardwright.sources.table import Table, unpacked
 
+_NEEDS_CARE = re.compile(r"[\s']").search
 _SEPARATORS = (",", "\t", ";", "|")
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MANIFEST_ROW_CHARACTERS))
@@ -130,8 +132,9 @@ def _parse(path: str, lines: Iterable[str], separator: str, first: int = 1) -> I
         for cells in reader:
             if separator == " " and cells and not cells[-1]:
                 cells.pop()  # The line ends in a space.
-            cells[:] = map(str.strip, cells)
-            yield number, [*map(spreadsheet.unguarded, cells)] if "'" in "".join(cells) else cells
+            if _NEEDS_CARE("".join(cells)):
+                cells = [spreadsheet.unguarded(cell.strip()) for cell in cells]
+            yield number, cells
             number = reader.line_num + first
     except csv.Error as error:
         raise DataError(

@@ -79,7 +79,7 @@ class Header:
             elif len(cells) > width and any(cells[width:]):
                 detail = f"The row has {len(cells)} cells for {width} columns. Quote the separator."
                 problem = Reject("malformed_row", detail)
-            yield Row(str(number), dict(zip(columns, cells, strict=False)), problem)
+            yield Row(str(number), dict(zip(columns, cells)), problem)  # noqa: B905
 
 
 def to_table(path: str, lines: Iterator[Line], expected: Expected) -> tuple[Table, Header]:

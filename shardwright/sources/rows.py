@@ -29,19 +29,24 @@ def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Itera
         try:
             _identify(row, recipe)
             if row.problem is None and not row.record:
-                labels, lacks = list[str](), False
+                labels: list[str] = []
                 for feature, may_lack in naming:
-                    labels += (names := feature.label_names(row))
-                    lacks |= bool(may_lack and not names and may_lack.lacks_label(row))
-                row.labels, row.lacks_label = tuple(labels), lacks
+                    if names := feature.label_names(row):
+                        labels += names
+                    elif may_lack and may_lack.lacks_label(row):
+                        row.lacks_label = True
+                row.labels = tuple(labels)
                 for target in unnamed:
                     row.lacks_label |= target.lacks_label(row)
         except Reject as reject:
             row.problem = row.problem or reject
         if index not in wanted:
             row.problem = Filtered("range", f"Outside the range {recipe.source.range}.")
-        if not needed.issuperset(row.cells):
-            row.cells = {name: cell for name, cell in row.cells.items() if name in needed}
+        if not needed.issuperset(cells := row.cells):
+            row.cells = {}
+            for name in cells:
+                if name in needed:
+                    row.cells[name] = cells[name]
         yield _encodable(row)
 
 
@@ -70,9 +75,10 @@ def _some_outlined(rows: Iterator[Row]) -> Iterator[Row]:
 
 def _encodable(row: Row) -> Row:
     """Half a character comes from a name that is not UTF-8, or from an escape in JSON."""
-    texts = [row.place, row.id, row.path, row.split, row.group, *row.labels, *row.cells.values()]
-    if row.problem is None and is_text("".join(texts)):
+    own = f"{row.place}{row.id}{row.path}{row.split}{row.group}{''.join(row.labels)}"
+    if row.problem is None and is_text(own + "".join(row.cells.values())):
         return row
+    texts = [row.place, row.id, row.path, row.split, row.group, *row.labels, *row.cells.values()]
     bad = next((text for text in texts if not is_text(text)), "")
     problem = row.problem or Reject("bad_cell", f"{bad[:200]!a} is not valid text. Correct it.")
     row.problem = type(problem)(problem.reason, as_utf8(problem.detail))

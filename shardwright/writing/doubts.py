@@ -34,8 +34,8 @@ def doubts(dataset: Metadata, receipts: list[Receipt]) -> Iterator[str]:
     adjusted = dataset.reasons.get("adjusted", {})
     if (clipped := adjusted.get("box_clipped", 0)) and 3 * clipped >= seen["box"]:
         yield (
-            f"{clipped:,} of {seen['box']:,} boxes passed the image's edge. Were centres or corners "
-            "read as something else? Look at a preview. For a table, --box-format chooses."
+            f"{clipped:,} of {seen['box']:,} boxes passed the image's edge. Were centres or "
+            "corners read as something else? Look at a preview. For a table, --box-format chooses."
         )
     if lost := adjusted.get("tiles_lost"):
         yield f"{lost:,} part(s) of large images cannot be read, so their tiles are missing."

@@ -22,8 +22,8 @@ class PackedShard(NamedTuple):
 
     pieces: list[Packed]
 
-    def unpack(self) -> Shard:
-        return Shard.join(map(spill.unpack, self.pieces))
+    def unpack(self) -> Iterator[Shard]:
+        return Shard.join(map(spill.unpack, self.pieces)).apart()
 
 
 def has_small_files(job: Job) -> bool:
@@ -33,32 +33,31 @@ def has_small_files(job: Job) -> bool:
     return is_small and is_plain and not (job.transcodes or job.recipe.shards.batch)
 
 
-def join_pieces(group: tuple[int, Iterable[Packed]], job: Job) -> Shard | PackedShard:
+def join_pieces(group: tuple[int, Iterable[Packed]], job: Job) -> Iterable[Shard | PackedShard]:
     packed, rows = PackedShard(list(group[1])), progress.of(job.token).total or 0
     pays = job.in_processes and rows >= processes.LEAST_ROWS and has_small_files(job)
-    return packed if pays else packed.unpack()
+    return [packed] if pays else packed.unpack()
 
 
 def parts_of(shard: Shard | PackedShard, job: Job) -> Iterator[Part]:
     if isinstance(shard, Shard):
         yield from decode_shard(shard, job)
     else:
-        receipt = processes.call(job.token, _write_watched, shard, job)
-        yield Part(receipt.shard_id, 0, [], done=receipt, changes=receipt.changes)
+        for receipt in processes.call(job.token, _write_watched, shard, job):
+            yield Part(receipt.shard_id, 0, [], done=receipt, changes=receipt.changes)
 
 
-def _write_watched(shard: PackedShard, job: Job) -> Receipt:
+def _write_watched(shard: PackedShard, job: Job) -> list[Receipt]:
     try:
         return parallel.on_one_thread(_write, shard, job)
     except DecoderHung as hung:
         raise pool.blame(hung) from None
 
 
-def _write(shard: PackedShard, job: Job) -> Receipt:
+def _write(shard: PackedShard, job: Job) -> list[Receipt]:
     serializer, writer = Serializer(job), ShardWriter(job, CONTAINERS[job.recipe.shards.format])
     try:
-        parts = map(serializer.serialize, decode_shard(shard.unpack(), job))
-        (receipt,) = filter(None, map(writer.write, parts))
+        parts = (part for one in shard.unpack() for part in decode_shard(one, job))
+        return list(filter(None, map(writer.write, map(serializer.serialize, parts))))
     finally:
         writer.abandon()
-    return receipt

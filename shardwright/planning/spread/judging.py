@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright.manifest.rows import Rows
-from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import fates, labels, outline, splits
 from shardwright.planning.census import Census, Facts, limit_splits, take_census
 from shardwright.planning.earlier import KnownRow
@@ -23,6 +22,8 @@ from shardwright.sources import blocks
 from shardwright.sources.reading import read_table
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Table
+
+_BLOCKS_TO_A_RANGE = 4
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Rules:
     names: list[str]
     """Of the splits, by their numbers."""
     facts: Facts
-    labels: Vocabulary
+    unknown: set[str]
     uses: dict[int, int]
 
 
@@ -113,21 +114,22 @@ def number_labels(job: Job, inbox: Inbox) -> Mail:
     facts, numbers = found.facts, sorted(found.rows)
     limit_splits(len(facts.splits), job.recipe)
     plan = Plan(sum(found.rows.values()), {}, warnings=source.warnings)
-    whole, written = labels.number_labels(job, facts.labels)
+    whole, written = labels.number_labels(job, seen := facts.labels)
     if job.earlier:
         (keeper := Keeper(job)).label_pairs = found.label_pairs
         whole, written = keeper.number_labels(whole, written, plan)
     plan.vocabulary, plan.splits_from = whole.numbers, outline.splits_from(job, source)
     rules = Rules(
         plan.rows,
-        1 + plan.rows // blocks.ROWS,
+        1 + plan.rows // (_BLOCKS_TO_A_RANGE * blocks.ROWS),
         splits.names(settings, sorted(facts.splits or [""]), by_shares=bool(settings.shares)),
         Facts(splits=facts.splits, labelled_splits=facts.labelled_splits),
-        written,
+        seen - written.numbers.keys(),
         splits.label_uses(facts, written) if settings.stratify else {},
     )
     yield [COORDINATOR, *numbers], "rules", rules
-    yield COORDINATOR, "draft", (plan, facts.labels, numbers)
+    yield [COORDINATOR, *numbers], "labels", written
+    yield COORDINATOR, "draft", (plan, seen, numbers)
     starts = itertools.accumulate(map(found.rows.__getitem__, numbers), initial=0)
     for number, start in zip(numbers, starts, strict=False):
         yield number, "start", 0 if job.earlier else start  # An update has counted its rows.
@@ -145,10 +147,12 @@ def judge_rows(job: Job, inbox: Inbox) -> Mail:
     sheet = Sheet(
         index,
         census.order if job.recipe.shards.shuffle else index,
-        fates.judge(census, rules.facts, rules.labels),
+        fates.judge(census, rules.facts, rules.unknown),
         split.astype(np.int16),
         census.group if settings.stratify else index[:0],
-        splits.strata_of(census, rules.labels, rules.uses) if settings.stratify else index[:0],
+        splits.strata_of(census, inbox.one("labels", keep=True), rules.uses)
+        if settings.stratify
+        else index[:0],
         rules.ranges,
         1 + rules.rows // rules.ranges,
     )

@@ -9,14 +9,16 @@ from shardwright.planning import outline
 from shardwright.planning.census import Census
 from shardwright.planning.dealing import Dealer
 from shardwright.planning.job import Job
-from shardwright.planning.outline import Contents
+from shardwright.planning.outline import Contents, Outline
 from shardwright.planning.plan import Plan
+from shardwright.planning.sizes import MOST_RECORDS
 from shardwright.planning.spread import letters
 from shardwright.planning.spread.judging import Rules, Sheet
 from shardwright.planning.spread.letters import COORDINATOR, MERGERS, Inbox, Mail, Step
 
 # What the last step gives.
 SHARD, LINES = "shard", "lines"
+_BUNDLES_HERE, _BUNDLES_ELSEWHERE = 128, 4096
 
 
 def send_order(job: Job, inbox: Inbox) -> Mail:
@@ -61,7 +63,7 @@ def draw_up_shards(job: Job, inbox: Inbox) -> Mail:
     for split, own in _added_up(inbox, "all contents").items():
         contents[rules.names[split]].merge(own)
     shards = outline.draw_up(job, plan, contents)
-    outline.warn_of_labels(job, plan, seen, rules.labels, contents)
+    outline.warn_of_labels(job, plan, seen, inbox.one("labels"), contents)
     repeats = [found for _, found in inbox.take("repeats")]
     first_repeat = min((index for _, index in repeats), default=-1)
     yield blocks, "outline", (shards, (sum(count for count, _ in repeats), first_repeat))
@@ -99,7 +101,8 @@ def deal_rows(job: Job, inbox: Inbox) -> Mail:
         position[given["at"]] = given["position"]
     for row, index in zip(rows, sheet.index.tolist(), strict=True):
         row.index = index
-    dealer = Dealer(job, rules.labels, shards, rules.names, rules.rows, repeats)
+    dealer = Dealer(job, inbox.one("labels"), shards, rules.names, rules.rows, repeats)
+    dealer.together = _together(job, shards)
     for number, piece in dealer.deal(rows, sheet.fate, sheet.split, position).items():
         yield number, SHARD, piece
     for stretch, lines in in_stretches(dealer.listed):
@@ -114,6 +117,14 @@ def finished_plan(inbox: Inbox) -> Plan:
         plan.left_out.merge(left_out)
         plan.warnings += warnings
     return plan
+
+
+def _together(job: Job, shards: Outline) -> int:
+    """Enough bundles to keep all workers busy, and none of more rows than a shard may have."""
+    count = sum(len(ends) for _, ends in shards.values())
+    largest = max((int(ends[0]) for _, ends in shards.values()), default=1)
+    wanted = _BUNDLES_HERE if job.in_processes else _BUNDLES_ELSEWHERE
+    return max(1, min(count // wanted, MOST_RECORDS // largest))
 
 
 def _added_up(inbox: Inbox, subject: str) -> dict[int, Contents]:
