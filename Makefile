@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo check test test-oldest test-newest lint benchmark clean
+.PHONY: install demo check test test-all test-oldest test-newest lint benchmark clean
 
 install: .venv/.installed
 
@@ -44,6 +44,9 @@ check: lint
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-all: lint
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --all
 
 # The quick tests on exactly the lower bounds in setup.py, or on the newest versions that it allows.
 # PYTHON chooses the interpreter.

@@ -50,11 +50,12 @@ def run(bench):
 
 
 def cores(bench):
-    source = _manifest(bench, 200_000, (32, 32), 10)
+    source = _manifest(bench, 150_000, (32, 32), 10)
 
     def on(cpus):
-        command = [*SHARDWRIGHT, "convert", source, bench.fresh("rows"), "--image", "{id[0:3]}.jpg"]
-        return lambda: measure("taskset", "-c", cpus, *command, "--label", "landmark_id")
+        command = ["taskset", "-c", cpus, *SHARDWRIGHT, "convert", source]
+        options = ["--image", "{id[0:3]}.jpg", "--label", "landmark_id"]
+        return lambda: measure(*command, bench.fresh("rows"), *options)
 
     results = bench.interleaved({1: on("0"), 2: on("0,1")})
     table = [

@@ -1,3 +1,5 @@
+import bz2
+import gc
 import os
 import shutil
 import sys
@@ -28,6 +30,20 @@ os.environ |= {
 }  # fmt: skip
 os.environ |= {"CLOUDSDK_CONFIG": os.devnull, "TF_CPP_MIN_LOG_LEVEL": "3", "SE_OFFLINE": "true"}
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # Idle threads spin.
+gc.set_threshold(100_000, 20, 100)  # With TensorFlow loaded, a full collection takes a second.
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run those in tests/thorough.txt")
+
+
+def pytest_collection_modifyitems(config, items):
+    lines = Path(__file__).with_name("thorough.txt").read_text().splitlines()
+    names = tuple(f"tests/{line}" for line in lines if not line.startswith("#"))
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[one for one in items if one.nodeid.startswith(names)])
+        items[:] = [one for one in items if not one.nodeid.startswith(names)]
 
 
 @pytest.fixture(scope="session")
@@ -106,6 +122,8 @@ def _quick_stages():
         return specs.get(type(step)) or specs.setdefault(type(step), inspect(step))
 
     userstate.get_dofn_specs = once
+    # It packs each step with bzip2's largest blocks. The smallest are read the same way.
+    bz2.compress = lambda data, compresslevel=9, pack=bz2.compress: pack(data, 1)
 
 
 @pytest.fixture

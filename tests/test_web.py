@@ -209,7 +209,7 @@ def test_a_slow_host_holds_up_no_other(site, convert):
 def test_it_stops_early_where_nothing_resolves(convert, monkeypatch):
     def no_dns(host, *_, **__):
         asked.append(host)
-        stopped.wait(20 * (len(asked) > 100))  # However slowly the job notices.
+        stopped.wait(1.5)  # Long enough for a crowded machine to notice the first failures.
         raise socket.gaierror
 
     asked, stopped = [], threading.Event()

@@ -1,6 +1,5 @@
 """Plans a dataset that follows earlier versions. Only rows and ledger entries are shuffled."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
@@ -67,25 +66,21 @@ def _read_source(_: bytes, job: Job, folder: str | None) -> Iterator[Piece]:
 
 def _read_entries(
     group: tuple[int, Iterable[tuple[int, int]]], job: Job, folder: str | None
-) -> Iterator[Piece]:
+) -> Iterable[Piece]:
     (shard,) = group[1]
-    return spill.pack(joining.read_entries(job, shard), folder)
-
-
-def _items(group: Group) -> Iterator[joining.Item]:
-    return itertools.chain.from_iterable(map(spill.unpack, group[1]))
+    return joining.packed(job, folder, joining.read_entries, shard)
 
 
 def _by_id(group: Group, job: Job, folder: str | None) -> Iterable[Piece]:
     if group[0] == ASIDE:
         return [(ASIDE, packed) for packed in group[1]]
-    return spill.pack(joining.by_id(job, _items(group)), folder)
+    return joining.packed(job, folder, joining.match_ids, list(group[1]))
 
 
 def _by_content(group: Group, job: Job, folder: str | None) -> Iterable[Piece]:
     if group[0] == ASIDE:
         return [(ASIDE, packed) for packed in group[1]]
-    return spill.pack([(group[0], joining.by_content(job, _items(group)))], folder)
+    return joining.packed(job, folder, joining.match_contents, group[0], list(group[1]))
 
 
 def _plan(group: Group, job: Job, folder: str | None) -> Iterator[Piece | Plan]:

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from shardwright import storage
 from shardwright.containers import CONTAINERS
@@ -16,7 +16,7 @@ from shardwright.dataset.traces import Tracer, pair
 from shardwright.errors import Reject
 from shardwright.features.collection import Features
 from shardwright.imaging.rasters import Raster
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import Row, Rows
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import spread
 from shardwright.planning.earlier import Entry, KnownRow, Origin
@@ -24,11 +24,13 @@ from shardwright.planning.job import Job
 from shardwright.planning.keeping import opened
 from shardwright.planning.plan import Plan
 from shardwright.planning.planner import Planner
-from shardwright.runtime import parallel, progress
+from shardwright.runtime import parallel, processes, progress
 from shardwright.sources.table import Table
-from shardwright.storage.spill import ASIDE
+from shardwright.storage import spill
+from shardwright.storage.spill import ASIDE, Packed
 from shardwright.writing import downloads, ledger, pool, versions
 from shardwright.writing.samples import encode_row, stamps_of
+from shardwright.writing.whole_shards import has_small_files
 
 Item = KnownRow | Entry
 Bucket = tuple[int, list[Item]]
@@ -120,6 +122,27 @@ def by_content(job: Job, items: Iterable[Item]) -> list[KnownRow]:
             else:
                 row.copy = same[0]
     return rows
+
+
+def match_ids(job: Job, bucket: list[Packed]) -> Iterator[Bucket]:
+    return by_id(job, itertools.chain.from_iterable(map(spill.unpack, bucket)))
+
+
+def match_contents(job: Job, number: int, bucket: list[Packed]) -> list[tuple[int, Rows]]:
+    return [
+        (number, Rows(by_content(job, itertools.chain.from_iterable(map(spill.unpack, bucket)))))
+    ]
+
+
+def packed(
+    job: Job, folder: str | None, step: Callable[..., Iterable[tuple[int, object]]], *given: object
+) -> list[tuple[int, Packed]]:
+    """What a step gives, ready for a shuffle."""
+    rows = sum(one.rows for one in job.earlier)
+    if job.in_processes and rows >= 2 * processes.LEAST_ROWS and has_small_files(job):
+        here = dataclasses.replace(job, in_processes=False)
+        return processes.call(job.token, parallel.on_one_thread, packed, here, folder, step, *given)
+    return list(spill.pack(step(job, *given), folder))
 
 
 def planner_of(job: Job, pieces: Iterable[list[KnownRow] | Table]) -> Planner:
