@@ -50,7 +50,7 @@ setup(
         "packaging>=22",
         "pillow>=12.1.1",
         "protobuf>=5.29.3",
-        "pyarrow>=14.0.1",
+        "pyarrow>=15",
         "pyyaml>=6",
         "simplejpeg>=1.9,<2",
         "tifffile>=2024.9.20",
