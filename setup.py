@@ -63,7 +63,7 @@ setup(
         "torch": ["torch>=2.3"],
         "s3": ["boto3>=1.41"],
         "arrayrecord": ["array-record>=0.8.1"],
-        "dicom": ["pydicom>=3,<4"],
+        "dicom": ["pydicom>=3.0.1,<4"],
         "heic": ["pillow-heif>=1"],
         "dev": [
             "build",
