@@ -42,7 +42,7 @@ def follow(token: str, progress: Progress) -> None:
 def watching(token: str, verb: str, unit: str, *, show: bool) -> Iterator[None]:
     """Shows a bar on a terminal or in a notebook and plain lines elsewhere, on standard error."""
     progress = _jobs[token] = Progress()
-    redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
+    redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     display = threading.Thread(
         target=_bar if redraws else _lines, args=(progress, verb, unit), daemon=True
     )
