@@ -86,15 +86,22 @@ class PlanShards(JobTransform[PBegin, PCollection[Shard]]):
     def expand(self, begin: PBegin) -> PCollection[Shard]:
         # The output's own scratch folder has the same name in every run, as resuming needs.
         scratch = Workspace.of(self._job).work("scratch")
-        shards: PCollection[Shard] = (
+        pieces: PCollection[Piece] = (
             start(begin)
             | "ReadManifest" >> beam.FlatMap(plan_rows, self._job, scratch)
             | "ClaimOutput" >> beam.FlatMap(claim, self._job)
-            # No shard starts before this shuffle ends, and so none before the claim.
-            | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.FlatMap(join_pieces, self._job).with_output_types(Shard)
         )
-        return shards
+        return into_shards(pieces, self._job)
+
+
+def into_shards(pieces: PCollection[Piece], job: Job) -> PCollection[Shard]:
+    """No shard starts before this shuffle ends, and so none before the claim."""
+    shards: PCollection[Shard] = (
+        pieces
+        | "GroupByShard" >> beam.GroupByKey()
+        | "JoinPieces" >> beam.FlatMap(join_pieces, job).with_output_types(Shard)
+    )
+    return shards
 
 
 def plan_rows(_: bytes, job: Job, scratch: str) -> Iterator[Piece | Plan]:

@@ -14,13 +14,12 @@ from shardwright.storage import spill
 from shardwright.storage.spill import ASIDE, Packed
 from shardwright.transforms.base import JobTransform, Merge, start
 from shardwright.transforms.encode import EncodeShards
-from shardwright.transforms.plan import Piece, claim
+from shardwright.transforms.plan import Piece, claim, into_shards
 from shardwright.transforms.update import known_rows
 from shardwright.transforms.write import write_shards
 from shardwright.writing.commit import commit_totals
 from shardwright.writing.summary import Summary
 from shardwright.writing.totals import Totals
-from shardwright.writing.whole_shards import join_pieces
 from shardwright.writing.workspace import Receipt, Workspace
 
 
@@ -32,12 +31,7 @@ class ConvertLargeSource(JobTransform[PBegin, PCollection[Summary]]):
     def expand(self, begin: PBegin) -> PCollection[Summary]:
         job, folder = self._job, self._spill
         pieces, lines = plan_in_steps(begin, job, folder)
-        shards = (
-            pieces
-            | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.FlatMap(join_pieces, job)
-        )
-        receipts = write_shards(shards | EncodeShards(job), job)
+        receipts = write_shards(into_shards(pieces, job) | EncodeShards(job), job)
         summary: PCollection[Summary] = (
             (lines, receipts | "TakeLines" >> beam.FlatMap(_lines_and_totals, folder))
             | "AllLines" >> beam.Flatten()

@@ -10,9 +10,8 @@ from shardwright.planning.plan import Plan, Shard
 from shardwright.storage import spill
 from shardwright.storage.spill import ASIDE, Packed
 from shardwright.transforms.base import JobTransform, start
-from shardwright.transforms.plan import Piece, claim, pieces_and_plan
+from shardwright.transforms.plan import Piece, claim, into_shards, pieces_and_plan
 from shardwright.writing import joining
-from shardwright.writing.whole_shards import join_pieces
 from shardwright.writing.workspace import Workspace
 
 Group = tuple[int, Iterable[Packed]]
@@ -27,16 +26,14 @@ class PlanUpdate(JobTransform[PBegin, PCollection[Shard]]):
 
     def expand(self, begin: PBegin) -> PCollection[Shard]:
         job, folder = self._job, self._spill
-        shards: PCollection[Shard] = (
+        pieces: PCollection[Piece] = (
             known_rows(begin, job, folder)
             | "ToOneWorker" >> beam.Map(lambda piece: (0, piece[1]))
             | "GatherRows" >> beam.GroupByKey()
             | "Plan" >> beam.FlatMap(_plan, job, folder)
             | "ClaimOutput" >> beam.FlatMap(claim, job)
-            | "GroupByShard" >> beam.GroupByKey()
-            | "JoinPieces" >> beam.FlatMap(join_pieces, job)
         )
-        return shards
+        return into_shards(pieces, job)
 
 
 def known_rows(begin: PBegin, job: Job, folder: str | None) -> PCollection[Piece]:

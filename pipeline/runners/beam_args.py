@@ -30,13 +30,8 @@ def parse_beam_args(args: list[str], command: str | None) -> dict[str, Any]:
         beams = parser._option_string_actions if "runner" in vars(given) else ["--runner"]
         near = difflib.get_close_matches(name, own, n=1, cutoff=0.7)
         near = difflib.get_close_matches(name, beams, n=1, cutoff=0.85) or near
-        hint = (
-            f"Did you mean {near[0]}?"
-            if near and near[0] != name
-            else "See --help-all."
-            if command == "convert"
-            else "See --help."
-        )
+        see = "See --help-all." if command == "convert" else "See --help."
+        hint = f"Did you mean {near[0]}?" if near and near[0] != name else see
         raise UsageError(f"{name} is not an option of this command or of Beam. {hint}")
     return {name: getattr(value, "value", value) for name, value in vars(given).items()}
 

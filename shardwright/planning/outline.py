@@ -13,6 +13,7 @@ from shardwright.manifest.columns import PATH
 from shardwright.manifest.split_names import usual_order
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import labels
+from shardwright.planning.census import Census
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan, ShardId
 from shardwright.planning.sizes import shard_sizes
@@ -30,6 +31,10 @@ class Contents:
     samples: int = 0
     labels: set[str] = field(default_factory=set)
     lacks_label: bool = False
+
+    @classmethod
+    def of(cls, census: Census, rows: Array, samples: int) -> "Contents":
+        return cls(samples, census.labels_of(rows), bool(census.lacks_label[rows].any()))
 
     def merge(self, other: "Contents") -> None:
         self.samples += other.samples

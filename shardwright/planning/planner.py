@@ -132,5 +132,4 @@ class Planner:
         rows = order[np.isin(self._split[order], [at for at, n in enumerate(names) if n == name])]
         counts = self._tiler.counts[rows] if self._tiler else np.ones(len(rows), np.int64)
         self._position[rows] = np.cumsum(counts) - counts
-        lacks_label = bool(self._census.lacks_label[rows].any())
-        return Contents(int(counts.sum()), self._census.labels_of(rows), lacks_label)
+        return Contents.of(self._census, rows, int(counts.sum()))

@@ -27,9 +27,7 @@ def send_order(job: Job, inbox: Inbox) -> Mail:
     at, contents = sheet.kept, {}
     for split in np.unique(sheet.split[at]).tolist():
         rows = at[sheet.split[at] == split]
-        contents[split] = Contents(
-            len(rows), census.labels_of(rows), bool(census.lacks_label[rows].any())
-        )
+        contents[split] = Contents.of(census, rows, len(rows))
     yield inbox.number % MERGERS, "contents", contents
     queue = letters.table(
         order=sheet.order[at], index=sheet.index[at], split=sheet.split[at], at=at.astype(np.int32)
