@@ -96,8 +96,12 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
 
 
 def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
+    from apache_beam.portability.api import beam_runner_api_pb2
+
     def execute(job):
-        sizes.append(len(staged(bucket, job)[0]))
+        graph = beam_runner_api_pb2.Pipeline.FromString(staged(bucket, job)[0])
+        steps = {one.unique_name: one.ByteSize() for one in graph.components.transforms.values()}
+        sizes.append({**steps, "the rest": graph.ByteSize() - sum(steps.values())})
         return "Traceback:\nshardwright.errors.DataError: Too many. [while running 'x']"
 
     bucket.upload(pets.parent, "in")
@@ -109,7 +113,8 @@ def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
         )
         assert result.status == 1 and "failed: Too many. See https://console.cloud" in result.err
         assert "Traceback" not in result.err
-    assert abs(sizes[0] - sizes[1]) < 100  # Pickles are compressed, and hold a random job token.
+    # Each step's pickle is compressed and holds a random job token, so it varies by some bytes.
+    assert sizes[1] == pytest.approx(sizes[0], abs=100)
 
 
 def test_the_launcher_does_not_hold_the_manifest(pets):
