@@ -49,16 +49,19 @@ test-all: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --all
 
 # The quick tests on exactly the lower bounds in setup.py, or on the newest versions that it allows.
-# PYTHON chooses the interpreter.
+# The readers and DICOM are added, since the quick tests hardly use those extras. PYTHON chooses the
+# interpreter.
 test-oldest: PINS := sed -nE '/"dev"/q; s/.*"([a-z][a-z0-9.-]*)(\[gcp\])?>=([0-9.]+).*/\1==\3/p' setup.py
 test-newest: PINS := true
 test-oldest test-newest: .venv/.developing
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
 	$(PINS) > build/$@/pins.txt
 	$(BIN)/uv pip install --quiet --native-tls --python build/$@ --constraint build/$@/pins.txt \
-		--editable '.[tensorflow,heic,s3,dicom,arrayrecord]' \
-		gcp-storage-emulator hypothesis opencv-python-headless pandas pytest-xdist scikit-learn
+		--editable '.[tensorflow,torch,heic,s3,dicom,arrayrecord]' gcp-storage-emulator grain hypothesis \
+		opencv-python-headless pandas pycocotools pytest-xdist scikit-learn torchdata
 	build/$@/bin/pytest $(QUICK)
+	build/$@/bin/pytest --numprocesses 2 --dist loadfile tests/test_readers.py tests/test_training.py \
+		tests/test_dicom.py
 
 benchmark: .venv/.developing
 	$(BIN)/python benchmarks/run.py "$${PHOTOS:?Give a folder of camera photos: PHOTOS=folder}" $(SUITES)

@@ -20,6 +20,8 @@ _OPS: Any = types.SimpleNamespace(
 )  # fmt: skip
 
 
+# Nothing here branches on a tensor, and AutoGraph prints a traceback for it in TensorFlow 2.18.
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
 def changed(changes: Changes, values: Values, chance: Any) -> Any:
     """`chance` is a random integer, where the changes need one."""
     if changes.reshapes:
