@@ -209,6 +209,13 @@ def test_their_readers_get_boxes_masks_and_arrays(objects, load_dataset):
     )
 
 
+def test_parquet_declares_lists_as_datasets_before_4_can_read_them(objects):
+    import pyarrow.parquet
+
+    stated = pyarrow.parquet.read_schema(parts(objects / "parquet")[0]).metadata[b"huggingface"]
+    assert b'"Sequence"' in stated and b'"List"' not in stated
+
+
 @pytest.mark.parametrize("which", ["made", "objects"])
 def test_a_round_trip_gives_the_same_bytes(request, tmp_path, which):
     source = original = request.getfixturevalue(which) / "tfrecord"
@@ -401,6 +408,8 @@ def test_other_peoples_files(tmp_path, out, made, tf, name):
 def test_the_card_declares_arrays_of_one_shape(objects, out, load_dataset):
     recipe = put(objects / "raw.toml", EVERYTHING.replace('slice = "..., 0"', 'encoding = "raw"'))
     shardwright.convert(objects / "coco.json", out, recipe, format="webdataset", no_shuffle=True)
+    card = (out / "README.md").read_text()
+    assert "sequence:" in card and "list:" not in card  # For `datasets` 3.
     table = load_dataset(out)["train"]
     assert np.array_equal(table[1]["bands.npy"], np.load(objects / "img/001.jpg.npy"))
     assert table.features["json"]["image/object/class/label"].feature.names[1:] == ["cat", "dog"]

@@ -229,8 +229,9 @@ def _schema(columns: Sequence[Column]) -> Any:
         )
         feature = {"_type": "ClassLabel", "names": column.names} if column.names else feature
         types[column.key] = kind if column.is_single else pyarrow.list_(kind)
+        # Every version of `datasets` reads a Sequence, and those before 4 fail on a List.
         features[column.key] = (
-            feature if column.is_single else {"_type": "List", "feature": feature}
+            feature if column.is_single else {"_type": "Sequence", "feature": feature}
         )
     ours = {column.key: (column.kind, _form(column)) for column in columns}
     return pyarrow.schema(

@@ -67,11 +67,12 @@ def _card(dataset: metadata.Metadata) -> bytes:
 
 
 def _feature(name: str, column: Column, of_bytes: str) -> dict[str, Any]:
+    """`datasets` 3 can fail on an array that is declared as a `list`, so it is a `sequence`."""
     dtype: Any = of_bytes if column.kind == "bytes" else dtype_of(column)
     if column.encoding in ("raw", "tensor"):
         nested: Any = {"dtype": column.dtype}
         for _ in column.shape:
-            nested = {"list": nested.get("dtype", nested)}
+            nested = {"sequence": nested.get("dtype", nested)}
         return {"name": name, **nested}
     if column.names:
         dtype = {
@@ -79,4 +80,4 @@ def _feature(name: str, column: Column, of_bytes: str) -> dict[str, Any]:
                 "names": dict(zip(map(str, range(len(column.names))), column.names, strict=True))
             }
         }
-    return {"name": name, "dtype" if column.is_single else "list": dtype}
+    return {"name": name, "dtype" if column.is_single else "sequence": dtype}
