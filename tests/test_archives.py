@@ -137,7 +137,8 @@ def test_a_compressed_tar_is_unpacked_once(pets, out, cli):
 
 
 @pytest.mark.parametrize("suffix", ["zip", "tar"])
-def test_one_ranged_read_a_member_even_on_a_bad_line(pets, bucket, proxy, suffix):
+def test_one_ranged_read_a_member_even_on_a_bad_line(pets, bucket, proxy, suffix, monkeypatch):
+    monkeypatch.delenv("SHARDWRIGHT_STORAGE_TIMEOUT")  # A slow answer would be asked for twice.
     url = bucket.put(f"a.{suffix}", packed(pets.parent, suffix).read_bytes())
     names, asked = [f"img/{name}" for name in storage.children(f"{url}/img")], []
     proxy.fault = lambda method, path: (
@@ -145,7 +146,7 @@ def test_one_ranged_read_a_member_even_on_a_bad_line(pets, bucket, proxy, suffix
     )
     for name in [*names, names[0]]:
         assert storage.read(f"{url}/{name}") == (pets.parent / name).read_bytes()
-    assert (len(names), len(asked), proxy.injected) == (12, 14, ["corrupt"])
+    assert (len(names), len(asked), proxy.injected) == (12, 14, ["corrupt"]), asked
     unpacking.finish()
 
 
