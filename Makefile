@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo check test test-all test-oldest test-newest lint benchmark clean
+.PHONY: install demo check test test-oldest test-newest lint benchmark clean
 
 install: .venv/.installed
 
@@ -37,16 +37,14 @@ lint: .venv/.developing
 # What is left out starts other processes or servers, runs many jobs, or imports the frameworks.
 SLOW := cloud_storage dataflow docs exports faults images machine manifests own_pipeline package \
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
-	understanding archives embedded web s3 training updates audit shaping tiles dicom formats spread processes
+	understanding archives embedded web s3 training updates audit shaping tiles dicom formats spread processes \
+	last_release privacy retries crashes
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
-
-test-all: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --all
 
 # The quick tests on exactly the lower bounds in setup.py, or on the newest versions that it allows.
 # The readers and DICOM are added, since the quick tests hardly use those extras. PYTHON chooses the

@@ -34,18 +34,6 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # Idle thre
 gc.set_threshold(100_000, 20, 100)  # With TensorFlow loaded, a full collection takes a second.
 
 
-def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run those in tests/thorough.txt")
-
-
-def pytest_collection_modifyitems(config, items):
-    lines = Path(__file__).with_name("thorough.txt").read_text().splitlines()
-    names = tuple(f"tests/{line}" for line in lines if not line.startswith("#"))
-    if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[one for one in items if one.nodeid.startswith(names)])
-        items[:] = [one for one in items if not one.nodeid.startswith(names)]
-
-
 @pytest.fixture(scope="session")
 def data():
     """Real files from elsewhere, which are not part of the project."""
