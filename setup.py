@@ -49,6 +49,7 @@ setup(
         "openpyxl>=3.1",
         "packaging>=22",
         "pillow>=12.1.1",
+        "platformdirs>=4",
         "protobuf>=5.29.3",
         "pyarrow>=15",
         "pyyaml>=6",
@@ -66,6 +67,7 @@ setup(
         "dicom": ["pydicom>=3.0.1,<4"],
         "heic": ["pillow-heif>=1"],
         "dev": [
+            "accelerate",
             "build",
             "dask[distributed]",
             "datasets",

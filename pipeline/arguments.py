@@ -106,6 +106,11 @@ def _convert(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--fresh", action="store_true", help="reuse nothing of an earlier run")
     command.add_argument(
+        "--reuse-transformed",
+        action="store_true",
+        help="keep what the same --transform made before, since nothing that it reads has changed",
+    )
+    command.add_argument(
         "--dry-run", action="store_true", help="show what was understood; write nothing"
     )
     _add_job(command)

@@ -40,8 +40,9 @@ def audit(
     **options: Any,
 ) -> Audit:
     """With a recipe or its options, records too are read as `convert` would read them."""
-    source = Source(storage.absolute(target), image_root, allow_pickle, allow_private_hosts)
-    runner.require_reachable(source.location)
+    source = runner.reachable(
+        Source(storage.absolute(target), image_root, allow_pickle, allow_private_hosts)
+    )
     storage.require_known(source.location)
     table = csv and own_files.own_file(csv, audit_table.SIGNATURE, "audit's table")
     page = report and own_files.own_file(report, audit_page.SIGNATURE, "audit's report")
@@ -60,6 +61,8 @@ def audit(
     if not features.in_role("picture"):
         raise DataError(f"{source.location} holds no image or array. See `shardwright inspect`.")
     found = run(subject, runner)
+    if isinstance(subject, Job):
+        subject.require_same_source()
     found.warnings = said
     if table:
         storage.write(table, audit_table.render(found))

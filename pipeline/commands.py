@@ -21,6 +21,7 @@ def convert(
     dry_run: bool,
     overwrite: bool,
     fresh: bool,
+    reuse_transformed: bool,
     json: bool,
     runner: Runner,
     max_rejected: str = "1%",
@@ -40,6 +41,7 @@ def convert(
         overwrite,
         max_rejected,
         fresh=fresh,
+        reuse_transformed=reuse_transformed,
         base=base and storage.absolute(base),
         exclude=exclude and storage.absolute(exclude),
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import tempfile
 import uuid
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task, remove_folder
 from shardwright.planning.job import Job, Output
+from shardwright.runtime import temporary
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
 from shardwright.writing import drafts, frames, head_start
@@ -54,16 +54,16 @@ def convert(
             "The transform cannot be pickled for other machines. "
             "Put it into a file, and give 'file.py:function'."
         )
-    if not job.slow_files:
-        runner.require_reachable(job.root)
 
     with workspace.locked():
         refuse_other_settings(job)
+        workspace.store.require_features(workspace.work("scratch"))
         decoded = 0
         if job.recipe.source.duplicates != "keep":
             job, decoded = _find_copies(job, runner)
         with head_start.under_way(job, [] if has_small_files(job) else prepared.head):
             summary = _run(job, runner, "Converting")
+        frames.tidy(output.folder, runner.temp_location, job.source.location)
     summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
     return msgspec.structs.replace(summary, decoded=max(decoded, summary.decoded))
 
@@ -88,6 +88,7 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         Settings.of(job),
         output.max_rejected,
         output.fresh,
+        output.reuse_transformed,
         output.base,
         output.exclude,
         job.code and job.code.digest,
@@ -125,8 +126,8 @@ def dry_run(
     runner: Runner,
     **options: Any,
 ) -> Summary:
-    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        prepared = check_call(source, output, recipe, runner, spool=folder, **options)
+    with temporary.Folder() as folder:
+        prepared = check_call(source, output, recipe, runner, spool=folder.path, **options)
         summary = planned_summary(prepared.job, plan_here(prepared.job))
     said = filter(None, [prepared.not_found, *prepared.warnings, *summary.warnings])
     summary.warnings[:] = map(brief, said)
@@ -145,23 +146,26 @@ def check_call(
     allow_private_hosts: bool = False,
     **options: object,
 ) -> Prepared:
-    """Rows that are in memory are saved first: in the working folder, or else in `spool`."""
+    """Rows that are in memory are saved first. A dry run gives a `spool` for them."""
     others: list[str] = []
     if paths := _paths_in(source):
         location, *others = paths
-        runner.require_reachable(*paths)
     elif isinstance(source, Iterable):
-        workspace = Workspace(Output(spool) if spool else output)
-        location, has_files = frames.save(source, workspace)
+        folder = spool or frames.folder_for(output.folder, runner.temp_location)
+        location, has_files = frames.save(source, folder)
         if has_files and image_root:
             raise UsageError(
                 "These rows hold images, so give their other paths whole, and no image_root."
             )
-        image_root = image_root or (None if has_files else ".")
+        if not (image_root or has_files or runner.is_dataflow):
+            image_root = "."
     else:
         raise UsageError("The source is a path, a DataFrame or a list of dicts.")
-    runner.require_reachable(output.folder, *filter(None, (output.base, output.exclude)))
-    given = Source(location, image_root, allow_pickle, allow_private_hosts, others=tuple(others))
+    runner.require_reachable(output.folder, writes=True)
+    runner.require_reachable(*filter(None, (output.base, output.exclude)))
+    given = runner.reachable(
+        Source(location, image_root, allow_pickle, allow_private_hosts, others=tuple(others))
+    )
     prepared = make_job(given, recipe, options, output=output, workers=runner.threads)
     job = prepared.job
     # The user's code may not be importable elsewhere, and downloads need many streams.
@@ -211,4 +215,4 @@ def _complete_interrupted(workspace: Workspace) -> Summary | None:
     swap.summary.warnings.append(
         "This completed an interrupted run, and read no source. If any has changed, run again."
     )
-    return swap.summary
+    return msgspec.structs.replace(swap.summary, output=workspace.folder)

@@ -24,8 +24,9 @@ def stats(
     allow_private_hosts: bool = False,
     **options: object,
 ) -> Stats:
-    given = Source(storage.absolute(source), image_root, allow_pickle, allow_private_hosts)
-    runner.require_reachable(given.location)
+    given = runner.reachable(
+        Source(storage.absolute(source), image_root, allow_pickle, allow_private_hosts)
+    )
     job = make_job(
         given, recipe, options, workers=runner.threads, measuring=True, one_split=bool(only_split)
     ).runnable_job()
@@ -37,4 +38,6 @@ def stats(
 
         return pipeline | MeasureBands(job, only_split)
 
-    return runner.run(Task("stats", job.token, "Measuring", "rows"), build, Stats)
+    found = runner.run(Task("stats", job.token, "Measuring", "rows"), build, Stats)
+    job.require_same_source()
+    return found

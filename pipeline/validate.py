@@ -54,8 +54,10 @@ def validate(
             job = sources.job_of(
                 dataset, Source(source or "", image_root, allow_pickle, allow_private_hosts)
             )
-            job = dataclasses.replace(job, workers=runner.threads)
-            runner.require_reachable(job.source.location)
+            job = dataclasses.replace(
+                job, workers=runner.threads, source=runner.reachable(job.source)
+            )
+            runner.require_reachable(job.root)
         found = _check(dataset, job, runner, strict)
         for image in dataset.features.having(ImageFeature).values() if job and not strict else ():
             if image.transform:

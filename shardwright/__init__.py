@@ -45,6 +45,7 @@ def convert(
     max_rejected: str | int = "1%",
     overwrite: bool = False,
     fresh: bool = False,
+    reuse_transformed: bool = False,
     base: _Path | None = None,
     exclude: _Path | None = None,
     dry_run: bool = False,
@@ -81,6 +82,7 @@ def convert(
     encoding: str | None = None,
     quality: int | None = None,
     reencode: bool | None = None,
+    keep_metadata: bool | None = None,
     min_side: int | None = None,
     max_aspect: float | None = None,
     max_pixels: int | None = None,
@@ -141,6 +143,7 @@ def convert(
         overwrite,
         str(max_rejected),
         fresh=fresh,
+        reuse_transformed=reuse_transformed,
         base=storage.absolute(base) if base else "",
         exclude=storage.absolute(exclude) if exclude else "",
     )

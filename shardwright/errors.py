@@ -7,7 +7,8 @@ from typing import ClassVar, Literal
 
 ListKind = Literal["rejected", "filtered", "adjusted"]
 
-_PASSWORD = re.compile(r"://[^/\s]{1,500}@")
+# People paste passwords that hold a slash without escaping it. A port is no password.
+_PASSWORD = re.compile(r"://(?:[^/\s]{1,500}|[^/\s:]{1,500}:(?!\d+/)\S{1,500})@")
 _QUERY = re.compile(
     r"((?:https?|ftp)://(?!console\.cloud\.google\.com/)[^?\s]{1,2000})\?[^\s'\"]+", re.I
 )

@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -31,6 +32,8 @@ os.environ |= {
 os.environ |= {"CLOUDSDK_CONFIG": os.devnull, "TF_CPP_MIN_LOG_LEVEL": "3", "SE_OFFLINE": "true"}
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # Idle threads spin.
+_state = tempfile.TemporaryDirectory()  # In place of the user's own state folder.
+os.environ["XDG_STATE_HOME"] = _state.name
 gc.set_threshold(100_000, 20, 100)  # With TensorFlow loaded, a full collection takes a second.
 
 

@@ -124,7 +124,7 @@ def test_a_missing_bucket_or_extra(s3, pets, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     for name in ("s3", "s3_requests"):
         monkeypatch.delitem(sys.modules, f"shardwright.storage.{name}")
-    with pytest.raises(shardwright.UsageError, match=r"pip install '\.\[s3\]'"):
+    with pytest.raises(shardwright.UsageError, match="pip install boto3"):
         shardwright.open(s3.url)
 
 

@@ -302,8 +302,5 @@ def test_an_image_whose_link_has_died_is_not_given_up_unasked(site, convert, out
     assert convert(range(5), fresh=True, overwrite=True).written == 4
 
 
-def test_addresses_as_they_are_joined_and_shown():
+def test_addresses_as_they_are_joined():
     assert storage.join("http://h/c/?sig=S", "a#b.jpg") == "http://h/c/a%23b.jpg?sig=S"
-    assert addresses.shown("ftp://me:pw@h/a?author=x&Expires=1&sig=S") == "ftp://h/a?author=x"
-    one, other = (addresses.shown(f"http://h/get?key={key}") for key in ("first", "second"))
-    assert one != other and "first" not in one

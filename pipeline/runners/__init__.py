@@ -1,8 +1,8 @@
 """Runs a graph, here or on another runner, and brings its one result back."""
 
 import contextlib
+import dataclasses
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -15,7 +15,8 @@ from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
 from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
-from shardwright.runtime import parallel, processes, progress
+from shardwright.runtime import parallel, processes, progress, temporary
+from shardwright.sources.table import Source
 from shardwright.storage import account, archives
 from shardwright.storage.archives import unpacking
 from shardwright.storage.local import LocalStore
@@ -47,20 +48,22 @@ class Runner:
             raise UsageError("--direct_num_workers cannot be negative. Did you mean --workers?")
         name = str(self._given.get("runner", "")).lower()
         self.is_local = name in _LOCAL_RUNNERS
-        self._is_dataflow = name in ("dataflow", "dataflowrunner")
+        self.is_dataflow = name in ("dataflow", "dataflowrunner")
         self._is_dask = name in ("dask", "daskrunner")
         # Dataflow starts a process for each core. Elsewhere, None stands for all the cores.
-        self.threads = workers or (2 if self._is_dataflow else None)
+        self.threads = workers or (2 if self.is_dataflow else None)
         option = min(ONLY_REMOTE.keys() & self._given.keys(), default=None)
         if option and self.is_local:
             raise UsageError(f"--{option} is for Dataflow. Did you mean {ONLY_REMOTE[option]}?")
         for idle in only_for_dataflow(self._given) if self._given and self.is_local else ():
             print(f"warning: --{idle} is for Dataflow, and does nothing here.", file=sys.stderr)
         missing = [n for n in ("project", "region", "temp_location") if n not in self._given]
-        if self._is_dataflow and missing:
+        if self.is_dataflow and missing:
             raise UsageError(f"DataflowRunner needs {', '.join('--' + name for name in missing)}.")
         places = ("temp_location", "staging_location")
-        self.require_reachable(*(self._given[name] for name in places if name in self._given))
+        self.require_reachable(
+            *(self._given[name] for name in places if name in self._given), writes=True
+        )
 
     def __enter__(self) -> Self:
         """Our own requests are made as the account that Beam's are."""
@@ -75,10 +78,21 @@ class Runner:
         account.impersonate = self._identity
         unpacking.finish()
 
-    def require_reachable(self, *paths: str) -> None:
-        for path in paths if self._is_dataflow else ():
-            if not storage.at(path).shared:
-                raise UsageError(f"Dataflow's workers cannot reach {path}. Use a gs:// path.")
+    @property
+    def temp_location(self) -> str | None:
+        """A folder that the workers reach, where they run on other machines and one is given."""
+        given = None if self.is_local else self._given.get("temp_location")
+        return storage.absolute(given) if given else None
+
+    def require_reachable(self, *paths: str, writes: bool = False) -> None:
+        for path in paths if self.is_dataflow else ():
+            preflight.require_reachable(path, self._given, writes=writes)
+
+    def reachable(self, source: Source) -> Source:
+        """Returns the source, marked so that each row's files are held to the same rule."""
+        root = [storage.absolute(source.image_root)] if source.image_root else []
+        self.require_reachable(source.location, *source.others, *root)
+        return dataclasses.replace(source, is_remote=self.is_dataflow)
 
     def can_start_processes(self, features: Features, folder: str) -> bool:
         """A child knows only what is built in, and shares no client or open archive."""
@@ -95,10 +109,11 @@ class Runner:
         from shardwright.transforms.base import save_json
 
         with (
-            tempfile.TemporaryDirectory(prefix="shardwright-") as scratch,
+            temporary.Folder() as own,
             plain_errors(),
             beam_private.outside_ipython(),
         ):
+            scratch = own.path
             folder = storage.absolute(self._shared_folder(task) or scratch)
             shared = f"{folder}/shardwright-{task.token}"
             runner, options = self._configure(task, scratch, shared)
@@ -112,7 +127,7 @@ class Runner:
                 processes.kept_for(task.token),
                 progress.watching(task.token, task.verb, task.unit, show=show),
             ):
-                if self._is_dataflow:
+                if self.is_dataflow:
                     from shardwright.pipeline.runners import dataflow
 
                     shared = dataflow.run(pipeline, task, shared, self._given)
@@ -131,7 +146,7 @@ class Runner:
         """One that the workers reach, tried first. None stands for this machine's own."""
         if self.is_local:
             return None
-        if self._is_dataflow:
+        if self.is_dataflow:
             if not self._given.get("dry_run"):
                 preflight.for_dataflow(task, self._given)
             return str(self._given["temp_location"])
@@ -160,7 +175,7 @@ class Runner:
             streams = workers if task.in_processes else min(workers, max(2, workers // 4))
             streams = _WAITING_STREAMS if task.waits else streams
             defaults["direct_num_workers"] = 1 if task.one_shard_at_a_time else streams
-        elif self._is_dataflow:
+        elif self.is_dataflow:
             from shardwright.pipeline.runners import dataflow
 
             defaults |= dataflow.defaults(task, scratch, shared, self._given)

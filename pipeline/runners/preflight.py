@@ -4,7 +4,25 @@ import sys
 from typing import Any
 
 from shardwright import storage
+from shardwright.errors import UsageError
 from shardwright.pipeline.runners.task import Task
+
+
+def require_reachable(path: str, given: dict[str, Any], *, writes: bool) -> None:
+    """Refuses a place that the launcher can use and Dataflow's workers cannot."""
+    if storage.is_url(path):
+        return
+    if not storage.at(path).shared:
+        raise UsageError(f"Dataflow's workers cannot reach {path}. Use a gs:// path.")
+    if path.startswith("s3://") and "sdk_container_image" not in given:
+        from shardwright.storage import s3
+
+        if writes or not s3.is_public(storage.file_of(path)):
+            raise UsageError(
+                f"Dataflow's workers have no credentials for {path}, and yours are never sent to "
+                "them. Copy it to a gs:// bucket, or give a --sdk_container_image whose AWS "
+                "configuration takes on a role, as docs/places.md describes."
+            )
 
 
 def try_writing(folder: str, token: str) -> None:

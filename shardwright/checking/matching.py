@@ -54,9 +54,12 @@ def _match(
     )
     if any(line.problem == SOME_TILES for line in listed):
         on_request, refused = len(sound), []
-    excused = sound[len(records) : len(records) + on_request]
-    for row in sound[len(records) + on_request :]:
-        yield _about(row, "missing_row", "has no record")
+    # One line excuses one row of the source, with all of its tiles.
+    unmatched = sound[len(records) :]
+    excused = set([*dict.fromkeys(row.position for row in unmatched)][:on_request])
+    for row in unmatched:
+        if row.position not in excused:
+            yield _about(row, "missing_row", "has no record")
     unlisted, spare = refused[len(listed) - len(excused) :], records[len(sound) :]
     for at, record in enumerate(spare):
         if at < len(unlisted):

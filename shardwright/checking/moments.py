@@ -127,5 +127,5 @@ def _measure_row(job: Job, loaded: LoadedRow) -> Partial:
     except Filtered:
         return Partial(row.index)
     except Reject as reject:
-        return Partial(row.index, rejected=[ListedRow.of(row, reject)])
+        return Partial(row.index, rejected=[job.listed(row, reject)])
     return Partial(row.index, 1, {key: Moments.of(v) for key, v in values.items()})

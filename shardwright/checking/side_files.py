@@ -9,7 +9,7 @@ from shardwright import storage
 from shardwright.checking.report import Problem
 from shardwright.dataset import metadata
 from shardwright.dataset.exports import exports_for
-from shardwright.dataset.exports.webdataset import CARD
+from shardwright.dataset.exports.hugging_face import CARD
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import stray_names
 from shardwright.manifest import spreadsheet

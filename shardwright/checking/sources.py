@@ -21,12 +21,15 @@ from shardwright.manifest.rows import ListedRow, Row
 from shardwright.planning.fates import LIMIT
 from shardwright.planning.job import Job, Output
 from shardwright.planning.plan import Shard
+from shardwright.recipe.model import Recipe, from_table
 from shardwright.runtime import parallel
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
+from shardwright.web import urls
+from shardwright.writing import locations
 from shardwright.writing.pool import for_each_row
 from shardwright.writing.samples import TILES_LEFT_OUT, encode_row
-from shardwright.writing.settings import NOT_RECORDED
+from shardwright.writing.settings import NOT_RECORDED, Settings
 from shardwright.writing.totals import TILES_LOST
 from shardwright.writing.versions import has_ids, with_ids
 from shardwright.writing.workspace import Workspace
@@ -41,18 +44,31 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     settings = None if given.location else Workspace(Output(dataset.target)).state()
     if not (given.location or (settings and settings.source != NOT_RECORDED)):
         raise UsageError(f"{dataset.target} does not say where its source is. Pass --source.")
-    location = settings.source if settings else storage.absolute(given.location)
-    earlier_root, recipe = settings.image_root if settings else None, dataset.metadata.recipe
-    others = tuple(settings.other_sources) if settings else ()
-    source = dataclasses.replace(given, location=location, earlier_root=earlier_root, others=others)
+    if settings:
+        source = _recorded_source(dataset.target, settings, given)
+    else:
+        source = dataclasses.replace(given, location=storage.absolute(given.location))
+    recipe = from_table(locations.restore_templates(dataset.metadata.recipe_table), Recipe)
     # Rows that these left out are listed, and are not chosen again.
     recipe = recipe.replace(source=recipe.source.replace(duplicates="keep", max_per_label=None))
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
     job = Job(source, recognise(source, recipe), "", recipe, vocabulary, source_bytes=200_000)
-    root = storage.absolute(
-        given.image_root or (settings.image_root if settings else job.open().root)
-    )
+    root = storage.absolute(given.image_root or source.earlier_root or job.open().root)
     return dataclasses.replace(job, root=root, slow_files=storage.at(root).slow)
+
+
+def _recorded_source(output: str, settings: Settings, given: Source) -> Source:
+    found = [locations.find(one, output) for one in (settings.source, *settings.other_sources)]
+    if None in found:
+        raise UsageError(f"{output} was made from a source on another machine. Pass --source.")
+    root = locations.find(settings.image_root, output)
+    if not given.image_root and (root is None or urls.is_masked(root)):
+        raise UsageError(
+            f"{output} does not store where its images are, since that is private. "
+            "Pass the --image-root that it was converted with."
+        )
+    location, *others = filter(None, found)
+    return dataclasses.replace(given, location=location, earlier_root=root, others=tuple(others))
 
 
 def of_records(

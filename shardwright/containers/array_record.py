@@ -70,7 +70,7 @@ def _library() -> Any:
         from array_record.python import array_record_module
     except ImportError:
         raise UsageError(
-            "ArrayRecord needs an extra. Install it: pip install 'shardwright[arrayrecord]'"
+            "ArrayRecord needs its library. Install it: pip install array-record"
         ) from None
     return array_record_module
 

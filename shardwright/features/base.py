@@ -76,8 +76,8 @@ class LoadedRow(msgspec.Struct):
     """The tile that is being encoded, and the size of what it is cut from."""
     shared: dict[object, Any] = {}
     code: "Code | None" = None
-    keeps_size: bool = False
-    """Boxes or masks lie on the picture, so the `code` may not change its size."""
+    is_annotated: bool = False
+    """Boxes or masks lie on the picture, so nothing may change its size without moving them."""
     steps: list[tuple[str, Size]] | None = None
     """Where it is set, the size that the `code` gives is noted in it."""
 

@@ -1,7 +1,7 @@
 """All features of a recipe or a dataset, and a sample's fields as seen through them."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 from shardwright.containers.fields import Field, Fields
@@ -52,6 +52,11 @@ class Features(dict[str, Feature]):
     def outlined(self) -> list[str]:
         """Those that are drawn from the outlines of a source's objects."""
         return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]
+
+    @functools.cached_property
+    def is_annotated(self) -> bool:
+        """True if boxes or masks lie on the picture."""
+        return bool(self.in_role("boxes") or self.in_role("mask"))
 
     @functools.cached_property
     def tiling(self) -> tuple[str, TileFeature] | None:
@@ -149,8 +154,8 @@ class Features(dict[str, Feature]):
                 raise BadRecord(f"{key}: {error}", error.kind) from error
         return review
 
-    def decode(self, fields: Fields, but: str | None = None) -> Values:
-        """The feature `but` stays as it is stored."""
+    def decode(self, fields: Fields, but: Collection[str] = ()) -> Values:
+        """The features in `but` stay as they are stored."""
         values: Values = {}
         try:
             for key, spec in self.schema.items():
@@ -164,7 +169,7 @@ class Features(dict[str, Feature]):
             values = {k: plain_value(fields.get(k), spec) for own in present for k, spec in own}
         others = fields.keys() - values.keys()
         for key, feature in self._decoders:
-            if key != but and (feature.role != "label" or key in fields):
+            if key not in but and (feature.role != "label" or key in fields):
                 values |= feature.decode(key, fields)
         for key in others - values.keys() if others else ():
             values[key] = plain_value(fields[key], FieldSpec(fields[key].kind, None))

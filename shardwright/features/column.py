@@ -14,6 +14,7 @@ from shardwright.manifest.columns import ID, Columns, fill, without_zero_fractio
 from shardwright.manifest.rows import OWN_COLUMNS
 from shardwright.manifest.survey import CellSurvey
 from shardwright.runtime import limits
+from shardwright.web import urls
 
 ColumnType = Literal["text", "int", "float", "bool"]
 
@@ -53,6 +54,8 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
 
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         text = (fill(self.source, loaded.row) if self.source else self.value) or self.fill or ""
+        if text in loaded.paths:  # The link to a row's file may hold the secret that opens it.
+            text = urls.shown(text)
         try:
             values = [self._parse(item, loaded.row.decimal_comma) for item in self._items(text)]
             return {key: Field(_KINDS[self.dtype], values)}

@@ -16,7 +16,7 @@ from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Filtered, Reject, UsageError
 from shardwright.features import cropping, own_step
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
-from shardwright.imaging import decode, deep, encode, windows
+from shardwright.imaging import decode, deep, encode, jpeg_metadata, windows
 from shardwright.imaging.decoders import IMAGE_SUFFIXES, open_picture
 from shardwright.imaging.geometry import (
     Geometry,
@@ -82,6 +82,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     crop_margin: Annotated[str, Meta(pattern=cropping.MARGIN)] | None = None
     transform: str | None = None
     """Only its name. A job that may run it brings the code."""
+    keep_metadata: bool = False
+    """A JPEG that needs no change is stored whole, with whatever it says of its owner."""
 
     def __post_init__(self) -> None:
         if self.resize is not None:
@@ -124,6 +126,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def as_source(self) -> Self:
         return self.replace(
             source=None, resize=None, reencode=False, min_side=0, max_aspect=None,
+            keep_metadata=False,
             window=None, crop=None, crop_format=None, crop_margin=None, transform=None,
             found=Found(self.encoding, self.fixed_size, self.channels == 1 or UNSET),
         )  # fmt: skip
@@ -207,6 +210,10 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             if self.found and loaded.stored
             else self._open_file(loaded)
         )
+        # Boxes, masks, crops and tiles are measured on the pixels as they are stored.
+        if picture.pixel_aspect != 1 and not (loaded.is_annotated or self.crop or loaded.tile_size):
+            picture = picture.with_square_pixels()
+            decode.admit(picture.size, self.max_pixels, 4)
         picture = picture.in_grey() if self.channels == 1 else picture
         return picture.cuttable() if loaded.tile_size else picture
 
@@ -275,7 +282,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         picture = whole.part(geometry.region) if geometry.region else whole
         picture, geometry = self._shaped(picture, geometry.of_part, loaded)
         unchanged = self.encoding == "jpeg" and geometry.keeps_size and not self.reencode
-        data = (unchanged and picture.as_jpeg(self.channels)) or self._bytes(
+        data = (unchanged and picture.as_jpeg(self.channels, self.keep_metadata)) or self._bytes(
             self._render(picture, geometry)
         )
         fields = {key: blobs(data)}
@@ -286,6 +293,18 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         return fields
 
     transcode = encode
+
+    def without_metadata(self, key: str, fields: Fields) -> Fields:
+        """Returns the keys to change in a record whose picture is otherwise kept."""
+        data = fields[key].values[0]
+        if self.keep_metadata or self.encoding not in FILE_ENCODINGS:
+            return {}
+        if (stripped := jpeg_metadata.strip(data) or data) == data:
+            return {}
+        changed = {key: blobs(stripped)}
+        if "sha256" in self.keys:
+            changed[self.keys["sha256"]] = blobs(self._text("sha256", stripped))
+        return changed
 
     def _text(self, fact: Fact, data: bytes) -> str:
         if fact == "sha256":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from shardwright.containers.fields import Fields, blobs, floats, ints, values_of
-from shardwright.errors import BadRecord, Reject
+from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import FieldSpec, LoadedRow, Review, Values
 from shardwright.features.boxes import BoxesFeature, describe
 from shardwright.imaging import decode, encode, outlines
@@ -31,6 +31,15 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
     """Unless it is set, only a source of nothing but poses has none."""
     keypoints: list[str] | None = None
     """Their names, in the source's order."""
+    flip_idx: list[int] | None = None
+    """For each keypoint, the number of the one that it becomes in a mirror, as in YOLO."""
+
+    def __post_init__(self) -> None:
+        order, count = self.flip_idx or [], len(self.keypoints or self.flip_idx or ())
+        if order and sorted(order) != list(range(count)):
+            raise ValueError(
+                "`flip_idx` must name, for each keypoint, its partner or itself, from 0"
+            )
 
     def uses_outlines(self) -> bool:
         return True
@@ -39,7 +48,10 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
         names = list(columns.keypoints) if self.keypoints is None else self.keypoints
         offered = "mask" in (columns.box_attributes or ()) or not names
         masks = offered if self.masks is None else self.masks
-        return super().bind(columns).replace(masks=masks, keypoints=names)
+        flip_idx = self.flip_idx or list(columns.flip_idx) or None
+        if flip_idx and len(flip_idx) != len(names):
+            raise UsageError(f"`flip_idx` has {len(flip_idx)} entries for {len(names)} keypoints.")
+        return super().bind(columns).replace(masks=masks, keypoints=names, flip_idx=flip_idx)
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
         own = {"mask": FieldSpec("bytes", None, 0, "a mask for each box")} if self.masks else {}
@@ -190,7 +202,7 @@ def _mask_field(key: str, upright: Iterable[Array], geometry: Geometry) -> Field
 
 def _mask(data: bytes) -> Array:
     try:
-        image = decode.open_header(data, limits.STORED_PIXELS)
+        image = decode.open_image(data, limits.STORED_PIXELS)
         with decode.decoding():
             pixels = np.asarray(image)
     except Reject as reject:

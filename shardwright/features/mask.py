@@ -216,7 +216,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
         classes = self.decode(key, fields)[key]
-        if decode.open_header(fields[key].values[0], limits.STORED_PIXELS).mode == "P":
+        if decode.open_header(fields[key].values[0]).mode == "P":
             raise BadRecord("TensorFlow reads a palette mask as brightness", "bad_mask")
         if review.size not in (None, classes.shape[1::-1]):
             raise BadRecord("the mask and the image differ in size", "wrong_size")

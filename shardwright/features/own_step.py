@@ -33,7 +33,9 @@ def applied(pixels: Array, loaded: LoadedRow) -> Array:
     code, row = loaded.code, loaded.row
     assert code
     given = np.array(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3], order="C")
-    cells = _Cells({"id": row.id, "path": row.path} | row.cells)
+    cells = _Cells(
+        {"id": row.private_id or row.id, "path": next(iter(loaded.paths), row.path)} | row.cells
+    )
     said = f"Row {row.place} ({row.id}): {code.name}"
     try:
         with admission.without_deadline():
@@ -51,7 +53,7 @@ def applied(pixels: Array, loaded: LoadedRow) -> Array:
     if not (values.dtype == np.uint8 and values.shape[2:] in ((1,), (3,)) and values.size):
         found = "None" if result is None else f"{held.dtype} of shape {list(held.shape)}"
         raise DataError(f"{said} gave {found}. It must give uint8 of H x W x 3 or H x W.")
-    if loaded.keeps_size and values.shape[:2] != given.shape[:2]:
+    if loaded.is_annotated and values.shape[:2] != given.shape[:2]:
         sizes = "from {}x{} to {}x{}".format(*given.shape[1::-1], *values.shape[1::-1])
         raise UsageError(
             f"{said} changed the size {sizes}, so the boxes or masks would no longer fit. "

@@ -4,11 +4,12 @@ import contextlib
 import functools
 import io
 import math
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from shardwright.errors import Reject, StorageError
 from shardwright.runtime import admission, limits
@@ -53,26 +54,42 @@ def decoding() -> Iterator[None]:
 
 def open_image(data: bytes, max_pixels: int) -> Image.Image:
     """Reads the header, and waits for the memory that decoding will take."""
-    image = open_header(data, max_pixels)
+    image = open_header(data)
     admit(image.size, max_pixels, _decoding_bytes(image))
+    if image.format == "TIFF" and image.width * image.height > _STRIP_PIXELS:
+        # Pillow holds a TIFF against its own limit again, unless the pixels have their room.
+        tags = getattr(image, "tag_v2", {})
+        stored = (tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength])
+        image.im = Image.new(image.mode, stored, None).im
     return image
 
 
-def open_header(data: bytes, max_pixels: int) -> Image.Image:
+def open_header(data: bytes) -> Image.Image:
     if not data:
         raise Reject("empty_file", "The file has no bytes. Copy or download it again.")
     with decoding():
-        try:
-            image = Image.open(io.BytesIO(data), formats=_formats_for(data))
-        except UnidentifiedImageError:
-            raise _unidentified(data) from None
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-            # Pillow's limit is one for the whole process. It is raised only for such an image.
-            if not Image.MAX_IMAGE_PIXELS or max_pixels <= Image.MAX_IMAGE_PIXELS:
-                raise _too_many_pixels("The image", max_pixels) from None
-            Image.MAX_IMAGE_PIXELS = max_pixels
-            return open_header(data, max_pixels)
+        image = _identified(data)
+    _forget_xmp(image)
     return image
+
+
+def _forget_xmp(image: Image.Image) -> None:
+    """Pillow would turn a picture by its XMP. Browsers and OpenCV do not, so boxes would miss."""
+    for name in ("xmp", "XML:com.adobe.xmp"):
+        image.info.pop(name, None)
+
+
+def _identified(data: bytes) -> Image.Image:
+    """Does what `Image.open` does, without its pixel limit, which is one for the whole process."""
+    Image.preinit()
+    for name in _formats_for(data):
+        if name not in Image.OPEN:
+            Image.init()
+        factory, accepts = Image.OPEN.get(name, (None, None))
+        if factory and (not accepts or accepts(data[:16]) is True):
+            with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return factory(io.BytesIO(data), "")
+    raise _unidentified(data)
 
 
 def admit(size: tuple[int, int], max_pixels: int, pixel_bytes: float) -> None:
@@ -113,6 +130,7 @@ def orientation_of(image: Image.Image) -> int:
     if image.format == "PNG":
         with decoding():
             _load(image)  # Its EXIF chunk may follow the pixels.
+        _forget_xmp(image)
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Viewers show a picture whose EXIF block is broken.
@@ -211,7 +229,7 @@ def _formats_for(data: bytes) -> tuple[str, ...]:
     if data[4:8] != b"ftyp" or data[8:12] not in _HEIF_BRANDS or b"avif" in data[:64]:
         return _FORMATS
     if not _register_heif():
-        detail = "This is a HEIC file. Install the heic extra: pip install 'shardwright[heic]'."
+        detail = "This is a HEIC file. Install its decoder: pip install pillow-heif"
         raise Reject("needs_extra", detail)
     return ("HEIF",)
 

@@ -80,7 +80,7 @@ def _values(data: bytes, max_pixels: int, max_bytes: int) -> tuple[Array, Meanin
         return arrays.load(data, "The file", None, max_bytes), Meaning(), 1
     if data.startswith(decode.TIFF_MAGIC):
         return _of_tiff(data, max_pixels)
-    image = decode.open_header(data, max_pixels)
+    image = decode.open_header(data)
     if image.format == "PNG" and data[24] == 16:
         decode.admit(image.size, max_pixels, 0)
         values = arrays.load(data, "The file", None, max_bytes)

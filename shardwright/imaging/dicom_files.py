@@ -3,13 +3,17 @@
 import functools
 import importlib.util
 import io
+import zlib
 from typing import IO, Any
 
+import numpy as np
+
 from shardwright.errors import Reject
+from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
 HEAD_BYTES = 132
-NEEDS_EXTRA = "This is a DICOM file. Install the dicom extra: pip install 'shardwright[dicom]'."
+NEEDS_EXTRA = "This is a DICOM file. Install its reader: pip install pydicom"
 # Old files lack the preamble. They start with one of the first tags, in either byte order.
 _FIRST_TAGS = tuple(
     group.to_bytes(2, order) + element.to_bytes(2, order)
@@ -37,7 +41,27 @@ def read(file: IO[bytes], **options: Any) -> Any:
         raise Reject("needs_extra", NEEDS_EXTRA)
     import pydicom
 
+    _limit_inflation(file)
     return pydicom.dcmread(file, force=True, **options)
+
+
+def _limit_inflation(file: Any) -> None:
+    """Measures a deflated file before pydicom holds all of it."""
+    from pydicom import filereader, uid
+
+    start = file.tell()
+    filereader.read_preamble(file, True)
+    meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while not inflater.eof and (block := file.read(1 << 14)):
+            if (size := size + len(inflater.decompress(block))) > limits.DEFLATED_DICOM_MB << 20:
+                raise Reject(
+                    "too_large",
+                    f"This deflated DICOM file holds over {limits.DEFLATED_DICOM_MB} MB. "
+                    "Store it in another transfer syntax, or leave it out.",
+                )
+    file.seek(start)
 
 
 def read_image(data: bytes) -> Any:
@@ -46,6 +70,8 @@ def read_image(data: bytes) -> Any:
         if "Rows" in header or not header:
             raise ValueError("it ends before its pixels")
         raise Reject("not_a_picture", "This DICOM file holds no image. Leave it out.")
+    if not (header.get("Rows") and header.get("Columns")):
+        raise ValueError("it states no rows or no columns")
     return header
 
 
@@ -74,6 +100,22 @@ def settings(header: Any, sequence: str, frame: int) -> Any:
     own = (header.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
     groups = (*own, *(header.get("SharedFunctionalGroupsSequence") or ()))
     return next((group.get(sequence)[0] for group in groups if group.get(sequence)), header)
+
+
+def is_padding(header: Any, values: Array) -> Array:
+    """Marks the stored values that only fill the frame, such as the corners of a CT slice."""
+    value = header.get("PixelPaddingValue")
+    if not isinstance(value, int):
+        return np.zeros(values.shape, bool)
+    limit = header.get("PixelPaddingRangeLimit")
+    ends = [value, limit if isinstance(limit, int) else value]
+    low, high = sorted(signed(end) if header.get("PixelRepresentation") else end for end in ends)
+    return (values >= low) & (values <= high)
+
+
+def signed(word: int) -> int:
+    """Implicit VR does not say whether a value of 16 bits is signed, so pydicom may miss it."""
+    return word - (1 << 16) if word >= 1 << 15 else word
 
 
 def rescaled(header: Any, values: Array, frame: int = 0) -> Array:

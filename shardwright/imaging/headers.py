@@ -41,7 +41,7 @@ def _size_in(file: IO[bytes]) -> Size:
         height, width = arrays.npy_header(file)[0][:2]
         return width, height
     try:
-        return decode.open_header(file.read(_HEAD_BYTES), limits.STORED_PIXELS).size
+        return decode.open_header(file.read(_HEAD_BYTES)).size
     except Reject:  # Some formats are opened only whole.
         file.seek(0)
-        return decode.open_header(file.read(limits.FILE_MB << 20), limits.STORED_PIXELS).size
+        return decode.open_header(file.read(limits.FILE_MB << 20)).size

@@ -12,7 +12,6 @@ import pickle
 import site
 import sys
 import sysconfig
-import tempfile
 import threading
 import traceback
 import types
@@ -24,12 +23,14 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError, choices
+from shardwright.runtime import temporary
 
 Function = Callable[..., Any]
 
 _USAGE = "--transform takes file.py:function or module:function."
 _given: dict[str, Function] = {}
 _folders: dict[str, str] = {}
+_copies: list[temporary.Folder] = []
 _per_thread = threading.local()
 _loading = threading.RLock()
 _one_call = threading.Lock()
@@ -262,7 +263,8 @@ def _in_place(code: Code) -> str:
         if not all(
             Path(folder, n).is_file() and Path(folder, n).read_bytes() == text for n, text in files
         ):
-            folder = tempfile.mkdtemp(prefix="shardwright-")
+            _copies.append(temporary.Folder())
+            folder = _copies[-1].path
             for name, text in files:
                 storage.write(f"{folder}/{name}", text)
         for name in list(code.files)[1:]:  # A notebook may hold an older version of a helper.

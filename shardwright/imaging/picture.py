@@ -34,14 +34,16 @@ class Picture:
     orientation: int
     decode: Callable[[int], Array]
     """Grey, RGB or RGBX pixels. It may divide the size by its argument, where that saves time."""
-    as_jpeg: Callable[[int], bytes | None] = lambda _: None
-    """The file itself, if it is an upright JPEG of so many channels that decodes to its end."""
+    as_jpeg: Callable[[int, bool], bytes | None] = lambda _channels, _with_metadata: None
+    """The file's own encoding, if it is a sound, upright JPEG of so many channels."""
     remarks: set[str] = field(default_factory=set)
     """What decoding found that is legal and unlikely to be meant."""
     decode_grey: Callable[[int], Array | None] = lambda _: None
     """Where that is quicker than by way of colour."""
     decode_region: Callable[[Region], Array] | None = None
     """Where a part can be read without the whole."""
+    pixel_aspect: float = 1.0
+    """A pixel's height over its width."""
 
     @classmethod
     def from_pixels(cls, pixels: Array) -> "Picture":
@@ -56,6 +58,16 @@ class Picture:
         return replace(
             self, decode=decode, decode_region=read and (lambda part: grey_of(read(part)))
         )
+
+    def with_square_pixels(self) -> "Picture":
+        """Returns it as a viewer shows it, enlarged in the direction that has fewer pixels."""
+        (width, height), aspect = self.size, self.pixel_aspect
+        size = (width, round(height * aspect)) if aspect > 1 else (round(width / aspect), height)
+
+        def decode(_shrink: int) -> Array:
+            return resample(self.decode(1), (0, 0, width, height), size, "lanczos", simd=False)
+
+        return Picture(size, self.orientation, decode, remarks=self.remarks)
 
     def cuttable(self) -> "Picture":
         """It is decoded once, however many parts are taken."""

@@ -137,6 +137,7 @@ class Columns:
     """Of the masks, where a file of the source gives them."""
     inferred: Mapping[str, str] = field(default_factory=dict)
     """By what it is for, a template that the cells themselves point to."""
+    flip_idx: Sequence[int] = ()
 
     def has(self, template: str) -> bool:
         return all(name in (*self.names, ID, PATH, SPLIT) for name in columns_in(template))

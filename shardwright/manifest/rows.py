@@ -75,6 +75,8 @@ class Row(msgspec.Struct):
     first_tile: int = 0
     end_tile: int | None = None
     """A row of many tiles is dealt out in runs. The last has no end."""
+    private_id: str = ""
+    """The id as it was written, where `id` hides a part of it. It is never stored."""
 
     @property
     def is_cut(self) -> bool:
@@ -112,10 +114,6 @@ class ListedRow(msgspec.Struct):
     @classmethod
     def on(cls, row: Row, kind: ListKind, reason: str, detail: str) -> Self:
         return cls(kind, row.index, row.place, row.id, row.path, reason, detail)
-
-    @classmethod
-    def of(cls, row: Row, reject: Reject) -> Self:
-        return cls.on(row, reject.kind, reject.reason, reject.detail)
 
     def as_row(self) -> Row:
         problem = (Filtered if self.kind == "filtered" else Reject)(self.reason, self.detail)

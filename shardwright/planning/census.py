@@ -92,7 +92,7 @@ def take_census(rows: Iterable[Row], recipe: Recipe) -> Census:
             limit_splits(len(splits), recipe)
         split = splits[row.split] if usable else 0
         numbers.extend((split, label_sets.setdefault(names, len(label_sets)), lacking, usable))
-        digest = hash_of(row.id)
+        digest = hash_of(row.private_id or row.id)
         hashes += digest[:8] + hash_of(row.group)[8:] if row.group else digest
     split_of, labels, lacks, sound = np.frombuffer(numbers, np.int32).reshape(-1, 4).T
     order, group = np.frombuffer(hashes, "<u8").reshape(-1, 2).T

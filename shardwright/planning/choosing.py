@@ -9,6 +9,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import DataError, Filtered, UsageError, some
+from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import usual_order
 from shardwright.manifest.vocabulary import Vocabulary
@@ -28,6 +29,8 @@ class Chooser:
     def __init__(self, job: Job) -> None:
         self._job, self._file = job, job.output.exclude if job.output else ""
         self._marks = exclusions.read(self._file) if self._file else {}
+        # A list may name a file as the source writes it, or as the dataset stores it.
+        self._spellings = {one: name for name in self._marks for one in (public_name(name), name)}
         self._copies = (
             msgspec.json.decode(storage.read(job.copies), type=Copies) if job.copies else []
         )
@@ -43,11 +46,7 @@ class Chooser:
                 raise DataError(
                     f"{self._job.source.location} changed while the job ran. Run it again."
                 )
-            if (
-                name := next((n for n in (row.id, row.path) if n in self._marks), None)
-                if self._marks
-                else None
-            ):
+            if name := self._spellings.get(row.id) or self._spellings.get(row.path):
                 self._named[name].append((row.index, row.split))
             elif (
                 self._marks

@@ -84,9 +84,9 @@ class Dealer:
             if is_trial and fate == Fate.PAST_LIMIT and not isinstance(row.problem, Filtered):
                 continue
             if self.why_unwanted and fate == Fate.UNWANTED:
-                lines.append(ListedRow.of(row, self.why_unwanted(row)))
+                lines.append(self.job.listed(row, self.why_unwanted(row)))
             else:
-                lines.append(ListedRow.of(row, fates.why_not(row, fate, self.labels, limit)))
+                lines.append(self.job.listed(row, fates.why_not(row, fate, self.labels, limit)))
         self.listed += lines
         self.left_out.merge(LeftOut.of(lines))
         if unlisted := len(rows) - len(lines):

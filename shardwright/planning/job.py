@@ -5,13 +5,17 @@ import uuid
 from dataclasses import dataclass, field
 
 from shardwright import storage
+from shardwright.errors import DataError, Reject, UsageError
 from shardwright.imaging.own_code import Code
+from shardwright.manifest import privacy
 from shardwright.manifest.columns import fill
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.earlier import Earlier
 from shardwright.recipe.model import Recipe
+from shardwright.runtime import parallel
 from shardwright.sources import LAYOUTS
+from shardwright.sources.files import folder_of
 from shardwright.sources.reading import read_table
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
@@ -34,6 +38,9 @@ class Output:
     base: str = ""
     exclude: str = ""
     """A file of ids to leave out."""
+    reuse_transformed: bool = False
+    is_draft: bool = False
+    """It is the first pass of a conversion that acts on copies."""
 
     @property
     def is_own_base(self) -> bool:
@@ -69,6 +76,8 @@ class Job:
     """It is large, so it is planned and accounted for on many workers."""
     in_processes: bool = False
     """Work that is mostly Python may go to child processes of the launcher."""
+    source_versions: dict[str, str] = field(default_factory=dict)
+    """The tables and archives that the rows come from, each as the launcher found it."""
     unpacking: Place = field(default_factory=Place)
     billing: Billing = field(default_factory=Billing)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -81,10 +90,36 @@ class Job:
     def base(self) -> Earlier | None:
         return self.earlier[0] if self.earlier and self.earlier[0].is_base else None
 
+    @property
+    def reuses_finished_rows(self) -> bool:
+        """We cannot see what a transform reads, so only the user can vouch for its old results."""
+        return not self.code or bool(self.output and self.output.reuse_transformed)
+
     def open(self, scratch: str | None = None) -> Table:
         table = read_table(self.layout, self.source, self.recipe, scratch)
         table.rows = read_rows(dataclasses.replace(table), self.recipe, all_cells=self.all_cells)
         return table
+
+    def require_same_source(self) -> None:
+        """Rows of one version of a source must not meet the pictures of another."""
+        paths = list(self.source_versions)
+        for path, version in zip(paths, parallel.fetch(storage.version, paths), strict=True):
+            if version != self.source_versions[path]:
+                raise DataError(f"{path} changed while the job ran. Run it again.")
+
+    def public_text(self, text: str, row: Row | None = None) -> str:
+        """Returns a message as it may be stored, without the folders of the job's files."""
+        for cell in row.cells.values() if row else ():
+            if "/" in cell or "\\" in cell:
+                text = privacy.without_file(text, cell)
+        places = [self.source.location, *self.source.others]
+        if self.output:
+            places += [self.output.folder, self.output.base, self.output.exclude]
+        return privacy.without_folders(text, [self.root, *map(folder_of, places)])
+
+    def listed(self, row: Row, reject: Reject) -> ListedRow:
+        """Returns the line that lists a row which is left out."""
+        return ListedRow.on(row, reject.kind, reject.reason, self.public_text(reject.detail, row))
 
     def paths(self, row: Row) -> dict[str, str]:
         """A row's files: each as it is written, and where it lies."""
@@ -92,5 +127,10 @@ class Job:
         paths = {}
         for template in () if row.record else self.recipe.features.path_templates:
             name = fill(template, row)
-            paths[name] = storage.join(root, name)
+            path = paths[name] = storage.join(root, name)
+            if self.source.is_remote and not (storage.is_url(path) or storage.at(path).shared):
+                raise UsageError(
+                    f"Row {row.place} names {path}, which Dataflow's workers cannot reach. Put "
+                    "the file into a bucket, and give its gs:// path or --image-root."
+                )
         return paths

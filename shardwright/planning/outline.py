@@ -83,9 +83,8 @@ def splits_from(job: Job, table: Table) -> str:
 def _warn_of_unlabelled(job: Job, plan: Plan) -> None:
     recipe, features = job.recipe, job.recipe.features
     bare = [name for name, labelled in plan.labelled.items() if not labelled]
-    is_annotated = features.in_role("boxes") or features.in_role("mask")
     is_named = job.transcodes or features.naming_column()
-    if bare and recipe.shards.shuffle and not (is_annotated or is_named):
+    if bare and recipe.shards.shuffle and not (features.is_annotated or is_named):
         plan.warnings.append(
             f"{some(bare)} has no labels, is shuffled and keeps no id, so predictions cannot be "
             f"matched to rows. Pass --no-shuffle --keep {shlex.quote(recipe.source.id or PATH)}"

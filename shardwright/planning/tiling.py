@@ -84,7 +84,7 @@ def count(job: Job, row: Row) -> tuple[int, int]:
             return 1, 1
         if isinstance(image := features[key], ImageFeature) and image.crop:
             size = size_of_region(image.region_in(size, 1, LoadedRow(row)))
-    except (Reject, storage.Missing):  # The row's own worker will say.
+    except (Reject, storage.Missing, storage.MissingOrDenied):  # The row's own worker will say.
         return 1, 1
     across, down = tiles.grid(size)
     if across * down > limits.TILES:

@@ -9,24 +9,30 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from shardwright.errors import UsageError
 from shardwright.features.base import Values
 from shardwright.features.collection import Features
+from shardwright.features.instances import InstancesFeature
 from shardwright.features.protocols import HasVocabulary, Labelled
 from shardwright.imaging.geometry import Resize, parse_resize
 from shardwright.manifest.rows import CORNERS
+from shardwright.readers.mirroring import mirror_order
 
 Resizing = int | tuple[int, int] | str | None
-Scale = str | tuple[Sequence[float], Sequence[float]] | None
+Scaling = tuple[Sequence[float], Sequence[float]]
+"""Means and deviations."""
+Scale = str | Scaling | None
 
 MIXED_SIZES = (
     "These images may differ in size, so a batch of them needs `resize`, as in resize='crop:224'."
 )
-_SCALES: dict[str, tuple[Sequence[float], Sequence[float]]] = {
+# They are for 8 bits, and grow with the range of a deeper type.
+_SCALES: dict[str, Scaling] = {
     "0-1": ([0.0], [255.0]),
     "imagenet": ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
 }
-_OTHER_SIDE = {"left": "right", "right": "left", "Left": "Right", "Right": "Left"}
 
 
 class Ops(Protocol):
@@ -97,6 +103,7 @@ class Changes:
         shapes = tuple(f"{key}/{name}" for key in self.boxes for name in ("mask", "keypoint"))
         if self.moves_points and (stuck := [key for key in features if key.startswith(shapes)]):
             raise UsageError(f"{stuck[0]} cannot follow a crop or a flip. Use a plain resize.")
+        _ = self.scalings, self.mirror_orders  # These refuse what cannot be done.
 
     @functools.cached_property
     def resize(self) -> Resize | None:
@@ -114,6 +121,24 @@ class Changes:
     @functools.cached_property
     def picture(self) -> str:
         return next(iter(self.features.in_role("picture")), "")
+
+    @functools.cached_property
+    def pictures(self) -> list[str]:
+        """Those that are changed together. An array without a height and width stays as it is."""
+        keys = self.features.in_role("picture")
+        shapes = (getattr(self.features[key], "shape", None) for key in keys[1:])
+        others = zip(keys[1:], shapes, strict=True)
+        return [*keys[:1], *(key for key, shape in others if shape is None or len(shape) in (2, 3))]
+
+    @functools.cached_property
+    def mirror_orders(self) -> dict[str, list[int]]:
+        """For the objects that have keypoints, the order of those after a flip."""
+        orders = {}
+        for key, feature in self.features.having(InstancesFeature).items():
+            if feature.keypoints:
+                unchanged = list(range(len(feature.keypoints)))
+                orders[key] = mirror_order(key, feature) if self.options.flip else unchanged
+        return orders
 
     @functools.cached_property
     def masks(self) -> dict[str, int]:
@@ -147,10 +172,31 @@ class Changes:
     def moves_points(self) -> bool:
         return bool(self.resize and self.resize.mode in ("crop", "pad")) or self.is_random
 
-    @property
-    def scaling(self) -> tuple[Sequence[float], Sequence[float]] | None:
-        scale = self.options.scale
-        return _SCALES[scale] if isinstance(scale, str) else scale
+    @functools.cached_property
+    def scalings(self) -> dict[str, Scaling]:
+        """By picture. A named scale leaves an array of floats beside an image as it is."""
+        scale, scalings = self.options.scale, dict[str, Scaling]()
+        if not scale:
+            return scalings
+        for key in self.pictures:
+            dtype = np.dtype(getattr(self.features[key], "dtype", None) or "uint8")
+            if not isinstance(scale, str):
+                scalings[key] = scale
+            elif dtype.kind in "ub":
+                factor = (1 if dtype.kind == "b" else np.iinfo(dtype).max) / 255
+                means, deviations = ([factor * one for one in part] for part in _SCALES[scale])
+                scalings[key] = means, deviations
+            elif key == self.picture:
+                raise UsageError(
+                    f"{key} holds {dtype}, which has no range that {scale!r} could assume. "
+                    "Give scale=(means, deviations), as `shardwright stats` measures them."
+                )
+        for key, scaling in scalings.items():
+            count, shape = len(scaling[0]), list(getattr(self.features[key], "shape", None) or ())
+            bands = shape[2] if len(shape) == 3 else 3 if not shape else 1
+            if count not in (1, bands) and (bands > 1 or len(shape) == 2):
+                raise UsageError(f"scale has {count} means, and {key} has {bands} band(s).")
+        return scalings
 
     def axes(self, ops: Ops, height: Any, width: Any, place: Any) -> tuple[Axis, Axis]:
         """Down and across, in whole pixels held as float64. `place` is random, from 0 to 1."""
@@ -176,6 +222,19 @@ class Changes:
         )
         return down, across
 
+    def axes_beside(
+        self, ops: Ops, first: tuple[Axis, Axis], height: Any, width: Any, place: Any
+    ) -> tuple[Axis, Axis]:
+        """Returns the axes of a further picture, whose window shows what the first one's does."""
+
+        def aligned(own: Axis, lead: Axis) -> Axis:
+            room, leads_room = own.size - own.window, lead.size - lead.window
+            start = ops.round(lead.start * room / ops.maximum(leads_room, 1.0))
+            return own._replace(start=ops.where(leads_room > 0, start, own.start))
+
+        down, across = self.axes(ops, height, width, place)
+        return aligned(down, first[0]), aligned(across, first[1])
+
     def moved_objects(
         self, ops: Ops, values: Values, axes: tuple[Axis, Axis], flipped: Any
     ) -> Values:
@@ -195,7 +254,7 @@ class Changes:
             )
             own[f"{key}/bbox"] = ops.stack([y0, x0, y1, x1], 1)
             if names := getattr(self.features[key], "keypoints", None):
-                own |= _moved_keypoints(ops, key, own, names, axes, flipped)
+                own |= _moved_keypoints(ops, key, own, self.mirror_orders[key], axes, flipped)
             for name, value in own.items():
                 if names and re.search("/keypoint/(x|y|visibility|text)$", name):
                     moved[name] = ops.reshape(
@@ -234,18 +293,16 @@ class Changes:
 
 
 def _moved_keypoints(
-    ops: Ops, key: str, values: Values, names: list[str], axes: tuple[Axis, Axis], flipped: Any
+    ops: Ops, key: str, values: Values, order: list[int], axes: tuple[Axis, Axis], flipped: Any
 ) -> Values:
     """In a mirror, a left eye is a right eye."""
-    twins = (re.sub("|".join(_OTHER_SIDE), lambda found: _OTHER_SIDE[found[0]], n) for n in names)
-    order = [names.index(twin) if twin in names else at for at, twin in enumerate(twins)]
     points = values[f"{key}/keypoints"]
     points = ops.where(flipped, ops.gather(points, order, 1), points)
     y, x = (axis.within(ops, points[..., at]) for at, axis in enumerate(axes))
     seen = ops.cast((points[..., 2] > 0) & (y >= 0) & (y <= 1) & (x >= 0) & (x <= 1), "float32")
     y, x = axes[0].placed(ops, y), axes[1].placed(ops, x)
     y, x, visibility = y * seen, ops.where(flipped, 1 - x, x) * seen, points[..., 2] * seen
-    count = ops.reshape(seen @ ops.cast([[1]] * len(names), "float32"), [-1])
+    count = ops.reshape(seen @ ops.cast([[1]] * len(order), "float32"), [-1])
     return {
         f"{key}/keypoints": ops.stack([y, x, visibility], 2),
         f"{key}/keypoint/y": y,

@@ -11,6 +11,7 @@ from shardwright.features.base import Values
 from shardwright.features.protocols import Rendered
 from shardwright.imaging.encode import damage_as_bad_record
 from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.picture import Picture
 from shardwright.readers.changes import Axis, Changes, Options
 from shardwright.runtime.dtypes import Array
 
@@ -29,53 +30,69 @@ _OPS: Any = types.SimpleNamespace(
 
 def decoded(changes: Changes, fields: Fields, chance: int) -> Any:
     """`chance` is a random integer."""
-    features, options, key = changes.features, changes.options, changes.picture
+    features, options = changes.features, changes.options
     if options == _NONE:
         return features.decode(fields)
     values = _reshaped(changes, fields, chance) if changes.reshapes else features.decode(fields)
-    if changes.scaling:
-        mean, deviation = (np.array(part, np.float32) for part in changes.scaling)
+    for key, scaling in changes.scalings.items():
+        mean, deviation = (np.array(part, np.float32) for part in scaling)
         values[key] = (values[key].astype(np.float32) - mean) / deviation
     for label in values.keys() & changes.index_labels if options.multi_hot else ():
         values[label] = np.isin(np.arange(changes.classes), values[label]).astype(np.float32)
-    for plane in (key, *changes.masks) if options.channels_first else ():
+    for plane in (*changes.pictures, *changes.masks) if options.channels_first else ():
         values[plane] = np.ascontiguousarray(np.moveaxis(np.atleast_3d(values[plane]), -1, 0))
     return changes.paired(values)
 
 
 def _reshaped(changes: Changes, fields: Fields, chance: int) -> Values:
-    features, key = changes.features, changes.picture
-    image = features.having(Rendered).get(key)
-    values = features.decode(fields, but=key if image else None)
-    picture = image.stored_picture(key, fields) if image else None
-    if image and not picture:
-        values |= features[key].decode(key, fields)
-    width, height = picture.size if picture else values[key].shape[1::-1]
-    axes = changes.axes(_OPS, float(height), float(width), chance // 2 % 2**20 / 2**20)
-    geometry, flipped = _geometry(*axes), changes.options.flip and chance % 2 == 1
-
-    def mirrored(plane: Array) -> Array:
-        return np.ascontiguousarray(plane[:, ::-1] if flipped else plane)
-
-    if picture:
-        with damage_as_bad_record():
-            pixels = picture.render(geometry, "bilinear")
-        if pixels.shape[2] == 4:  # Pillow drops the fourth byte several times quicker than NumPy.
-            held = Image.frombuffer("RGBX", geometry.canvas, pixels, "raw", "RGBX", 0, 1)
-            held = held.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flipped else held
-            values[key] = np.frombuffer(bytearray(held.tobytes("raw", "RGB")), np.uint8).reshape(
-                *pixels.shape[:2], 3
-            )
+    features, place = changes.features, chance // 2 % 2**20 / 2**20
+    flipped, images = changes.options.flip and chance % 2 == 1, features.having(Rendered)
+    values, first = features.decode(fields, but=images), None
+    for key in changes.pictures:
+        picture = images[key].stored_picture(key, fields) if key in images else None
+        if key in images and not picture:
+            values |= features[key].decode(key, fields)
+        width, height = map(float, picture.size if picture else values[key].shape[1::-1])
+        if first is None:
+            axes = first = changes.axes(_OPS, height, width, place)
         else:
-            values[key] = mirrored(pixels.copy())
-    else:
-        values[key] = mirrored(_bands(values[key], geometry, is_resized=bool(changes.resize)))
-    for mask, padding in changes.masks.items():
-        values[mask] = mirrored(_classes(values[mask], geometry, padding))
+            axes = changes.axes_beside(_OPS, first, height, width, place)
+        if picture:
+            values[key] = _rendered(picture, _geometry(*axes), flipped)
+        else:
+            bands = _bands(values[key], _geometry(*axes), is_resized=bool(changes.resize))
+            values[key] = _mirrored(bands, flipped)
+    assert first
+    if changes.masks or changes.mask_stacks:
+        values |= _moved_masks(changes, values, _geometry(*first), flipped)
+    return values | changes.moved_objects(_OPS, values, first, flipped)
+
+
+def _mirrored(plane: Array, flipped: bool) -> Array:
+    return np.ascontiguousarray(plane[:, ::-1] if flipped else plane)
+
+
+def _rendered(picture: Picture, geometry: Geometry, flipped: bool) -> Array:
+    with damage_as_bad_record():
+        pixels = picture.render(geometry, "bilinear")
+    if pixels.shape[2] != 4:
+        return _mirrored(pixels.copy(), flipped)
+    # Pillow drops the fourth byte several times quicker than NumPy.
+    held = Image.frombuffer("RGBX", geometry.canvas, pixels, "raw", "RGBX", 0, 1)
+    held = held.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flipped else held
+    packed = np.frombuffer(bytearray(held.tobytes("raw", "RGB")), np.uint8)
+    return packed.reshape(*pixels.shape[:2], 3)
+
+
+def _moved_masks(changes: Changes, values: Values, geometry: Geometry, flipped: bool) -> Values:
+    moved = {
+        key: _mirrored(_classes(values[key], geometry, padding), flipped)
+        for key, padding in changes.masks.items()
+    }
     for stack in changes.mask_stacks:
-        masks = [mirrored(_classes(mask, geometry, 0)) for mask in values[stack]]
-        values[stack] = np.array(masks, np.uint8).reshape(-1, *geometry.canvas[::-1])
-    return values | changes.moved_objects(_OPS, values, axes, flipped)
+        masks = [_mirrored(_classes(mask, geometry, 0), flipped) for mask in values[stack]]
+        moved[stack] = np.array(masks, np.uint8).reshape(-1, *geometry.canvas[::-1])
+    return moved
 
 
 def _geometry(down: Axis, across: Axis) -> Geometry:

@@ -3,9 +3,12 @@
 import array
 import bisect
 import collections
+import ctypes
 import functools
 import itertools
 import mmap
+import multiprocessing
+import multiprocessing.context
 import operator
 import random
 import tempfile
@@ -20,6 +23,7 @@ from shardwright.dataset import selection
 from shardwright.dataset.selection import Choice
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, UsageError
+from shardwright.manifest.privacy import public_name
 from shardwright.readers import batching, numpy_images
 from shardwright.readers.changes import Options
 from shardwright.readers.preparing import changes_for
@@ -32,7 +36,9 @@ class SampleSource:
     def __init__(
         self, dataset: StoredDataset, split: Choice, options: Options, seed: int | None
     ) -> None:
-        self._dataset, self._split, self._seed, self._epoch = dataset, split, seed, 0
+        self._dataset, self._split, self._seed = dataset, split, seed
+        # In shared memory, so that workers which persist between epochs see it change.
+        self._epoch = multiprocessing.RawValue(ctypes.c_int64, 0)
         self._chosen = selection.choose(dataset, split)
         self._changes = changes_for(dataset, self._chosen, options, one_form=options.pairs)
         self._starts = [*itertools.accumulate(selection.lengths(dataset, self._chosen), initial=0)]
@@ -45,10 +51,15 @@ class SampleSource:
 
     def __getstate__(self) -> dict[str, Any]:
         """Each process finds the records of a shard when it first needs one."""
-        return {k: v for k, v in vars(self).items() if k not in ("_places", "_ids", "_last_batch")}
+        state = {k: v for k, v in vars(self).items() if k not in ("_places", "_ids", "_last_batch")}
+        if not multiprocessing.context.get_spawning_popen():  # Only a new worker can share it.
+            state["_epoch"] = self._epoch.value
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if isinstance(state["_epoch"], int):
+            self._epoch = multiprocessing.RawValue(ctypes.c_int64, state["_epoch"])
         self._forget()
 
     def __repr__(self) -> str:
@@ -60,20 +71,43 @@ class SampleSource:
         return self._starts[-1]
 
     def __getitem__(self, index: Any) -> Any:
-        at = (
-            self.index_of(index)
-            if isinstance(index, str | bytes)
-            else range(len(self))[operator.index(index)]
-        )
+        return self._samples([index])[0]
+
+    def _samples(self, indices: Sequence[Any]) -> list[Any]:
+        numbers = [*map(self._number, indices)]
+        is_slow = len(numbers) > 1 and storage.at(self._chosen[0].shard.path).slow
+        each: Any = parallel.fetch if is_slow else map
+        samples = list(each(self._sample, numbers))
+        parts = {bisect.bisect_right(self._starts, at) - 1 for at in numbers}
+        list(each(self._confirm, [self._chosen[part].shard for part in parts]))
+        return samples
+
+    def _confirm(self, shard: StoredShard) -> None:
+        """Records of one size lie at the same places in another version, so no CRC would tell."""
+        stamp, read = self._places[shard.path]
+        if (now := storage.at(shard.path).stamp(shard.path)) != stamp:
+            if not shard.entry:
+                del self._places[shard.path]
+                raise BadRecord(f"{shard.path} changed while it was being read. Open it again.")
+            self._dataset.require(shard, by_size=False)
+            self._places[shard.path] = now, read
+
+    def _number(self, index: Any) -> int:
+        if isinstance(index, str | bytes):
+            return self.index_of(index)
+        return range(len(self))[operator.index(index)]
+
+    def _sample(self, at: int) -> Any:
         chance = 0
         if self._changes.is_random:
-            seeded = self._seed is not None and random.Random(f"{self._seed}:{self._epoch}:{at}")
+            seeded = self._seed is not None and random.Random(
+                f"{self._seed}:{self._epoch.value}:{at}"
+            )
             chance = (seeded or random.SystemRandom()).getrandbits(32)
         return numpy_images.decoded(self._changes, self._fields(at), chance)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        is_slow = storage.at(self._chosen[0].shard.path).slow
-        samples = list((parallel.fetch if is_slow else map)(self.__getitem__, indices))
+        samples = self._samples(indices)
         if batching.calling_loader().stacks:
             batching.require_one_size(samples, self._changes.picture, self._changes.boxes)
         return samples
@@ -83,7 +117,7 @@ class SampleSource:
 
     def set_epoch(self, epoch: int) -> None:
         """With a `seed`, the crops and flips depend on it, on this, and on the sample's number."""
-        self._epoch = epoch
+        self._epoch.value = epoch
 
     def index_of(self, id: str | bytes) -> int:
         """The first call reads every record, and decodes none."""
@@ -95,7 +129,8 @@ class SampleSource:
                 for name in map(as_text, values_of(fields, key)[:1]):
                     found[name] = -1 if name in found else at
             self._ids = found
-        if (at := self._ids[as_text(id)]) < 0:
+        name = as_text(id) if as_text(id) in self._ids else public_name(as_text(id))
+        if (at := self._ids[name]) < 0:
             raise UsageError(f"Several samples have the id {as_text(id)!r}. Choose by number.")
         return at
 
@@ -113,18 +148,23 @@ class SampleSource:
         key, samples = self._last_batch
         if key == (shard.path, record):
             return samples[within]
-        fields = shard.container.parse(self._records_of(shard)(record))
+        read = self._records_of(shard)
+        try:
+            fields = shard.container.parse(read(record))
+        except Exception:
+            self._confirm(shard)  # If the shard was replaced, that is the cause to report.
+            raise
         if not self._dataset.batch:
             return fields
         self._last_batch = _, samples = (shard.path, record), list(self._dataset.unpack(fields))
         return samples[within]
 
     def _records_of(self, shard: StoredShard) -> Callable[[int], bytes]:
-        store = storage.at(shard.path)
-        stamp = None if store.slow else store.stamp(shard.path)
-        if (known := self._places.get(shard.path)) and known[0] == stamp:
+        if known := self._places.get(shard.path):
             return known[1]
-        self._dataset.require(shard, by_size=not known)
+        store = storage.at(shard.path)
+        stamp = store.stamp(shard.path)
+        self._dataset.require(shard, by_size=True)
         places = shard.container.places(shard.path) if store.has_ranges(shard.path) else None
         read: Callable[[int, int], bytes] = functools.partial(shard.container.read_at, shard.path)
         if places is None:

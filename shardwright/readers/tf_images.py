@@ -28,9 +28,8 @@ def changed(changes: Changes, values: Values, chance: Any) -> Any:
         values = _reshaped(
             changes, dict(values), tf.constant(0, tf.int64) if chance is None else chance
         )
-    if changes.scaling:
-        mean, deviation = map(list, changes.scaling)
-        values[changes.picture] = (tf.cast(values[changes.picture], tf.float32) - mean) / deviation
+    for key, (mean, deviation) in changes.scalings.items():
+        values[key] = (tf.cast(values[key], tf.float32) - list(mean)) / list(deviation)
     for key in changes.index_labels if changes.options.multi_hot else ():
         values[key] = tf.reduce_sum(tf.one_hot(tf.reshape(values[key], [-1]), changes.classes), 0)
     return changes.paired(values)
@@ -43,6 +42,10 @@ def _reshaped(changes: Changes, values: Values, chance: Any) -> Values:
     axes = changes.axes(_OPS, sides[0], sides[1], place)
     for key in (changes.picture, *changes.masks):
         values[key] = _moved(changes, values[key], axes, flipped, changes.masks.get(key))
+    for key in changes.pictures[1:]:
+        own = tf.cast(tf.shape(values[key])[:2], tf.float64)
+        beside = changes.axes_beside(_OPS, axes, own[0], own[1], place)
+        values[key] = _moved(changes, values[key], beside, flipped, None)
     for key in changes.mask_stacks:
         # One more mask, since an empty stack cannot be resized.
         stack = tf.pad(tf.transpose(values[key], [1, 2, 0]), [[0, 0], [0, 0], [0, 1]])

@@ -14,7 +14,7 @@ import tensorflow as tf
 from shardwright import storage
 from shardwright.containers import DEFAULT_FORMAT
 from shardwright.containers.tfrecord import example
-from shardwright.dataset import selection
+from shardwright.dataset import metadata, selection
 from shardwright.dataset.selection import Choice, Stretch
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import UsageError
@@ -23,7 +23,7 @@ from shardwright.features.protocols import DecodedInGraph
 from shardwright.readers import tf_images
 from shardwright.readers.changes import MIXED_SIZES, Changes, Options
 from shardwright.readers.preparing import changes_for
-from shardwright.runtime import parallel
+from shardwright.runtime import parallel, temporary
 from shardwright.storage.archives.store import ArchiveStore
 
 _DTYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
@@ -50,6 +50,8 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
     schema = features.schema
     by_files = workers and len(shards) >= workers and not changes.is_random
     by_files = by_files and all(stretch.stop is None for stretch in chosen)
+    # TensorFlow shares out files only where it finds its own op for reading them.
+    by_files = by_files and all(shard.format == DEFAULT_FORMAT for shard in shards)
     if not by_files and order.seed is None:  # The workers must agree on one order to share it.
         order = dataclasses.replace(order, seed=0) if workers != 1 else order
 
@@ -136,9 +138,16 @@ def _samples(
     dataset: StoredDataset, chosen: list[Stretch], order: Order, schema: dict[str, FieldSpec]
 ) -> Any:
     shards = [stretch.shard for stretch in chosen]
-    _verify(dataset, shards)
     is_native = all(shard.format == DEFAULT_FORMAT for shard in shards)
-    paths = [_readable(shard.path) if is_native else shard.path for shard in shards]
+    paths = [_readable(shard) if is_native else shard.path for shard in shards]
+    # Each `dataset.json` is read before the shards are verified, so it vouches for those.
+    is_watched = is_native and all(
+        s.entry and s.path == p for s, p in zip(shards, paths, strict=True)
+    )
+    markers = [shard.path.removesuffix(shard.name) + metadata.FILE_NAME for shard in shards]
+    known = {path: _fingerprint(path) if is_watched else "" for path in set(markers)}
+    versions = tf.stack([known[path] for path in markers])
+    _verify(dataset, shards)
     by_path = {shard.path.encode(): shard for shard in shards}
     kinds = (
         s.compression or s.container.compression(p) for s, p in zip(shards, paths, strict=True)
@@ -152,16 +161,17 @@ def _samples(
     def examples(path: bytes) -> Iterator[bytes]:
         """TensorFlow has no op for the other formats, so Python reads them."""
         container = by_path[path].container
-        for _, _, payload in by_path[path].read(verify=False):
+        for _, _, payload in by_path[path].read():
             yield (
                 payload
                 if container.holds_examples
                 else example.serialize(container.parse(payload).items())
             )
 
-    def read_file(path: Any, kind: Any, span: Any) -> Any:
+    def read_file(path: Any, kind: Any, span: Any, marker: Any, version: Any) -> Any:
         if is_native:
             data = tf.data.TFRecordDataset(path, kind)
+            data = _of_one_version(data, marker, version) if is_watched else data
         else:
             data = tf.data.Dataset.from_generator(
                 examples, args=[path], output_signature=tf.TensorSpec([], tf.string)
@@ -170,12 +180,34 @@ def _samples(
             data = data.map(functools.partial(_parse_batch, schema=schema)).unbatch()
         return data.skip(span[0]).take(span[1]) if is_sliced else data
 
-    files = tf.data.Dataset.from_tensor_slices((paths, types, spans))
+    files = tf.data.Dataset.from_tensor_slices((paths, types, spans, markers, versions))
     if not order.shuffle:
         return files.flat_map(read_file)
     return files.shuffle(len(paths), order.seed).interleave(
         read_file, 1 if dataset.batch else 4, num_parallel_calls=tf.data.AUTOTUNE
     )
+
+
+def _fingerprint(path: Any) -> Any:
+    return tf.fingerprint(tf.io.read_file(path)[None])[0]
+
+
+def _of_one_version(records: Any, marker: Any, version: Any) -> Any:
+    """Fails unless `dataset.json` is unchanged once the shard is open.
+
+    An update removes that file before it replaces any shard. The zip asks for the first record
+    before it asks for the check, so the file that is being read is the one that was verified.
+    """
+
+    def checked(path: Any) -> Any:
+        message = "The dataset was replaced while it was being read. Open it again."
+        with tf.control_dependencies(
+            [tf.debugging.assert_equal(_fingerprint(path), version, message)]
+        ):
+            return tf.data.Dataset.from_tensors(tf.identity(True)).repeat()
+
+    check = tf.data.Dataset.from_tensors(marker).flat_map(checked)
+    return tf.data.Dataset.zip(records, check).map(lambda record, _: record)
 
 
 def _verify(dataset: StoredDataset, shards: list[StoredShard]) -> None:
@@ -192,23 +224,31 @@ def _buffer(order: Order, shards: list[StoredShard]) -> int:
     return max(2, min(_SHUFFLE_BUFFER, _SHUFFLE_BYTES // max(1, sample_bytes)))
 
 
-def _readable(path: str) -> str:
+def _readable(shard: StoredShard) -> str:
     """TensorFlow's Cloud Storage client knows no emulator, and some builds lack it: copy then."""
+    path = shard.path
     native = path.partition("://")[0] in tf.io.gfile.get_registered_schemes()
     is_plain = "://" not in path or (native and not os.environ.get("STORAGE_EMULATOR_HOST"))
     if is_plain and not isinstance(storage.at(path), ArchiveStore):
         return path
+    return _copy_of(shard, storage.at(path).stamp(path))
+
+
+@functools.cache
+def _copy_of(shard: StoredShard, _stamp: str | None) -> str:
+    """Copies a shard once for all the readers of this process."""
     with (
-        storage.at(path).open(path) as remote,
-        tempfile.NamedTemporaryFile(dir=_copies().name, delete=False) as copy,
+        storage.at(shard.path).open(shard.path) as remote,
+        tempfile.NamedTemporaryFile(dir=_copies().path, delete=False) as copy,
     ):
         shutil.copyfileobj(remote, copy)
+    shard.require(storage.checksum(copy.name))
     return copy.name
 
 
 @functools.cache
-def _copies() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="shardwright-")
+def _copies() -> temporary.Folder:
+    return temporary.Folder()
 
 
 def _any_length(spec: FieldSpec) -> Any:

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from shardwright.containers.fields import Fields
@@ -20,9 +19,10 @@ from shardwright.dataset import selection
 from shardwright.dataset.selection import Choice, Stretch
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
-from shardwright.readers import batching, numpy_images
+from shardwright.readers import batching, numpy_images, ranks
 from shardwright.readers.changes import Options
 from shardwright.readers.preparing import changes_for
+from shardwright.readers.ranks import Share
 from shardwright.runtime import parallel
 
 T = TypeVar("T")
@@ -52,12 +52,11 @@ class TorchDataset(IterableDataset[Any]):
         transform: Callable[[Any], Any] | None,
         options: Options,
     ) -> None:
-        joined = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if rank is None and world_size is None:
-            rank = torch.distributed.get_rank() if joined else 0
-            world_size = torch.distributed.get_world_size() if joined else 1
-        if rank is None or world_size is None or not 0 <= rank < world_size:
-            raise UsageError("Give both rank and world_size, with 0 <= rank < world_size.")
+        self._given, self._found = None, Share()
+        if rank is not None or world_size is not None:
+            if rank is None or world_size is None or not 0 <= rank < world_size:
+                raise UsageError("Give both rank and world_size, with 0 <= rank < world_size.")
+            self._given = Share(rank, world_size)
         if equal_length not in (None, "drop", "pad"):
             raise UsageError("equal_length is 'drop', 'pad' or None.")
         chosen = selection.choose(dataset, split)
@@ -67,13 +66,23 @@ class TorchDataset(IterableDataset[Any]):
         self._buffer = _SHUFFLE_BUFFER if shuffle is True else int(shuffle)
         self._seed, self._transform = seed, transform
         self._total = sum(count for _, count in self._shards)
-        spare = self._total % world_size
-        change = {"drop": -spare, "pad": -spare % world_size, None: 0}[equal_length]
-        self._stretch = _share(range(self._total + change), rank, world_size)
+        self._equal_length = equal_length
         # In shared memory, so that workers which persist between epochs see it change.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
         self._progress: _Progress | None = None
         self._resumes = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker joins no process group, so it is told the share of its parent."""
+        return vars(self) | {"_found": ranks.current() or self._found}
+
+    @property
+    def _stretch(self) -> range:
+        """This rank's places in an epoch. The process group may start after the dataset is made."""
+        rank, world_size = self._given or ranks.current() or self._found
+        spare = self._total % world_size
+        change = {"drop": -spare, "pad": -spare % world_size, None: 0}[self._equal_length]
+        return _share(range(self._total + change), rank, world_size)
 
     def set_epoch(self, epoch: int) -> None:
         """Call before each epoch, with the same number on every rank, to get a new order."""
@@ -98,18 +107,17 @@ class TorchDataset(IterableDataset[Any]):
         if not (self._resumes and self._progress):
             self._progress = _Progress(int(self._epoch))
         self._resumes = False
-        return self._pass(self._progress)
+        return self._pass(self._progress, self._stretch)
 
     def _identity(self) -> list[int]:
         return [self._total, self._stretch.start, self._stretch.stop, self._seed, self._buffer]
 
-    def _pass(self, progress: _Progress) -> Iterator[Any]:
+    def _pass(self, progress: _Progress, stretch: range) -> Iterator[Any]:
         worker, loader, changes = get_worker_info(), batching.calling_loader(), self._changes
         progress.batch_size = progress.batch_size or loader.batch_size
-        stretch = self._stretch
         if worker:  # Whole batches to each, so that the loader's length is true.
             own = _share(range(0, len(stretch), progress.batch_size), worker.id, worker.num_workers)
-            stretch = self._stretch[own[0] : own[-1] + progress.batch_size] if own else range(0)
+            stretch = stretch[own[0] : own[-1] + progress.batch_size] if own else range(0)
         stored = self._stored(stretch, f"{self._seed}:{progress.epoch}", progress.done)
         batch = list[Any]()
         for sample in self._decode(stored, 1 if worker else parallel.usable_cores()):

@@ -80,8 +80,12 @@ GROUPS: dict[str, dict[str, Option]] = {
             "<image|array>.encoding", "word", "NAME", "jpeg (default), png, webp, raw or tensor"
         ),
         "quality": Option("<image>.quality", "int", "N", "of JPEG and WebP (90)"),
-        "reencode": Option(
-            "<image>.reencode", "switch", "", "never keep a JPEG's own bytes and metadata"
+        "reencode": Option("<image>.reencode", "switch", "", "never keep a JPEG's own encoding"),
+        "keep_metadata": Option(
+            "<image>.keep_metadata",
+            "switch",
+            "",
+            "leave EXIF, GPS and the like in a JPEG that is kept",
         ),
         "min_side": Option("<image>.min_side", "int", "N", "leave out images with a shorter side"),
         "max_aspect": Option(

@@ -7,14 +7,13 @@ import contextlib
 import ctypes
 import mmap
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardwright.runtime import environment
+from shardwright.runtime import environment, temporary
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -118,10 +117,7 @@ def share_with_other_processes() -> None:
     import fasteners
 
     global _turn
-    user = os.getuid() if hasattr(os, "getuid") else ""
-    _turn = fasteners.InterProcessLock(
-        os.path.join(tempfile.gettempdir(), f"shardwright-{user}.lock")
-    )
+    _turn = fasteners.InterProcessLock(f"{temporary.users_folder()}/large-images.lock")
 
 
 def require_memory(size: int) -> None:

@@ -8,7 +8,7 @@ from shardwright.manifest.columns import SPLIT_COLUMNS, Columns, fill
 from shardwright.manifest.rows import Annotation, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.sources.table import Table
-from shardwright.web.addresses import shown
+from shardwright.web import urls
 
 
 def split_column(columns: Columns, given: str | None) -> str:
@@ -25,8 +25,7 @@ def by_image(
     for row in table.rows:
         path = row.place
         try:
-            written = shown(fill(image, row.cells))
-            path = posixpath.normpath(written.replace("\\", "/")) if written else path
+            path = _file_named(fill(image, row.cells)) or path
             own = Row(
                 row.place, row.cells, folder=row.folder, id=row.id, decimal_comma=row.decimal_comma
             )
@@ -40,3 +39,10 @@ def by_image(
             first = images.setdefault((row.folder, path), row)
             first.problem = first.problem or reject
     return list(images.values())
+
+
+def _file_named(written: str) -> str:
+    """Two spellings of one path name one file. A server may tell any two spellings apart."""
+    if "://" in written or urls.is_address(written):
+        return urls.identity(written)
+    return written and posixpath.normpath(written.replace("\\", "/"))

@@ -120,7 +120,7 @@ def _voc_palette() -> dict[str, int]:
 
 def _opened(mask: str) -> Image.Image | None:
     with contextlib.suppress(Reject, storage.Missing):  # Its own row will report that.
-        image = decode.open_header(storage.read(mask), limits.PIXELS)
+        image = decode.open_header(storage.read(mask))
         with decode.decoding():
             if image.width * image.height <= limits.PIXELS:
                 image.load()

@@ -41,9 +41,10 @@ _OLD_WORKBOOKS = (".xls", ".ods", ".numbers")
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    if not source.is_folder:
-        return _tables(source, recipe, source.files(), searched=False)
-    return _tables(source, recipe, locating.tables_of(source), searched=True)
+    paths = locating.tables_of(source) if source.is_folder else source.files()
+    table = _tables(source, recipe, paths, searched=source.is_folder)
+    table.tables = paths
+    return table
 
 
 def _is_webdataset(source: Source, recipe: Recipe) -> bool:
@@ -72,7 +73,9 @@ def _is_webdataset(source: Source, recipe: Recipe) -> bool:
 def _read_webdataset(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     if not (tars := webdataset.tars_of(source)):
         raise UsageError(f"{source.location} holds no tar. Check --layout.")
-    return _tables(source, recipe, tars, searched=False)
+    table = _tables(source, recipe, tars, searched=False)
+    table.tables = tars
+    return table
 
 
 def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool) -> Table:

@@ -8,7 +8,7 @@ import json
 import posixpath
 import urllib.parse
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import IO, Any
 
 from shardwright import storage
 from shardwright.manifest.columns import (
@@ -20,7 +20,7 @@ from shardwright.manifest.columns import (
 )
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.sources import blocks, typed_tables
+from shardwright.sources import blocks, parquet_text, typed_tables
 from shardwright.sources.files import PACKED
 from shardwright.sources.table import Table, unpacked
 from shardwright.storage.archives import parquet_file
@@ -30,7 +30,7 @@ from shardwright.storage.base import open_in_parts
 def read(path: str, wanted: Collection[str], first: int) -> Table:
     """`wanted` are the columns that labels may come from. `first` is the first label's number."""
     if not path.lower().endswith(PACKED):
-        with _opened(path) as parquet:
+        with _opened(path) as (_, parquet):
             if embedded := parquet_file.embedded_columns(parquet):
                 return _with_files(path, embedded, _class_names(parquet, wanted), first)
 
@@ -39,9 +39,12 @@ def read(path: str, wanted: Collection[str], first: int) -> Table:
 
         with unpacked(path) as file, typed_tables.reading(path, "Parquet"):
             parquet, start = pyarrow.parquet.ParquetFile(file), 1
+            parquet_file.require_modest_pages(path, file, parquet)
             for number in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(number)
-                fitting = 1 + group.num_rows * blocks.CHARACTERS // (1 + group.total_byte_size)
+                row_bytes = group.total_byte_size // max(1, group.num_rows)
+                row_bytes = max(row_bytes, parquet_text.row_bytes(path, file, parquet, number, ()))
+                fitting = 1 + blocks.CHARACTERS // (1 + row_bytes)
                 for batch in parquet.iter_batches(min(most_rows, fitting), [number]):
                     yield functools.partial(_rows_of, path, batch, start)
                     start += len(batch)
@@ -56,9 +59,11 @@ def _rows_of(path: str, batch: Any, first: int) -> Iterator[Row]:
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(path: str) -> Iterator[tuple[IO[bytes], Any]]:
     with open_in_parts(storage.at(path), path) as file, typed_tables.reading(path, "Parquet"):
-        yield parquet_file.opened(file)
+        parquet = parquet_file.opened(file)
+        parquet_file.require_modest_pages(path, file, parquet)
+        yield file, parquet
 
 
 def _with_files(path: str, embedded: dict[str, str], names: dict[str, Any], first: int) -> Table:
@@ -74,8 +79,8 @@ def _with_files(path: str, embedded: dict[str, str], names: dict[str, Any], firs
 
     def rows() -> Iterator[Row]:
         ids = set[str]()
-        with _opened(path) as parquet:
-            for number, cells in enumerate(_objects(parquet, embedded), 1):
+        with _opened(path) as (opened, parquet):
+            for number, cells in enumerate(_objects(path, opened, parquet, embedded), 1):
                 own_id = ""
                 for at, column in enumerate(embedded):
                     held = cells.pop(column, None) or {}
@@ -101,12 +106,15 @@ def _with_files(path: str, embedded: dict[str, str], names: dict[str, Any], firs
     return table
 
 
-def _objects(parquet: Any, embedded: dict[str, str]) -> Iterator[dict[str, Any]]:
+def _objects(
+    path: str, file: IO[bytes], parquet: Any, embedded: dict[str, str]
+) -> Iterator[dict[str, Any]]:
     leaves = [parquet.schema.column(at).path for at in range(len(parquet.schema))]
     plain = [name for name in parquet.schema_arrow.names if name not in embedded]
     plain += (f"{name}.path" for name in embedded if f"{name}.path" in leaves)
     for number in range(parquet.num_row_groups):
         group, columns = parquet.metadata.row_group(number), list(plain)
+        parquet_text.row_bytes(path, file, parquet, number, skipped=embedded.values())
         # Where bytes are missing, the path names a file. Only then must the bytes be looked at.
         for name, field in embedded.items():
             counts = (
@@ -115,7 +123,7 @@ def _objects(parquet: Any, embedded: dict[str, str]) -> Iterator[dict[str, Any]]
             columns += [field] * bool(counts and counts.has_null_count and counts.null_count)
         if not columns:
             yield from ({} for _ in range(group.num_rows))
-        size = 1024 if columns == plain else 16
+        size = 1024 if columns == plain else 1
         for batch in (
             parquet.iter_batches(size, [number], columns, use_threads=False) if columns else ()
         ):

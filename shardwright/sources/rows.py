@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
 from shardwright.features.protocols import HasBoxes, MayBeUnlabelled, NamesLabels
 from shardwright.manifest.columns import ID, columns_in, fill
+from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
 from shardwright.sources import objects
 from shardwright.sources.table import Table
-from shardwright.web.addresses import shown
+from shardwright.web import urls
 
 
 def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Iterator[Row]:
@@ -87,15 +88,26 @@ def _encodable(row: Row) -> Row:
     return row
 
 
+def _name_file(row: Row, file: str) -> None:
+    """Gives the row the path and the id that may be stored."""
+    row.path = public_name(file)
+    name = row.id or file
+    if name == file:
+        row.id = row.path
+    elif "://" in name or (row.path != file and (name in file or file in name)):
+        row.id = public_name(name)
+    if row.id != name:
+        row.private_id = urls.without_login(name)
+
+
 def _identify(row: Row, recipe: Recipe) -> None:
     splits, paths = recipe.splits, recipe.features.path_templates
     row.id = fill(recipe.source.id or ID, row)
-    row.path = fill(paths[0], row) if paths and not row.record else ""
-    if "://" in row.path:
-        row.id, row.path = row.id * (row.id != row.path), shown(row.path)
-    row.id = row.id or row.path
+    if paths and not row.record:
+        _name_file(row, fill(paths[0], row))
     if number := row.cells.get(objects.NUMBER):
-        row.id, row.group = f"{row.id}#{number}", row.id
+        row.id, row.group = f"{row.id}#{number}", row.private_id or row.id
+        row.private_id = row.private_id and f"{row.private_id}#{number}"
     if splits.column:
         written = fill(splits.column, row)
         if written.lower() in map(str.lower, splits.drop):

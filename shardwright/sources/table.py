@@ -37,6 +37,8 @@ class Source:
     """Where a finished conversion found the images, which settles a choice between folders."""
     others: tuple[str, ...] = ()
     """Further datasets, which are merged with the first."""
+    is_remote: bool = False
+    """Other machines read it, so none of its files may lie on this one's disk."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "seen"}
@@ -75,9 +77,13 @@ class Table:
     """None where the rows have no boxes."""
     files: Sequence[str] = ()
     """Source files that a conversion could mistake for its own shards."""
+    tables: Sequence[str] = ()
+    """The manifests that the rows are read from."""
     splits_from: str = ""
     """Where a `split` cell that the layout made came from."""
     keypoints: Sequence[str] = ()
+    flip_idx: Sequence[int] = ()
+    """For each keypoint, the one that it becomes in a mirror."""
     colours: dict[str, int] | None = None
     colours_from: str = ""
     """Set where no file gave them."""
@@ -94,7 +100,13 @@ class Table:
 
     def offered(self, source: str) -> Columns:
         return Columns(
-            source, self.columns, self.box_attributes, self.keypoints, self.colours, self.inferred
+            source,
+            self.columns,
+            self.box_attributes,
+            self.keypoints,
+            self.colours,
+            self.inferred,
+            self.flip_idx,
         )
 
     def without_rows(self) -> "Table":

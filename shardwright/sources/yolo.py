@@ -7,7 +7,7 @@ from shardwright.errors import Reject, UsageError
 from shardwright.manifest.rows import Annotation, Box, Outline, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
-from shardwright.sources import export, yolo_config
+from shardwright.sources import export, yolo_config, yolo_poses
 from shardwright.sources.box_table import LARGEST_FRACTION
 from shardwright.sources.table import Source, Table
 from shardwright.sources.yolo_config import Config
@@ -45,6 +45,9 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             "labels/a.txt, or lies beside it."
         )
 
+    if not (config.keypoints or config.task in ("segment", "obb")):
+        yolo_poses.refuse_undeclared(found, [file for file in uses if file])
+
     def row(image: str) -> Row:
         cells, file = {"image": image, "split": splits[image]}, files[image]
         if file is None:
@@ -62,7 +65,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     splits_from = "YOLO's settings and lists" if config.entries else export.FOLDERS
     vocabulary = _vocabulary(found, config, recipe)
     table = found.table(found.each(row, splits), splits_from * any(splits.values()), vocabulary)
-    table.keypoints = config.keypoints
+    table.keypoints, table.flip_idx = config.keypoints, config.flip_idx if config.keypoints else ()
     return table
 
 

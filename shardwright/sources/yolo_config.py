@@ -21,6 +21,8 @@ class Config:
     first: int = 0
     keypoints: list[str] = field(default_factory=list)
     keypoint_fields: int = 0
+    flip_idx: list[int] = field(default_factory=list)
+    task: str = ""
     entries: list[tuple[str, str]] = field(default_factory=list)
     """Each split with a folder or a list of its images, as written."""
 
@@ -94,6 +96,9 @@ def _config(table: dict[str, Any]) -> Config:
     named = table.get("kpt_names", [])
     named = next(iter(named.values()), []) if isinstance(named, dict) else named
     config.keypoints = list(map(str, named if len(named) == count else range(count)))
+    config.flip_idx, config.task = [*map(int, table.get("flip_idx") or ())], table.get("task", "")
+    if count and config.flip_idx and sorted(config.flip_idx) != list(range(count)):
+        raise ValueError(f"flip_idx must hold each of the numbers 0 to {count - 1} once")
     for key in filter(is_usual_split, table):
         entries = table[key] if isinstance(table[key], list) else [table[key]]
         written = (entry for entry in entries if entry not in ("", "null", "~"))

@@ -9,10 +9,18 @@ from collections.abc import Iterator
 
 from shardwright.errors import UsageError, is_text
 from shardwright.storage import archives
-from shardwright.storage.base import Checksum, Missing, Store, TooLarge, Unreadable, WritableStore
+from shardwright.storage.base import (
+    Checksum,
+    Missing,
+    MissingOrDenied,
+    Store,
+    TooLarge,
+    Unreadable,
+    WritableStore,
+)
 from shardwright.storage.local import LocalStore
 
-__all__ = ["Missing", "Store", "TooLarge", "Unreadable"]
+__all__ = ["Missing", "MissingOrDenied", "Store", "TooLarge", "Unreadable"]
 
 # By scheme, the module whose `store()` serves it. It is imported when first needed.
 STORES = {
@@ -29,8 +37,13 @@ def at(path: str) -> Store:
     scheme, found, _ = path.partition("://")
     if found and scheme not in STORES:
         return _LOCAL
+    return archives.within(_plain_store(path), path)
+
+
+def _plain_store(path: str) -> Store:
+    scheme, found, _ = path.partition("://")
     store: Store = importlib.import_module(STORES[scheme]).store() if found else _LOCAL
-    return archives.within(store, path)
+    return store
 
 
 def is_url(path: str) -> bool:
@@ -114,6 +127,17 @@ def write(path: str, data: bytes, if_version: str | None = None) -> None:
     with writable(path).draft(path) as draft:
         draft.file.write(data)
         draft.publish(path, if_version)
+
+
+def version(path: str) -> str:
+    """Returns text that changes whenever the file is written. It lies in no archive."""
+    store = _plain_store(path)
+    return store.version(path) if isinstance(store, WritableStore) else store.stamp(path) or ""
+
+
+def file_of(path: str) -> str:
+    """Returns the archive that holds `path`, or else `path`."""
+    return archives.outermost(_plain_store(path), path)
 
 
 def checksum(path: str) -> Checksum | None:

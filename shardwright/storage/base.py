@@ -24,6 +24,10 @@ class Conflict(StorageError):
     """The file is no longer at the version that the caller saw."""
 
 
+class MissingOrDenied(StorageError):
+    """The service does not say which. For a row's file, that is the row's fault."""
+
+
 class Missing(UsageError):
     """There is no such file."""
 
@@ -121,6 +125,9 @@ class WritableStore(Store):
     @abc.abstractmethod
     def delete(self, path: str, if_version: str | None = None) -> None:
         """Removes a file if it is there, and at that version."""
+
+    def require_features(self, folder: str) -> None:
+        """Raises `StorageError` if the server lacks something that a swap will need."""
 
     def prune(self, folder: str) -> None:
         """Removes a folder if it is empty."""

@@ -90,12 +90,16 @@ class LocalStore(WritableStore):
 
         def publish(path: str, if_version: str | None) -> None:
             with disk_errors(path):
+                # After a power cut, a name that has arrived must have all of its bytes.
+                file.flush()
+                os.fsync(file.fileno())
                 file.close()
                 os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
                 # Jobs on one disk hold the output's lock, so none comes between these two steps.
                 if if_version not in (None, self.version(path)):
                     raise Conflict(f"{path} was changed by somebody else.")
                 os.replace(temporary, path)
+                _sync_folder_of(path)
 
         try:
             with disk_errors(near):
@@ -114,11 +118,13 @@ class LocalStore(WritableStore):
             if os.path.lexists(source):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.replace(source, target)
+                _sync_folder_of(target)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         with disk_errors(path), contextlib.suppress(FileNotFoundError):
             if if_version is None or if_version == self.version(path):
                 os.remove(path)
+                _sync_folder_of(path)
 
     def prune(self, folder: str) -> None:
         with contextlib.suppress(OSError):
@@ -139,6 +145,16 @@ class LocalStore(WritableStore):
                     if lock.acquire(blocking=False):
                         undo.callback(lock.release)
             yield lock.acquired
+
+
+def _sync_folder_of(path: str) -> None:
+    """Puts a change of names on the disk before the next change is made."""
+    with contextlib.suppress(OSError):  # Windows and some network disks cannot sync a folder.
+        descriptor = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _content(path: str, size: int) -> bytes:

@@ -6,31 +6,65 @@ import functools
 import io
 import itertools
 import os
+import re
 import tempfile
 import uuid
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
 
-from shardwright.errors import UsageError
+from shardwright.errors import StorageError, UsageError
 from shardwright.storage.base import (
     ABSENT,
     FIRST_CHILDREN,
     Checksum,
     Conflict,
     Missing,
+    MissingOrDenied,
     TooLarge,
     disk_errors,
     size_and_crc,
 )
 from shardwright.storage.bucket import BucketStore
-from shardwright.storage.s3_requests import Denied, Digest, connect, request
+from shardwright.storage.s3_requests import (
+    REQUESTER_PAYS,
+    Denied,
+    Digest,
+    Unsupported,
+    connect,
+    own_crc,
+    request,
+)
 
+T = TypeVar("T")
+
+_readable: dict[str, str] = {}
+"""By bucket, the object that was read last."""
 _LARGEST_REQUEST = 5 << 30
-_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
+_SETTINGS = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_PROFILE",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_DEFAULT_REGION",
+    REQUESTER_PAYS,
+)
 
 
 def store() -> "S3Store":
-    return S3Store(connect(os.getpid(), *map(os.environ.get, _SETTINGS)))
+    return S3Store(connect(os.getpid(), False, *map(os.environ.get, _SETTINGS)))
+
+
+def is_public(path: str) -> bool:
+    """True if a file, or the folder of a pattern, can be read without credentials."""
+    stranger = S3Store(connect(os.getpid(), True, *map(os.environ.get, _SETTINGS)))
+    try:
+        return stranger.is_folder(re.split(r"/[^/]*[*?\[]", path)[0]) or bool(stranger.stamp(path))
+    except (Denied, MissingOrDenied):
+        return False
+
+
+def region() -> str:
+    return str(store()._client.meta.region_name)
 
 
 class S3Store(BucketStore):
@@ -70,7 +104,7 @@ class S3Store(BucketStore):
 
     def checksum(self, path: str) -> Checksum | None:
         head = self._head(path)
-        if head and (crc := head["Metadata"].get("crc32c")):
+        if head and (crc := own_crc(head)):
             return int(head["ContentLength"]), int(crc, 16)
         return super().checksum(path) if head else None
 
@@ -81,6 +115,24 @@ class S3Store(BucketStore):
             if self.stamp(path):
                 return False
             raise
+
+    def walk(self, folder: str) -> Iterator[str]:
+        return iter(sorted(super().walk(folder)))  # A directory bucket lists in no order.
+
+    def require_features(self, folder: str) -> None:
+        """Tries a swap's conditional writes, which some servers that speak S3 lack."""
+        first, second = (f"{folder}/{uuid.uuid4().hex}.probe" for _ in range(2))
+        try:
+            self._upload(io.BytesIO(b"probe"), first, ABSENT)
+            self.move(first, second)
+        except Unsupported as error:
+            raise StorageError(
+                f"{error} This server lacks the conditional writes and copies that keep a dataset "
+                "whole. Convert to a local folder, and upload that."
+            ) from error
+        finally:
+            for path in (first, second):
+                self.delete(path)
 
     def first_children(self, folder: str) -> list[str]:
         return sorted(set(itertools.islice(self._list(folder, "/"), FIRST_CHILDREN + 1)) - {""})
@@ -118,12 +170,41 @@ class S3Store(BucketStore):
 
     def _head(self, path: str) -> dict[str, Any] | None:
         try:
-            head: dict[str, Any] = request(path, lambda: self._client.head_object(**_object(path)))
+            head: dict[str, Any] = self._reading(
+                path, lambda: self._client.head_object(**_object(path))
+            )
         except Missing:
             return None
         return head
 
+    def _reading(self, path: str, attempt: Callable[[], T]) -> T:
+        """To an account that may not list a bucket, S3 says "denied" for a key that is absent."""
+        bucket = _object(path)["Bucket"]
+        try:
+            result = request(path, attempt)
+        except Denied as error:
+            if error.is_about_the_key and self._hides_missing_keys(path):
+                raise MissingOrDenied(
+                    f"{path} does not exist, or needs s3:GetObject. Without s3:ListBucket, S3 "
+                    "does not say which"
+                ) from error
+            raise
+        _readable[bucket] = path
+        return result
+
+    def _hides_missing_keys(self, path: str) -> bool:
+        """True if the bucket cannot be listed, and what could be read before still can."""
+        with contextlib.suppress(Denied):
+            next(self._list(path.rpartition("/")[0], None, size=1), None)
+            return False
+        if known := _readable.get(_object(path)["Bucket"]):
+            with contextlib.suppress(Missing):
+                request(known, lambda: self._client.head_object(**_object(known)))
+        return True
+
     def _download(self, path: str, file: IO[bytes], limit: int | None) -> str:
+        arrived: set[bytes] = set()
+
         def attempt() -> str:
             answer = self._client.get_object(**_object(path), ChecksumMode="ENABLED")
             with contextlib.closing(answer["Body"]) as body:
@@ -135,10 +216,10 @@ class S3Store(BucketStore):
                 while block := body.read(1 << 20):
                     digest.update(block)
                     file.write(block)
-            digest.check()
+            digest.check(arrived)
             return _stamp(answer)
 
-        return request(path, attempt)
+        return self._reading(path, attempt)
 
     def _upload(self, file: IO[bytes], path: str, if_version: str | None) -> None:
         file.seek(0)

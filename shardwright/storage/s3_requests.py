@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import os
 import random
 import re
 import time
@@ -22,16 +23,24 @@ try:
     import botocore.parsers
     from botocore import exceptions
 except ImportError as error:
-    raise UsageError("s3:// needs the s3 extra. In a checkout, run: pip install '.[s3]'") from error
+    raise UsageError("s3:// needs Amazon's client. Install it: pip install boto3") from error
 
 T = TypeVar("T")
 
 _PASSING_CODES = ("BadDigest", "RequestTimeout", "ConditionalRequestConflict", "IncompleteBody")
+REQUESTER_PAYS = "SHARDWRIGHT_S3_REQUESTER_PAYS"
 _LOG_IN = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 
 class Denied(StorageError):
     """The account may not do this."""
+
+    is_about_the_key = False
+    """The credentials themselves were not called expired or wrong."""
+
+
+class Unsupported(StorageError):
+    """The server does not implement the request."""
 
 
 class _Corrupt(Exception):
@@ -50,25 +59,41 @@ class Digest:
 
     def __init__(self, answer: Mapping[str, Any]) -> None:
         self._hash: Any = None
-        own, stated = answer["Metadata"].get("crc32c"), answer.get("ChecksumCRC32C", "-")
+        self._is_a_guess = False
+        own, stated = own_crc(answer), answer.get("ChecksumCRC32C", "-")
         plain = answer.get("ServerSideEncryption", "AES256") == "AES256"
         if own or "-" not in stated:
             self._hash = google_crc32c.Checksum()  # type: ignore[no-untyped-call]
             self._expected = bytes.fromhex(own) if own else base64.b64decode(stated)
         elif plain and (etag := re.fullmatch(r'"([0-9a-f]{32})"', answer["ETag"])):
             self._hash, self._expected = hashlib.md5(usedforsecurity=False), bytes.fromhex(etag[1])
+            self._is_a_guess = True
 
     def update(self, block: bytes) -> None:
         if self._hash:
             self._hash.update(block)
 
-    def check(self) -> None:
-        if self._hash and self._hash.digest() != self._expected:
+    def check(self, arrived: set[bytes]) -> None:
+        """`arrived` collects the digests of this object's reads.
+
+        An ETag may only look like an MD5. Two reads that agree show that it is none.
+        """
+        if not self._hash or (found := self._hash.digest()) == self._expected:
+            return
+        if not (self._is_a_guess and found in arrived):
+            arrived.add(found)
             raise _Corrupt("the checksum does not match")
 
 
+def own_crc(answer: Mapping[str, Any]) -> str | None:
+    """Returns the CRC32C that we noted on an object. Other tools use that name in other forms."""
+    notes = answer["Metadata"]
+    crc = notes.get("crc32c", "")
+    return crc if "write" in notes and re.fullmatch("[0-9a-f]{8}", crc) else None
+
+
 @functools.cache
-def connect(_pid: int, *_settings: str | None) -> Any:
+def connect(_pid: int, anonymous: bool, *_settings: str | None) -> Any:
     """One client a process, because connections do not survive a fork."""
     config = botocore.config.Config(
         connect_timeout=_timeout(),
@@ -78,11 +103,18 @@ def connect(_pid: int, *_settings: str | None) -> Any:
     )
     try:
         session = boto3.session.Session()
-        if session.get_credentials() is None:  # A public bucket can still be read.
+        if anonymous or session.get_credentials() is None:  # A public bucket can still be read.
             config = config.merge(botocore.config.Config(signature_version=botocore.UNSIGNED))
-        return session.client("s3", config=config)
+        client = session.client("s3", config=config)
     except (exceptions.BotoCoreError, ValueError) as error:
         raise Denied(f"The settings for S3 cannot be used ({error}). {_LOG_IN}") from error
+    if os.environ.get(REQUESTER_PAYS):
+        client.meta.events.register("before-sign.s3", _agree_to_pay)
+    return client
+
+
+def _agree_to_pay(request: Any, **_: object) -> None:
+    request.headers["x-amz-request-payer"] = "requester"
 
 
 def request(path: str, attempt: Callable[[], T], instead: Mapping[str, T] | None = None) -> T:
@@ -131,8 +163,13 @@ def _refusal(path: str, status: int, code: str, error: Any) -> Exception:
     if status == 412:
         return Conflict(f"{path} was changed by somebody else.")
     if status in (401, 403):
-        return Denied(
+        denied = Denied(
             f"{path}: access is denied ({reason}). Reading needs s3:GetObject and s3:ListBucket, "
-            f"and writing s3:PutObject and s3:DeleteObject. If you are not logged in: {_LOG_IN}"
+            "and writing s3:PutObject and s3:DeleteObject. A requester-pays bucket needs "
+            f"{REQUESTER_PAYS}=1. If you are not logged in: {_LOG_IN}"
         )
+        denied.is_about_the_key = code in ("AccessDenied", "403")  # A HEAD's answer has no code.
+        return denied
+    if status == 501 or code == "NotImplemented":
+        return Unsupported(f"{path}: S3 refused the request ({reason}).")
     return StorageError(f"{path}: S3 refused the request ({reason}).")

@@ -20,6 +20,7 @@ from shardwright.features.protocols import Drawn, Geometric, Measured, Tabulated
 from shardwright.imaging import encode
 from shardwright.imaging.geometry import Region, size_of_region
 from shardwright.imaging.tile import Tile, font
+from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.job import Job
@@ -46,6 +47,7 @@ class Wanted(NamedTuple):
             raise UsageError(f"There is no label {unknown[0]!r}. {choices(unknown[0], known)}")
         parts = {text: {part.strip() for part in text.split(",")} for text in self.ids}
         ids, labels = set(parts).union(*parts.values()), set(self.labels)
+        ids |= {*map(public_name, ids)}
         fitting = (
             (name, fields)
             for name, fields in samples
@@ -53,6 +55,7 @@ class Wanted(NamedTuple):
         )
         chosen = list(itertools.islice(fitting, most))
         names = {name for name, _ in chosen}
+        names |= {name for name in ids if public_name(name) in names}
         absent = sorted(n for text, own in parts.items() if text not in names for n in own - names)
         if (absent and len(chosen) < most) or (labels and not chosen):
             raise UsageError(

@@ -18,6 +18,7 @@ import certifi
 from shardwright.errors import Reject, StorageError
 from shardwright.web.addresses import is_public
 
+_SWITCHING_PROTOCOLS = 101
 _IDLE_KEPT, _NAMES_KEPT = 128, 50_000
 _SECONDS_KNOWN, _SECONDS_UNKNOWN = 300.0, 5.0
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
@@ -29,20 +30,56 @@ class Origin(NamedTuple):
     port: int
 
 
+class _FinalAnswer(http.client.HTTPResponse):
+    def begin(self) -> None:
+        """Reads past interim answers such as 103 Early Hints, of which Python knows only 100."""
+        super().begin()
+        while self.status < http.HTTPStatus.OK and self.status != _SWITCHING_PROTOCOLS:
+            self.headers = None  # type: ignore[assignment]
+            super().begin()
+
+
 class Connection(http.client.HTTPConnection):
+    response_class = _FinalAnswer
+
     def __init__(self, origin: Origin, wire: socket.socket, is_public: bool) -> None:
         super().__init__(origin.host, origin.port)
         self.default_port = 443 if origin.scheme == "https" else 80
         self.origin, self.wire, self.is_public = origin, wire, is_public
         self.deadline, self.was_used, self.auto_open = 0.0, False, False
         self.sock = _Timed(self)
+        self.has_unread_bytes = False
+
+    def is_silent(self) -> bool:
+        """True if nothing has arrived since the last answer. It would pass for the next one."""
+        self.wire.setblocking(False)
+        try:
+            self.wire.recv(1)
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return True
+        except OSError:
+            pass
+        return False
+
+
+class _AnswerReader(io.BufferedReader):
+    """Notes on the connection whether its buffer held more than the answer."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(_Timed(connection), 1 << 16)
+        self._connection = connection
+
+    def close(self) -> None:
+        if not self.closed and self.tell() < self.raw.tell():
+            self._connection.has_unread_bytes = True
+        super().close()
 
 
 class _Timed(io.RawIOBase):
     """Stands for the socket, whose own timeout starts anew with every byte that drips in."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._received = connection, 0
 
     def _wire(self) -> socket.socket:
         self._connection.wire.settimeout(_left(self._connection.deadline))
@@ -52,13 +89,18 @@ class _Timed(io.RawIOBase):
         self._wire().sendall(data)
 
     def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_Timed(self._connection), 1 << 16)
+        return _AnswerReader(self._connection)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any, /) -> int:
-        return self._wire().recv_into(buffer)
+        count = self._wire().recv_into(buffer)
+        self._received += count
+        return count
+
+    def tell(self) -> int:
+        return self._received
 
 
 class Pool:
@@ -72,6 +114,9 @@ class Pool:
             usable = (c for c in reversed(self._idle) if c.origin == origin)
             if found := next((c for c in usable if allow_private or c.is_public), None):
                 self._idle.remove(found)
+        if found and not found.is_silent():
+            found.wire.close()
+            found = None
         found = found or self._connect(origin, deadline, allow_private)
         found.deadline = deadline
         return found

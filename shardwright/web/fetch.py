@@ -2,18 +2,23 @@
 
 import base64
 import contextlib
+import datetime
 import email.utils
 import functools
+import gzip
 import http.client
 import importlib.metadata
+import itertools
 import os
 import random
+import re
 import socket
 import ssl
 import tempfile
 import time
 import urllib.parse
 import zlib
+from typing import IO
 
 import urllib3.exceptions
 import urllib3.util
@@ -27,6 +32,11 @@ from shardwright.web.connections import Connection, Origin
 PASSING = ("timeout", "server_error", "rate_limited", "dns_failure", "connection_failed")
 ASKED_AGAIN = (*PASSING, "private_address")
 """The last is lasting, but an option lifts it."""
+REASONS = (
+    *ASKED_AGAIN, "not_found", "forbidden", "http_error", "opted_out", "bad_url", "bad_certificate",
+    "too_many_redirects",
+)  # fmt: skip
+"""All that only a download can give."""
 STAMP = "web"
 NOT_ASKED = "Its host was failing, so it was not asked."
 THE_NETWORK = (
@@ -38,6 +48,9 @@ _FIRST_PAUSE = 0.2
 _OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 _TAKE_A_VALUE = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
 _AGAIN = "A rerun asks again."
+_DELIVERED = (200, 203)  # A proxy that has changed the headers answers 203.
+# urllib3 would take one stray percent sign to mean that none of them starts an escape.
+_STRAY_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 
 
 class _Passing(Exception):
@@ -89,7 +102,7 @@ def opts_out(headers: list[str]) -> bool:
 
 
 def _follow(url: str, limit: int, deadline: float, allow_private: bool) -> bytes:
-    for _ in range(_REDIRECTS):
+    for _ in range(1 + _REDIRECTS):
         found = _get(url, limit, deadline, allow_private)
         if isinstance(found, bytes):
             return found
@@ -111,10 +124,13 @@ def _get(url: str, limit: int, deadline: float, allow_private: bool) -> bytes | 
             connection.request("GET", target, headers=headers)
             answer = connection.getresponse()
             try:
-                return _content(answer, limit)
-            finally:
+                found = _content(answer, limit)
+            except (Reject, _Passing):
                 reusable = _is_drained(answer, connection)
-        except (OSError, http.client.HTTPException, zlib.error) as error:
+                raise
+            reusable = _is_drained(answer, connection)
+            return found
+        except (OSError, EOFError, http.client.HTTPException, zlib.error) as error:
             # A server may close a connection that waits, which is no failure.
             if (
                 answer
@@ -133,7 +149,7 @@ def _get(url: str, limit: int, deadline: float, allow_private: bool) -> bytes | 
 
 def _parsed(url: str) -> tuple[Origin, str, dict[str, str]]:
     try:
-        parts = urllib3.util.parse_url(url)
+        parts = urllib3.util.parse_url(_STRAY_PERCENT.sub("%25", url))
     except (urllib3.exceptions.LocationParseError, UnicodeError):
         parts = urllib3.util.Url()
     if parts.scheme not in ("http", "https") or not parts.host or " " in parts.host:
@@ -153,7 +169,7 @@ def _content(answer: http.client.HTTPResponse, limit: int) -> bytes | str:
     if status in (408, 429) or status >= 500:
         reason = {408: "timeout", 429: "rate_limited"}.get(status, "server_error")
         raise _Passing(reason, said, _retry_after(answer.getheader("Retry-After", "")))
-    if status != 200:
+    if status not in _DELIVERED:
         reasons = {404: "not_found", 410: "not_found", 401: "forbidden", 403: "forbidden"}
         raise Reject(reasons.get(status, "http_error"), f"{said}. Replace or remove the link.")
     if opts_out(answer.headers.get_all("X-Robots-Tag", [])):
@@ -163,38 +179,60 @@ def _content(answer: http.client.HTTPResponse, limit: int) -> bytes | str:
     )
     if (answer.length or 0) > limit:
         raise too_large
-    packed = answer.getheader("Content-Encoding", "").lower() in ("gzip", "deflate")
-    inflater, size = zlib.decompressobj(32 + zlib.MAX_WBITS), 0
     with tempfile.SpooledTemporaryFile(1 << 20) as body:
         while block := answer.read(1 << 16):
-            if packed:
-                block = b"" if inflater.eof else inflater.decompress(block, limit - size + 1)
-            if (size := size + len(block)) > limit:
+            if body.tell() + len(block) > limit:
                 raise too_large
             with disk_errors(tempfile.gettempdir()):
                 body.write(block)
-        if answer.length or (packed and not inflater.eof):
+        if answer.length:
             raise http.client.IncompleteRead(b"")
         body.seek(0)
+        data = _decoded(body, answer.getheader("Content-Encoding", ""), limit + 1)
+    if len(data) > limit:
+        raise too_large
+    return data
+
+
+def _decoded(body: IO[bytes], coding: str, most: int) -> bytes:
+    """Returns at most `most` bytes of the content. One that is cut short raises `EOFError`."""
+    if coding.strip().lower() not in ("gzip", "x-gzip", "deflate"):
         return body.read()
+    start = body.read(2)
+    body.seek(0)
+    if start == b"\x1f\x8b":
+        with gzip.open(body) as unpacked:
+            blocks = iter(functools.partial(unpacked.read, 1 << 20), b"")
+            return b"".join(itertools.islice(blocks, 1 + (most >> 20)))[:most]
+    # Some servers leave zlib's header out of what they call deflate.
+    has_header = len(start) == 2 and start[0] & 0x0F == 8 and int.from_bytes(start) % 31 == 0
+    inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+    data = inflater.decompress(body.read(), most)
+    if len(data) < most and not inflater.eof:
+        raise EOFError
+    return data
 
 
 def _is_drained(answer: http.client.HTTPResponse, connection: Connection) -> bool:
-    """A short page of excuses is read, so that a dead link does not cost its connection."""
-    if answer.status != 200 and not answer.will_close:
+    """True if all that the server sent belonged to this answer, and was read."""
+    if answer.status < 200 or answer.will_close:
+        return False
+    if answer.status not in _DELIVERED:  # A short page of excuses is not worth a new connection.
         connection.deadline = min(connection.deadline, time.monotonic() + 0.2)
         try:
             answer.read(1 << 16)
         except (OSError, http.client.HTTPException):
             return False
-    return answer.isclosed() and not (answer.will_close or answer.length)
+    return answer.isclosed() and not (answer.length or connection.has_unread_bytes)
 
 
 def _retry_after(header: str) -> float:
     with contextlib.suppress(ValueError, OverflowError):
         if header.strip().isdecimal():
             return float(header)
-        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
+        date = email.utils.parsedate_to_datetime(header)
+        # HTTP's dates are in GMT, also in the old form that does not say so.
+        return max(0.0, date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp() - time.time())
     return 0.0
 
 

@@ -18,6 +18,7 @@ from shardwright.planning.job import Job
 from shardwright.planning.plan import LeftOut, Plan
 from shardwright.recipe.model import allowed_rejections
 from shardwright.web import fetch
+from shardwright.writing import locations
 from shardwright.writing.totals import Totals
 from shardwright.writing.workspace import Receipt
 
@@ -54,8 +55,10 @@ def describe(job: Job, plan: Plan, receipts: list[Receipt], totals: Totals) -> M
         requires=metadata.requirements(_kinds(features), [job.recipe.shards.format]),
         rows=rows,
         reasons=left_out.reasons,
-        recipe_table=recipe_table(job.recipe),
-        features_table=features_table(features.with_classes(vocabulary.classes)),
+        recipe_table=locations.hide_templates(recipe_table(job.recipe)),
+        features_table=locations.hide_templates(
+            features_table(features.with_classes(vocabulary.classes))
+        ),
         splits=splits,
         vocabulary=vocabulary.numbers,
         files=[],

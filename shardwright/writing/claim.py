@@ -16,6 +16,7 @@ from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
 from shardwright.recipe.naming import index_name
 from shardwright.storage.base import Conflict
+from shardwright.writing import locations
 from shardwright.writing.settings import Settings
 from shardwright.writing.swap import complete_swap
 from shardwright.writing.workspace import State, Workspace
@@ -38,6 +39,9 @@ def claim_output(job: Job, plan: Plan) -> None:
         version, state = workspace.version(), workspace.state()
         if state is None or state.run != job.token:
             state = _take_over(job, plan, version, state)
+    folders = locations.template_folders(job.recipe.features.path_templates)
+    locations.remember(job.source.location, job.root, *job.source.others, *folders)
+    plan = msgspec.structs.replace(plan, warnings=[*map(job.public_text, plan.warnings)])
     path, data = workspace.own("plan.json"), msgspec.json.encode(plan)
     if state.finished != job.token and storage.exists(path) and storage.read(path) != data:
         raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
@@ -49,7 +53,9 @@ def refuse_other_settings(job: Job) -> None:
     old = _settings_in_force(job, workspace.state())
     output = workspace.output
     ignored = _OF_AN_UPDATE if output.is_own_base else _OF_LABELS if output.base else ""
-    if not output.overwrite and (differences := old.changes_to(Settings.of(job), ignored)):
+    if not output.overwrite and (
+        differences := old.changes_to(Settings.of(job), output.folder, ignored)
+    ):
         raise UsageError(
             f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
             "Pass --overwrite to replace it, or choose another output."

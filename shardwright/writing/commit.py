@@ -9,14 +9,15 @@ from shardwright import storage
 from shardwright.dataset import metadata
 from shardwright.dataset.exports import exports_for
 from shardwright.dataset.metadata import Metadata
-from shardwright.dataset.stored import stray_names
+from shardwright.dataset.stored import StoredDataset, stray_names
 from shardwright.errors import DataError, ShardwrightError, some
 from shardwright.planning.job import Job
-from shardwright.planning.plan import Plan, ShardId
+from shardwright.planning.plan import Plan
 from shardwright.recipe.model import allowed_rejections
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
-from shardwright.writing import changes
+from shardwright.web import urls
+from shardwright.writing import changes, versions
 from shardwright.writing.accounts import describe, rows_of, why_it_fails
 from shardwright.writing.claim import LIST_FILES, our_names, refuse_strangers, visible_names
 from shardwright.writing.doubts import doubts
@@ -36,7 +37,8 @@ def commit_dataset(done: Iterable[Receipt], job: Job) -> Summary:
 def commit_totals(totals: Totals, job: Job) -> Summary:
     """Repeating it, even after it has succeeded, changes nothing."""
     workspace = Workspace.of(job)
-    workspace.confirm()
+    if workspace.confirm().finished != job.token:
+        job.require_same_source()
     complete_swap(workspace)
     plan, by_id = workspace.plan(), totals.receipts
     if set(by_id) != set(plan.shards):
@@ -76,8 +78,16 @@ def commit_totals(totals: Totals, job: Job) -> Summary:
     remove = sorted(ours - dataset.file_names() - {metadata.FILE_NAME})
     state = state.with_settings(Settings.of(job))
     state.finished, state.side_files, state.seal = job.token, sorted(files), dataset.seal()
-    _swap(workspace, state, version, Swap(move, remove, summary, workspace.output.call))
+    _swap(
+        workspace, state, version, Swap(move, remove, _public(summary, job), workspace.output.call)
+    )
     return summary
+
+
+def _public(summary: Summary, job: Job) -> Summary:
+    """Returns the summary as the working folder may hold it while the swap is under way."""
+    warnings = [*map(job.public_text, summary.warnings)]
+    return msgspec.structs.replace(summary, output="", warnings=warnings)
 
 
 def require_a_chance(job: Job, plan: Plan) -> None:
@@ -116,23 +126,18 @@ def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, totals: Totals) -
 
 def _refuse_losses(workspace: Workspace, failed: dict[str, str]) -> None:
     """The dataset may hold the last copy of an image whose link has died."""
-    run = workspace.confirm().finished if failed else ""
-    if run in ("", workspace.run) or not storage.exists(workspace.path(metadata.FILE_NAME)):
+    if not failed or workspace.confirm().finished == workspace.run:
         return
-    for name, split in metadata.load(workspace.folder).splits.items():
-        for at in range(total := len(split.shards)):
-            receipt = workspace.receipt(ShardId(name, at, total), run)
-            held = (
-                {*receipt.ids} - {line.id for line in receipt.listed if line.kind == "rejected"}
-                if receipt
-                else set()
-            )
-            if lost := min(failed.keys() & held, default=""):
-                raise DataError(
-                    f"The dataset holds {lost}, which cannot be had now ({failed[lost]}). "
-                    "It was left as it is. Choose another output, or pass --overwrite to lose "
-                    "such images; finished shards are kept."
-                )
+    dataset = StoredDataset.of(workspace.folder, tolerant=True)
+    held = [name for shard in dataset.shards for name in versions.ids_in(dataset, shard)]
+    # A link whose token was renewed has another id, and is still the same image.
+    known, renewed = {*held, *urls.sole_links(held).values()}, urls.sole_links(failed)
+    if lost := min((n for n in failed if n in known or renewed.get(n) in known), default=""):
+        raise DataError(
+            f"The dataset holds {lost}, which cannot be had now ({failed[lost]}). "
+            "It was left as it is. Choose another output, or pass --overwrite to lose "
+            "such images; finished shards are kept."
+        )
 
 
 def _waiting_files(workspace: Workspace, receipts: list[Receipt]) -> dict[str, Checksum]:

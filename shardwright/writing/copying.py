@@ -93,6 +93,6 @@ def _copied(
         return None
     assert isinstance(row, KnownRow)
     loaded = without_files(job, row, vocabulary)
-    loaded.stamps = row.stamps
+    loaded.stamps, loaded.paths = row.stamps, job.paths(row)
     lend(job, loaded, samples, entry.remarks, entry.shapes)
     return scribe.encode(job, loaded)

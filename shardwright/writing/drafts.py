@@ -20,7 +20,12 @@ from shardwright.writing.workspace import DRAFT, Workspace
 def draft_of(job: Job) -> Job:
     workspace, recipe = Workspace.of(job), job.recipe
     output = Output(
-        workspace.work(DRAFT), overwrite=True, max_rejected="100%", fresh=workspace.output.fresh
+        workspace.work(DRAFT),
+        overwrite=True,
+        max_rejected="100%",
+        fresh=workspace.output.fresh,
+        reuse_transformed=workspace.output.reuse_transformed,
+        is_draft=True,
     )
     state = Workspace(output).state()
     plain = recipe.replace(

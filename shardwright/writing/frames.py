@@ -1,31 +1,76 @@
-"""Puts rows from memory where workers and reruns find them, named by their content."""
+"""Puts rows from memory where workers and reruns find them, named by their content.
+
+They hold whole paths, links and files, so they never lie in the output.
+"""
 
 import contextlib
 import hashlib
 import io
 import json
+import os
 import shutil
 import tempfile
+import time
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from shardwright.errors import as_utf8, is_file_content
+from shardwright import storage
+from shardwright.errors import StorageError, as_utf8, is_file_content
 from shardwright.sources import typed_tables
 from shardwright.sources.table import cell_text
-from shardwright.writing.workspace import Workspace
+from shardwright.storage.base import disk_errors
+from shardwright.writing import locations
+from shardwright.writing.settings import digest
 
-_ROWS = "rows.jsonl"
+_ROWS, _OUTPUT = "rows.jsonl", "output.txt"
+_DAY = 24 * 3600
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
-def save(source: Any, workspace: Workspace) -> tuple[str, bool]:
+def folder_for(output: str, temp_location: str | None) -> str:
+    """Returns the folder for one output's rows. Other machines need the `temp_location`."""
+    name = digest(output)[:24]
+    if temp_location:
+        return f"{temp_location}/shardwright-rows/{name}"
+    try:
+        storage.write(f"{_own_folder()}/{name}/{_OUTPUT}", output.encode())
+    except StorageError:  # Many containers have no home to write to.
+        return f"{storage.absolute(tempfile.gettempdir())}/shardwright-rows-{name}"
+    return f"{_own_folder()}/{name}"
+
+
+def tidy(output: str, temp_location: str | None, source: str) -> None:
+    """Removes the rows that the finished dataset no longer needs, and those of deleted outputs."""
+    start = f"{temp_location}/shardwright-rows" if temp_location else _own_folder()
+    folder = f"{start}/{digest(output)[:24]}"
+    with contextlib.suppress(StorageError):
+        for name in storage.children(folder):
+            if name != _OUTPUT and not f"{source}/".startswith(f"{folder}/{name}/"):
+                storage.writable(folder).delete(f"{folder}/{name}")
+    for note in Path(_own_folder()).glob(f"*/{_OUTPUT}"):
+        with contextlib.suppress(OSError):
+            other, is_old = note.read_bytes().decode(), time.time() - note.stat().st_mtime > _DAY
+            if is_old and "://" not in other and not os.path.isdir(other):
+                shutil.rmtree(note.parent)
+
+
+def _own_folder() -> str:
+    return f"{locations.state_folder()}/rows"
+
+
+def save(source: Any, folder: str) -> tuple[str, bool]:
     """The manifest's path, and whether it lies in a zip with the files that its cells held."""
-    content, near = hashlib.sha256(), workspace.work("frames/new")
-    with workspace.store.draft(near) as draft, tempfile.TemporaryFile() as lines:
+    content, near = hashlib.sha256(), f"{folder}/new"
+    if "://" not in folder:
+        with disk_errors(folder):
+            os.makedirs(folder, exist_ok=True)
+            os.chmod(folder, 0o700)
+    with storage.writable(near).draft(near) as draft, tempfile.TemporaryFile() as lines:
         with contextlib.ExitStack() as stack:
             archive = None
             for row in typed_tables.rows_in_memory(source):
@@ -45,7 +90,7 @@ def save(source: Any, workspace: Workspace) -> tuple[str, bool]:
             lines.seek(0)
             member = archive and archive.open(zipfile.ZipInfo(_ROWS), "w", force_zip64=True)
             shutil.copyfileobj(lines, stack.enter_context(member) if member else draft.file)
-        path = workspace.work(f"frames/{content.hexdigest()[:16]}.{'zip' if archive else 'jsonl'}")
+        path = f"{folder}/{content.hexdigest()[:16]}.{'zip' if archive else 'jsonl'}"
         draft.publish(path, None)
     return (f"{path}/{_ROWS}", True) if archive else (path, False)
 

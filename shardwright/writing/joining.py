@@ -19,7 +19,7 @@ from shardwright.imaging.rasters import Raster
 from shardwright.manifest.rows import Row, Rows
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import spread
-from shardwright.planning.earlier import Entry, KnownRow, Origin
+from shardwright.planning.earlier import Earlier, Entry, KnownRow, Origin
 from shardwright.planning.job import Job
 from shardwright.planning.keeping import opened
 from shardwright.planning.plan import Plan
@@ -28,6 +28,7 @@ from shardwright.runtime import parallel, processes, progress
 from shardwright.sources.table import Table
 from shardwright.storage import spill
 from shardwright.storage.spill import ASIDE, Packed
+from shardwright.web import urls
 from shardwright.writing import downloads, ledger, pool, versions
 from shardwright.writing.samples import encode_row, stamps_of
 from shardwright.writing.whole_shards import has_small_files
@@ -39,7 +40,7 @@ _LEAST_BUCKETS, _ROWS_PER_BUCKET, _ROWS_DEALT = 8, 5_000, 5_000
 
 def read_source(job: Job, scratch: str | None) -> Iterator[tuple[int, list[Item] | Table]]:
     table = job.open(scratch)
-    yield from _deal(job, ((row.id.encode(), KnownRow.of(row)) for row in table.rows))
+    yield from _deal(job, ((_lasting_id(row.id), KnownRow.of(row)) for row in table.rows))
     yield ASIDE, table.without_rows()
 
 
@@ -48,7 +49,9 @@ def earlier_shards(job: Job) -> list[tuple[int, int]]:
 
 
 def read_entries(job: Job, shard: tuple[int, int]) -> Iterator[Bucket]:
-    return _deal(job, ((one.trace.id.encode(), one) for one in versions.entries_of(job, *shard)))
+    return _deal(
+        job, ((_lasting_id(one.trace.id), one) for one in versions.entries_of(job, *shard))
+    )
 
 
 def by_id(job: Job, items: Iterable[Item]) -> Iterator[Bucket]:
@@ -62,6 +65,8 @@ def by_id(job: Job, items: Iterable[Item]) -> Iterator[Bucket]:
         for entry in followed:
             entry.paired = entry is not firsts[entry.row]
         followed = [entry for entry in followed if not entry.paired]
+    # A link whose token was renewed is the same row, unless tokens are what tells rows apart.
+    renewed = urls.sole_links(row.id for row in rows)
     pairs, _, new = pair(
         followed,
         rows,
@@ -75,6 +80,7 @@ def by_id(job: Job, items: Iterable[Item]) -> Iterator[Bucket]:
         ),
         (lambda e: (e.trace.id, e.trace.split), lambda r: (r.id, r.split)),
         (lambda e: e.trace.id, lambda r: r.id),
+        (lambda e: urls.without_credentials(e.trace.id), lambda r: renewed.get(r.id)),
     )
     for entry, row in pairs:
         row.was, entry.paired = entry.trace, True
@@ -103,8 +109,7 @@ def by_content(job: Job, items: Iterable[Item]) -> list[KnownRow]:
     splits: dict[bytes, dict[str, None]] = collections.defaultdict(dict)
     for entry in followed:
         splits[_content(entry)][entry.trace.split] = None
-    assert job.output
-    lends = [one.alike and (one.is_draft or not job.output.fresh) for one in job.earlier]
+    lends = [_may_lend(job, one) for one in job.earlier]
     lent = collections.defaultdict[tuple[bytes, bytes], list[Entry]](list)
     for entry in entries if ledger.can_copy(job) else ():
         if entry.origin and lends[entry.shard[0]]:
@@ -182,6 +187,18 @@ def _deal(job: Job, keyed: Iterable[tuple[bytes, Item]]) -> Iterator[Bucket]:
         yield from buckets.items()
 
 
+def _lasting_id(name: str) -> bytes:
+    return urls.without_credentials(name).encode()
+
+
+def _may_lend(job: Job, earlier: Earlier) -> bool:
+    """True if what that version made of a row's files may be taken as it is."""
+    assert job.output
+    return earlier.alike and (
+        earlier.is_draft or (job.reuses_finished_rows and not job.output.fresh)
+    )
+
+
 def _apart(items: Iterable[Item]) -> tuple[list[KnownRow], list[Entry]]:
     """Each in an order that no runner changes."""
     listed = list(items)
@@ -206,12 +223,16 @@ def _find_origins(job: Job, rows: list[KnownRow], entries: list[Entry]) -> None:
     is_tiled = bool(job.recipe.features.tiling)
 
     def find(row: KnownRow) -> None:
-        with contextlib.suppress(Reject, storage.Missing, storage.TooLarge):  # The row will say.
+        # The row's own worker will say what is wrong.
+        with contextlib.suppress(
+            Reject, storage.Missing, storage.MissingOrDenied, storage.TooLarge
+        ):
             paths = job.paths(row)
             row.stamps = stamps_of(paths)
             entry = known.get(scribe.stamps(row, paths, row.stamps))
             if entry and entry.verdict:
-                row.copy = entry if entry.verdict[0] == scribe.case(row) else None
+                holds = entry.verdict[0] == scribe.case(row)
+                row.copy = entry if holds and _may_lend(job, job.earlier[entry.shard[0]]) else None
             elif entry:
                 row.origin = entry.origin
                 return

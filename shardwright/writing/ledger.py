@@ -22,10 +22,9 @@ from shardwright.manifest.rows import Row
 from shardwright.planning.earlier import Entry, KnownRow, Origin
 from shardwright.planning.job import Job
 from shardwright.sources import objects
-from shardwright.web import fetch
-from shardwright.web.addresses import shown
+from shardwright.web import fetch, urls
 from shardwright.writing.samples import TILE_LEFT_OUT, EncodedRow, encode_row
-from shardwright.writing.settings import codec_versions, digest
+from shardwright.writing.settings import RULES, codec_versions, digest
 
 Ledger = list[Entry | None]
 """In the order of the shard's rows. None for a row that was left out, and is tried again."""
@@ -47,8 +46,12 @@ def pixel_settings(job: Job) -> str:
     own = {
         key: tables[key] | {"from": len(features[key].templates())} for key in features.from_files
     }
-    shaping = [features.tiling and features.tiling[1], job.code and job.code.digest]
-    return digest([own, job.recipe.source.max_file_mb, codec_versions(), shaping])[:24]
+    shaping = [
+        features.tiling and features.tiling[1],
+        job.code and job.code.digest,
+        features.is_annotated,
+    ]
+    return digest([own, job.recipe.source.max_file_mb, codec_versions(), shaping, RULES])[:24]
 
 
 def can_copy(job: Job) -> bool:
@@ -92,7 +95,7 @@ class Scribe:
 
     def stamps(self, row: Row, paths: Mapping[str, str], stamps: list[str | None]) -> bytes:
         held = row.record and (row.record.length, row.record.crc)
-        return _hash([[*map(shown, paths.values())], stamps, held, self._cells(row)])[:8]
+        return _hash([[*map(_place, paths.values())], stamps, held, self._cells(row)])[:8]
 
     def origin(
         self,
@@ -107,7 +110,7 @@ class Scribe:
         def content(template: str) -> bytes | str:
             path = paths[name := next(iter(paths)) if len(paths) == 1 else fill(template, row)]
             if storage.is_url(path):
-                return shown(path)
+                return urls.identity(path)
             return xxhash.xxh3_128_digest(files[name]) if name in files else _large(path)
 
         quick = self.stamps(row, paths, stamps)
@@ -181,6 +184,10 @@ class Scribe:
         if self._is_object and row.annotation:
             cells.append(_hash([row.annotation.boxes[0].corners, *row.annotation[1:]]))
         return cells
+
+
+def _place(path: str) -> str:
+    return urls.identity(path) if storage.is_url(path) else path
 
 
 def _boxes(row: Row) -> object:

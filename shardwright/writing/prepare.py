@@ -1,8 +1,10 @@
 """Turns a call into a job, and checks all that can be checked before anything is written."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from shardwright.containers import DEFAULT_FORMAT
 from shardwright.dataset import columns as dataset_columns
 from shardwright.dataset import metadata
 from shardwright.dataset.exports import exports_for
-from shardwright.errors import DataError, Filtered, UsageError
+from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.features.base import Feature
 from shardwright.features.collection import Features
 from shardwright.features.protocols import (
@@ -33,12 +35,13 @@ from shardwright.planning.labels import draws_classes, given_colours, given_voca
 from shardwright.recipe import loading, naming, options
 from shardwright.recipe.model import Recipe, Splits, allowed_rejections
 from shardwright.recipe.option_table import flag
+from shardwright.runtime import parallel
 from shardwright.sources import LAYOUTS, blocks, exclusions, label_files, objects
 from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
-from shardwright.web.addresses import shown
+from shardwright.web import urls
 from shardwright.writing import shaping, understanding, versions
 from shardwright.writing.claim import LIST_FILES
 from shardwright.writing.trial import check_record_size, try_rows
@@ -137,6 +140,7 @@ def make_job(
     if not head:
         message = f"{source.location} has no rows, or no images. {' '.join(table.warnings)}"
         raise DataError(message.strip())
+    job = dataclasses.replace(job, source_versions=_versions(job, table, head))
     job, not_found = try_rows(job, head)
     columns = list(filter(None, table.columns))
     said += understanding.warnings(recipe, job, table, cells)
@@ -151,6 +155,20 @@ def make_job(
             "renamed one counts as new, and all others as changed."
         )
     return Prepared(job, columns, head, said, not_found)
+
+
+def _versions(job: Job, table: Table, head: list[Row]) -> dict[str, str]:
+    """Returns the version of each table, and of each archive that the first rows lie in."""
+    places = [f"{job.source.location}/", f"{job.root}/"]
+    with contextlib.suppress(Reject):
+        places += job.paths(head[0]).values()
+    archives = {storage.file_of(path) for path in places if _is_stored(path)} - {*places}
+    files = sorted({*archives, *map(storage.file_of, [*table.tables, *table.files])})
+    return dict(zip(files, parallel.fetch(storage.version, files), strict=True))
+
+
+def _is_stored(path: str) -> bool:
+    return "://" not in path or path.partition("://")[0] in storage.STORES
 
 
 def _base_recipe(
@@ -279,7 +297,8 @@ def _bind(job: Job, table: Table, folder: str) -> Recipe:
 
 def _check(recipe: Recipe) -> None:
     features = recipe.features
-    if any(shown(template) != template for template in features.path_templates):
+    constants = (re.sub(r"\{[^{}]*\}", "", template) for template in features.path_templates)
+    if any(urls.shown(text) != text for text in constants):
         raise UsageError(
             "The recipe is stored with the dataset, so its templates cannot hold a password or a "
             "signature. Put that into --image-root, or into the cells."

@@ -19,7 +19,7 @@ from shardwright.writing.ledger import Ledger
 from shardwright.writing.old_samples import Held
 from shardwright.writing.samples import EncodedRow, current_stamps
 from shardwright.writing.settings import digest
-from shardwright.writing.workspace import Receipt, Workspace
+from shardwright.writing.workspace import Receipt, State, Workspace
 
 
 def reuse_shard(job: Job, shard: Shard, inputs: str) -> tuple[Receipt, Ledger] | None:
@@ -41,9 +41,14 @@ def reuse_shard(job: Job, shard: Shard, inputs: str) -> tuple[Receipt, Ledger] |
         if (receipt := workspace.receipt(shard.id, run)) is None:
             continue
         wanted = not (found or workspace.output.fresh) and receipt.inputs == inputs
+        wanted &= job.reuses_finished_rows or _is_unfinished_work(job, receipt, run, state)
         # A failed download is no reason to lose an image that the dataset still holds.
         wanted &= held.isdisjoint(n.index for n in receipt.listed if n.kind == "rejected")
-        if wanted and receipt.sources == sources() and (data := _take(workspace, receipt, run)):
+        if (
+            wanted
+            and receipt.sources == sources()
+            and (data := _take(workspace, receipt, run, state))
+        ):
             remarks = {remark: n for remark, n in receipt.remarks.items() if remark != DAMAGED}
             found = (
                 msgspec.structs.replace(receipt, reused=True, ids=[], remarks=remarks),
@@ -54,17 +59,24 @@ def reuse_shard(job: Job, shard: Shard, inputs: str) -> tuple[Receipt, Ledger] |
     return found
 
 
+def _is_unfinished_work(job: Job, receipt: Receipt, run: str, state: State) -> bool:
+    """True for a shard that an interrupted run made, with no row of a finished dataset."""
+    is_finished = run == state.finished and not Workspace.of(job).output.is_draft
+    return not (is_finished or receipt.copied)
+
+
 def _stamps(job: Job, row: Row) -> list[str | None]:
     return row.stamps if isinstance(row, KnownRow) and row.stamps else current_stamps(job, row)
 
 
-def _take(workspace: Workspace, receipt: Receipt, run: str) -> bytes | None:
+def _take(workspace: Workspace, receipt: Receipt, run: str, state: State) -> bytes | None:
     """Gives its ledger."""
     if not (data := workspace.read_ledger(receipt, run)):
         return None
     if run != workspace.run:
         storage.write(workspace.ledger(receipt.shard_id), data)
-        workspace.save_receipt(msgspec.structs.replace(receipt, placed=[]))
+        copied = receipt.rows if run == state.finished else receipt.copied
+        workspace.save_receipt(msgspec.structs.replace(receipt, placed=[], copied=copied))
     for name, checksum in receipt.checksums.items():
         own = workspace.staged(name, checksum)
         if run != workspace.run:
@@ -93,9 +105,4 @@ def ask_again(
     known = [row if isinstance(row, KnownRow) else KnownRow.of(row) for row in shard.rows.values()]
     for row, entry in zip(known, entries, strict=True):
         row.copy, row.origin, row.stamps = entry, entry.origin if entry else None, _stamps(job, row)
-
-    def rows() -> Iterator[EncodedRow]:
-        yield from encode_rows(job, known, shard.vocabulary, lambda _: held)
-        workspace.store.delete(staged)
-
-    return rows()
+    return encode_rows(job, known, shard.vocabulary, lambda _: held)

@@ -13,6 +13,7 @@ from shardwright.errors import BadRecord, Filtered, Reject
 from shardwright.features import own_step
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import (
     Geometric,
     HasVocabulary,
@@ -25,14 +26,14 @@ from shardwright.imaging.geometry import Geometry
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.rasters import Raster
 from shardwright.manifest.columns import fill
+from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary, is_integer
 from shardwright.planning.earlier import Entry
 from shardwright.planning.job import Job
 from shardwright.runtime import admission, limits
 from shardwright.runtime.dtypes import Array
-from shardwright.web import fetch
-from shardwright.web.addresses import shown
+from shardwright.web import fetch, urls
 
 T = TypeVar("T")
 
@@ -57,9 +58,7 @@ class EncodedRow:
 def without_files(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
     limit, pixels = job.recipe.source.max_file_mb << 20, job.recipe.features.max_pixels
     loaded = LoadedRow(row, {}, vocabulary, row.problem, max_bytes=limit, max_pixels=pixels)
-    if job.code:
-        loaded.code = job.code
-        loaded.keeps_size = any(f.role in ("boxes", "mask") for f in job.recipe.features.values())
+    loaded.code, loaded.is_annotated = job.code, job.recipe.features.is_annotated
     if tiling := job.recipe.features.tiling:
         loaded.tile_size = tiling[1].size
     return loaded
@@ -96,7 +95,7 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
         paths, loaded.problem = {}, reject
     loaded.paths = paths
     loaded.origin = (
-        " or ".join(map(shown, paths.values())) or f"{job.source.location}, row {row.place}"
+        " or ".join(map(urls.shown, paths.values())) or f"{job.source.location}, row {row.place}"
     )
     for name, path in paths.items():
         stamp = None
@@ -113,13 +112,15 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
         except Reject as reject:
             loaded.problem = loaded.problem or Reject(reject.reason, reject.detail)
         except storage.Unreadable as error:
-            loaded.problem = loaded.problem or Reject("unreadable_member", str(error))
-        except storage.Missing as error:
-            detail = f"{error}. Check the path." if name else "The path is empty. Fill it in."
+            loaded.problem = loaded.problem or Reject("unreadable_member", _said(error, path, name))
+        except (storage.Missing, storage.MissingOrDenied) as error:
+            detail = f"{_said(error, path, name)}. Check the path."
+            detail = detail if name else "The path is empty. Fill it in."
             loaded.problem = loaded.problem or Reject("missing_file", detail)
         except storage.TooLarge as error:
             stamp = storage.at(path).stamp(path)
-            loaded.problem = Reject("too_large", f"{error}. Raise the limit with --max-file-mb.")
+            detail = f"{_said(error, path, name)}. Raise the limit with --max-file-mb."
+            loaded.problem = Reject("too_large", detail)
         loaded.stamps.append(stamp)
     if (column := job.recipe.source.sha256) and paths and not loaded.problem:
         stated, found = fill(column, row), _sha256(loaded, next(iter(paths)))
@@ -127,6 +128,11 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary) -> LoadedRow:
             detail = f"The file's SHA-256 is {found}, and the row says {stated!r}. Has it changed?"
             loaded.problem = Reject("wrong_sha256", detail)
     return loaded
+
+
+def _said(error: Exception, path: str, name: str) -> str:
+    """Returns a store's message with the file named as its row names it."""
+    return str(error.args[0]).replace(path, public_name(name))
 
 
 def _sha256(loaded: LoadedRow, name: str) -> str:
@@ -143,7 +149,14 @@ def current_stamps(job: Job, row: Row) -> list[str | None]:
 
 
 def stamps_of(paths: dict[str, str]) -> list[str | None]:
-    return [fetch.STAMP if storage.is_url(p) else storage.at(p).stamp(p) for p in paths.values()]
+    return [fetch.STAMP if storage.is_url(path) else _stamp(path) for path in paths.values()]
+
+
+def _stamp(path: str) -> str | None:
+    try:
+        return storage.at(path).stamp(path)
+    except storage.MissingOrDenied:
+        return None
 
 
 def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
@@ -161,10 +174,13 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
             raise Reject("too_large", "The record would pass protobuf's 2 GB. Make it smaller.")
     except Reject as reject:
         left_out = [remark for remark in loaded.remarks if remark == TILE_LEFT_OUT]
-        return EncodedRow(row, [], [ListedRow.of(row, reject)], loaded.stamps, left_out)
+        return EncodedRow(row, [], [job.listed(row, reject)], loaded.stamps, left_out)
     finally:
         loaded.forget_pixels()
-    listed = [ListedRow.on(row, "adjusted", *adjustment) for adjustment in loaded.adjustments]
+    listed = [
+        ListedRow.on(row, "adjusted", reason, job.public_text(detail, row))
+        for reason, detail in loaded.adjustments
+    ]
     copied = bool(loaded.kept or (loaded.stored and not loaded.shapes))
     return EncodedRow(row, samples, listed, loaded.stamps, loaded.remarks, copied)
 
@@ -279,6 +295,8 @@ def _samples(features: Features, loaded: LoadedRow, before: int) -> list[Fields]
                     fields |= feature.encode(key, loaded, geometry)
                 elif geometry and (transcoded := features.having(Transcoded).get(key)):
                     fields |= transcoded.transcode(key, loaded, geometry)
+                elif isinstance(feature, ImageFeature):
+                    fields |= feature.without_metadata(key, fields)
             samples.append(fields)
     except BadRecord as error:
         raise Reject(error.kind, f"{key}: {error}.") from error

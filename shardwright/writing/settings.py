@@ -5,7 +5,7 @@ import functools
 import hashlib
 import importlib.metadata
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ import msgspec
 from shardwright.dataset.tables import recipe_table
 from shardwright.planning.job import Job
 from shardwright.recipe.model import Recipe, from_table
-from shardwright.web.addresses import shown
+from shardwright.writing import locations
 
 # The packages whose versions decide a shard's bytes.
 _CODECS = (
@@ -21,6 +21,9 @@ _CODECS = (
     "tifffile", "imagecodecs", "pydicom",
 )  # fmt: skip
 NOT_RECORDED = "not recorded"
+RULES = 2
+"""Raise it when equal files and settings give other pixels than before, or when earlier receipts
+and ledgers may be wrong. Nothing that was made under another number is reused."""
 
 
 @functools.cache
@@ -41,6 +44,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
 
     source: str
     image_root: str
+    """These and `other_sources` are as `locations.record` gives them."""
     labels: str | None
     recipe: dict[str, Any]
     own_steps: bool = False
@@ -49,35 +53,40 @@ class Settings(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, job: Job) -> "Settings":
         labels = digest(job.vocabulary.numbers)[:12] if job.vocabulary else None
-        own_steps = bool(job.output and job.output.own_steps)
-        return cls(
-            job.source.location,
-            shown(job.root),
-            labels,
-            recipe_table(job.recipe),
-            own_steps,
-            [*job.source.others],
-        )
+        assert job.output
+        places = (job.source.location, job.root, *job.source.others)
+        source, root, *others = (locations.record(path, job.output.folder) for path in places)
+        recipe = locations.hide_templates(recipe_table(job.recipe))
+        return cls(source, root, labels, recipe, job.output.own_steps, others)
 
     def of_a_copy(self, recipe: Recipe) -> "Settings":
         """A dataset that came without its working folder tells its recipe and not its source."""
         return msgspec.structs.replace(self, source=NOT_RECORDED, recipe=recipe_table(recipe))
 
-    def changes_to(self, new: "Settings", ignored: str = "") -> list[str]:
-        """`ignored` is a pattern of keys."""
-        before, after = (dict(flattened(one._with_defaults())) for one in (self, new))
+    def changes_to(self, new: "Settings", output: str, ignored: str = "") -> list[str]:
+        """Says what differs. `ignored` is a pattern of keys."""
+
+        def path(recorded: str) -> str:
+            return locations.find(recorded, output) or "a path on another machine"
+
+        before, after = (dict(flattened(one._table(locations.identity))) for one in (self, new))
+        was, now = (dict(flattened(one._table(path))) for one in (self, new))
         return [
-            f"{key.removeprefix('recipe.')} was {before.get(key)!r} and is now {after.get(key)!r}"
+            f"{key.removeprefix('recipe.')} was {was.get(key)!r} and is now {now.get(key)!r}"
             for key in dict.fromkeys([*before, *after])
             if before.get(key) != after.get(key) and not re.fullmatch(ignored, key)
         ]
 
-    def _with_defaults(self) -> dict[str, Any]:
+    def _table(self, place: Callable[[str], str]) -> dict[str, Any]:
+        """Returns every key, also those at their defaults. `place` rewrites the locations."""
         table = {key: getattr(self, key) for key in Settings.__struct_fields__}
+        table["source"], table["image_root"] = place(self.source), place(self.image_root)
+        table["other_sources"] = [*map(place, self.other_sources)]
         with contextlib.suppress(
             msgspec.ValidationError
         ):  # Such a recipe differs from any of ours.
             table["recipe"] = msgspec.to_builtins(from_table(self.recipe, Recipe))
+        table["recipe"] = locations.hide_templates(table["recipe"])
         return table
 
 

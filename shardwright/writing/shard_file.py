@@ -91,7 +91,7 @@ class ShardFile:
         receipt = Receipt(
             self._id, entry, list(extras), inputs, digest(self._stamps), dict(tally.labels),
             self._listed, self._ids, False, self._rows, sorted(tally.added.items()),
-            checksums | {name: entry.checksum}, [name] * is_free, dict(self._remarks), self._copied,
+            checksums | {name: entry.checksum}, [], dict(self._remarks), self._copied,
             self._runs,
         )  # fmt: skip
         with self._cleanup:
@@ -103,6 +103,8 @@ class ShardFile:
                 )
                 storage.write(workspace.ledger(self._id), data)
             workspace.save_receipt(receipt)
+            if is_free:
+                workspace.note_placed(name)
             workspace.confirm()  # A job that takes over from here on sees the receipt.
             for extra, data in extras.items():
                 storage.write(workspace.staged(extra, checksums[extra]), data)

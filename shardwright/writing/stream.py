@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from shardwright import storage
 from shardwright.containers import CONTAINERS
 from shardwright.containers.base import Container
 from shardwright.containers.fields import Field, Fields
@@ -20,12 +21,13 @@ from shardwright.planning.earlier import KnownRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard, ShardId
 from shardwright.runtime import parallel, progress
+from shardwright.web import urls
 from shardwright.writing import changes, versions
 from shardwright.writing.copying import encode_rows
 from shardwright.writing.describing import columns_for, library_version
 from shardwright.writing.reuse import ask_again, reuse_shard
 from shardwright.writing.samples import EncodedRow
-from shardwright.writing.settings import codec_versions, digest
+from shardwright.writing.settings import RULES, codec_versions, digest
 from shardwright.writing.shard_file import ShardFile, Tally
 from shardwright.writing.workspace import Receipt, Workspace
 
@@ -48,7 +50,9 @@ def decode_shard(shard: Shard, job: Job) -> Iterator[Part]:
     labels, run = shard.vocabulary, job.token if workspace.output.own_steps else None
     plain = [row.plain() if isinstance(row, KnownRow) else row for row in rows]
     settings = [recipe_table(job.recipe), codec_versions(), run, job.code and job.code.digest]
-    inputs = digest([plain, labels, settings, columns_for(job), library_version(job)])
+    # A local file's stamp tells it from any other. A download has none, so its place must count.
+    site = urls.identity(job.root) if storage.is_url(job.root) else None
+    inputs = digest([plain, labels, settings, columns_for(job), library_version(job), site, RULES])
     reused = reuse_shard(job, shard, inputs)
     mended = ask_again(job, shard, *reused) if reused else None
     if reused and not mended:

@@ -13,6 +13,7 @@ from shardwright.manifest import spreadsheet
 from shardwright.manifest.rows import ListedRow
 from shardwright.planning.job import Job
 from shardwright.planning.plan import LeftOut, ShardId
+from shardwright.web import fetch
 from shardwright.writing.samples import TILES_LEFT_OUT
 from shardwright.writing.workspace import PARTS, Receipt, Workspace
 
@@ -53,12 +54,10 @@ class Totals:
                 storage.write(path := workspace.own(f"{PARTS}/{kind}.{stretch}"), data)
                 totals.parts[f"{kind}.csv", stretch] = path
         totals.partly_lost = {line.index: line for line in listed if line.reason == TILES_LOST}
-        if (
-            job.from_web
-            and not workspace.output.overwrite
-            and storage.exists(workspace.path(metadata.FILE_NAME))
-        ):
-            totals.failed_downloads = {n.id: n.reason for n in listed if n.kind == "rejected"}
+        downloads = [n for n in listed if n.kind == "rejected" and _is_download(job, n)]
+        is_replacing = downloads and storage.exists(workspace.path(metadata.FILE_NAME))
+        if is_replacing and not workspace.output.overwrite:
+            totals.failed_downloads = {line.id: line.reason for line in downloads}
         return totals
 
     @classmethod
@@ -87,6 +86,11 @@ class Totals:
         for (own, _), part in sorted(self.parts.items()):
             if own == name:
                 yield part if isinstance(part, bytes) else storage.read(part)
+
+
+def _is_download(job: Job, line: ListedRow) -> bool:
+    """The line shows only the row's first file, so for a mask on the web the reason must tell."""
+    return storage.is_url(line.path) or storage.is_url(job.root) or line.reason in fetch.REASONS
 
 
 def _lines_of(receipts: list[Receipt]) -> Iterator[ListedRow]:

@@ -51,7 +51,7 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
             yield "The source holds run lengths, which were not used. --rle draws them."
         elif {*MASK_COLUMNS} & {*spare} and not features.in_role("mask"):
             yield "The source holds masks, which were not used. --recipe segmentation keeps them."
-    if job.code and any(feature.role in ("boxes", "mask") for feature in features.values()):
+    if job.code and features.is_annotated:
         yield f"Boxes and masks stay where they are, so {job.code.name} must not move the picture."
     if spare:
         yield f"These columns were not used: {some(spare, 10)}. --keep stores a column."

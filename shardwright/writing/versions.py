@@ -1,5 +1,6 @@
 """Finds the earlier versions that a conversion follows, and reads what they know of their rows."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,6 +14,7 @@ from shardwright.dataset import metadata, traces
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, DataError, UsageError
+from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import HasVocabulary
 from shardwright.planning.earlier import Earlier, Entry
 from shardwright.planning.job import Job, Output
@@ -138,7 +140,7 @@ def entries_of(job: Job, version: int, number: int) -> Iterator[Entry]:
     dataset = opened(earlier)
     shard = dataset.shards[number]
     if earlier.run is None:
-        found: Iterable[Entry | None] = _from_records(earlier, dataset, shard)
+        found: Iterable[Entry | None] = _from_records(job, earlier, dataset, shard)
     else:
         try:
             found = ledger.loads(
@@ -155,9 +157,19 @@ def entries_of(job: Job, version: int, number: int) -> Iterator[Entry]:
         yield entry
 
 
-def _from_records(earlier: Earlier, dataset: StoredDataset, shard: StoredShard) -> Iterator[Entry]:
+def _from_records(
+    job: Job, earlier: Earlier, dataset: StoredDataset, shard: StoredShard
+) -> Iterator[Entry]:
+    def as_made_now(fields: Fields) -> Fields:
+        """An earlier version may hold the metadata that this one leaves out of the same JPEG."""
+        for key, image in job.recipe.features.having(ImageFeature).items():
+            if key in fields:
+                fields |= image.without_metadata(key, fields)
+        return fields
+
     try:
-        samples = with_ids(dataset, shard, required=False)
+        stored = with_ids(dataset, shard, required=False)
+        samples = ((name, as_made_now(fields)) for name, fields in stored)
         for at, trace in enumerate(traces.traces_of(dataset, shard.split, samples)):
             yield Entry(trace, first=at)
     except (BadRecord, storage.Missing) as error:
@@ -182,6 +194,16 @@ def ledger_of(dataset: StoredDataset, shard: StoredShard) -> ledger.Ledger:
     state = receipt and workspace.state()
     data = receipt and state and workspace.read_ledger(receipt, state.finished)
     return ledger.loads(data) if data else []
+
+
+def ids_in(dataset: StoredDataset, shard: StoredShard) -> list[str]:
+    """Returns the ids of a shard's samples, as far as its receipt or its records still tell."""
+    if receipt := receipt_of(dataset, shard):
+        return receipt.ids
+    names = list[str]()
+    with contextlib.suppress(BadRecord, storage.Missing):
+        names.extend(name for name, _ in with_ids(dataset, shard, required=False))
+    return names
 
 
 def with_ids(

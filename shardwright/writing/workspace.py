@@ -30,6 +30,7 @@ from shardwright.writing.summary import Summary
 T = TypeVar("T")
 
 _STATE = "settings.json"
+_STAGED, _PLACED = ".staged", ".placed"
 DRAFT = "draft"
 PARTS = "lists"
 """In a run's folder, the parts of a large job's lists of rows."""
@@ -54,7 +55,7 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     added: list[tuple[tuple[str, Kind, int], int]] = []
     checksums: dict[str, Checksum] = {}
     placed: list[str] | None = None
-    """The files that went straight into the output. None in old receipts, where all did."""
+    """The files that an earlier release put straight into the output. None stands for all."""
     remarks: dict[str, int] = {}
     copied: int = 0
     """Rows for which no image was decoded."""
@@ -129,7 +130,7 @@ class Workspace:
         return self.work(f"runs/{run}/{name}" if run else f"receipts/{name}")
 
     def staged(self, name: str, checksum: Checksum, run: str | None = None) -> str:
-        return self.own(f"{digest([name, checksum])[:24]}.staged", run)
+        return self.own(f"{digest([name, checksum])[:24]}{_STAGED}", run)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -190,10 +191,19 @@ class Workspace:
     def save_receipt(self, receipt: Receipt) -> None:
         storage.write(self.own(f"{receipt.shard_id.key}.json"), msgspec.json.encode(receipt))
 
+    def note_placed(self, name: str) -> None:
+        """Records that a file is about to go straight into the output.
+
+        It has a file of its own, since another attempt at the shard replaces the receipt.
+        """
+        storage.write(self.own(f"{digest(name)[:24]}{_PLACED}"), msgspec.json.encode([name]))
+
     def written_names(self, state: State) -> set[str]:
         """The files in the output that some run put there, as far as this folder knows."""
 
         def names(run: str, name: str) -> list[str]:
+            if name.endswith(_PLACED):
+                return _load(self.own(name, run), list[str]) or []
             found = _load(self.own(name, run), Receipt) if "-of-" in name else None
             if found is None:
                 return []
@@ -209,17 +219,16 @@ class Workspace:
 
     def tidy(self, state: State) -> None:
         """Removes what earlier runs left, once `state.run` has finished the dataset."""
-
-        def kept(path: str) -> bool:
-            return f"{state.source}/".startswith(f"{path}/")
-
         folders = [self.work(name) for name in ("scratch", "frames", "unpacked", DRAFT)]
         folders += [self.own("", run)[:-1] for run in ("", *state.earlier)]
         paths = [f"{folder}/{name}" for folder in folders for name in storage.walk(folder)]
         paths += map(self.work, ("files.json", "outline.json"))
+        # An attempt at a shard that the runner did not choose may have left a file.
+        own = storage.children(self.own("", state.run)[:-1])
+        paths += (self.own(name, state.run) for name in own if name.endswith((_STAGED, _PLACED)))
         for folder in (self.folder, self.work("")[:-1]) if self.store.locks else ():
             paths += (f"{folder}/{name}" for name in storage.children(folder) if is_draft(name))
-        list(parallel.fetch(self.store.delete, [path for path in paths if not kept(path)]))
+        list(parallel.fetch(self.store.delete, paths))
         inner = {path.rpartition("/")[0] for path in paths if path.startswith(self.work(DRAFT))}
         inner |= {
             folder.rpartition("/")[0] for folder in inner if "/runs/" in folder[len(self.folder) :]

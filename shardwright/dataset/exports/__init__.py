@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from shardwright.dataset.exports import label_map, tfds, webdataset
+from shardwright.dataset.exports import label_map, parquet, tfds, webdataset
 from shardwright.dataset.metadata import Metadata
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
@@ -21,6 +21,7 @@ class Export(Protocol):
 
 EXPORTS: list[Export] = [
     label_map,
+    parquet,
     tfds,
     webdataset,
 ]

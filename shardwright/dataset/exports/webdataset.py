@@ -7,12 +7,12 @@ from shardwright.containers.parquet import dtype_of
 from shardwright.containers.webdataset import CHECK, KEYS, members_of
 from shardwright.dataset import metadata
 from shardwright.dataset.columns import columns_of
+from shardwright.dataset.exports import hugging_face
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe import naming
 from shardwright.recipe.model import Recipe
 
-CARD = "README.md"
-FILE_NAMES: tuple[str, ...] = (CARD,)
+FILE_NAMES: tuple[str, ...] = (hugging_face.CARD,)
 
 
 def wanted(recipe: Recipe) -> bool:
@@ -20,11 +20,11 @@ def wanted(recipe: Recipe) -> bool:
 
 
 def check(recipe: Recipe, labelled: dict[str, bool], vocabulary: Vocabulary) -> None:
-    """The container has refused what it cannot hold."""
+    hugging_face.check(labelled)
 
 
 def files(dataset: metadata.Metadata) -> dict[str, bytes]:
-    written = {CARD: _card(dataset)}
+    written = {hugging_face.CARD: _card(dataset)}
     for name, split in dataset.splits.items():
         shards = [{"url": s.name, "nsamples": s.records, "filesize": s.size} for s in split.shards]
         index = {
@@ -39,8 +39,6 @@ def files(dataset: metadata.Metadata) -> dict[str, bytes]:
 
 def _card(dataset: metadata.Metadata) -> bytes:
     """Without declared features, an unlabelled last split would cost every split its labels."""
-    import yaml
-
     columns = columns_of(dataset.features, dataset.labels)
     members = members_of(columns)
     others = [
@@ -60,10 +58,9 @@ def _card(dataset: metadata.Metadata) -> bytes:
         column.dtype for column in columns if members.get(column.key, "").endswith("npy")
     )
     ordered = sorted(dataset.splits.items(), key=lambda item: not is_declared and item[1].labelled)
-    splits = [{"split": name, "path": [s.name for s in split.shards]} for name, split in ordered]
-    front: dict[str, Any] = {"configs": [{"config_name": "default", "data_files": splits}]}
-    front |= {"dataset_info": {"features": features}} if is_declared else {}
-    return f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n".encode()
+    if not is_declared:
+        return hugging_face.card(ordered)
+    return hugging_face.card(ordered, dataset_info={"features": features})
 
 
 def _feature(name: str, column: Column, of_bytes: str) -> dict[str, Any]:

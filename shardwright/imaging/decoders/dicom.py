@@ -25,18 +25,34 @@ def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> 
         decode.admit(size, max_pixels, 12 * int(header.get("SamplesPerPixel") or 1))
         remarks = {"more_frames"} if dicom_files.frames(header) > 1 else set()
         remarks |= {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
+        tallness = _pixel_aspect(header)
+
+    def stored() -> Array:
+        values = dicom_files.stored_values(header, 0)
+        is_palette = header.PhotometricInterpretation == "PALETTE COLOR"
+        if values.ndim == 2 and not is_palette:
+            return _grey(header, values, window, remarks)[..., None]
+        is_shallow = is_palette or header.BitsStored <= 8
+        if window and is_shallow:
+            remarks.add("not_windowed")
+        if is_palette:
+            return _from_palette(header, values)
+        whole = Window(0, 2**header.BitsStored - 1, False)
+        chosen = whole if is_shallow else window or whole
+        return windows.to_8_bits(values, chosen.fitted(values).shares)
 
     def pixels(_shrink: int) -> Array:
         with decode.decoding():
-            values = dicom_files.stored_values(header, 0)
-            if header.PhotometricInterpretation == "PALETTE COLOR":
-                return _from_palette(header, values)
-            if values.ndim == 3:
-                whole = Window(0, 2**header.BitsStored - 1, False)
-                return windows.to_8_bits(values, (window or whole).fitted(values).shares)
-            return _grey(header, values, window, remarks)[..., None]
+            return stored()
 
-    return Picture(size, 1, pixels, remarks=remarks)
+    return Picture(size, 1, pixels, remarks=remarks, pixel_aspect=tallness)
+
+
+def _pixel_aspect(header: Any) -> float:
+    ratio = np.ravel(header.get("PixelAspectRatio") or ()).tolist()
+    if len(ratio) != 2 or not all(part and float(part) > 0 for part in ratio):
+        return 1.0
+    return float(ratio[0]) / float(ratio[1])
 
 
 def _from_palette(header: Any, values: Array) -> Array:
@@ -52,6 +68,7 @@ def _from_palette(header: Any, values: Array) -> Array:
 
 def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) -> Array:
     rescaled = functools.partial(dicom_files.rescaled, header)
+    padding = dicom_files.is_padding(header, values)
     shares = None if window else _own_window(header)
     if not (shares or window) and values.itemsize == 1:
         ends = np.array([0, 2**header.BitsStored - 1]) - (values.dtype.kind == "i") * 128
@@ -59,7 +76,10 @@ def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) 
     elif not shares:
         remarks |= set() if window else {"no_window"}
         window = window or windows.MINMAX
-        shares = (window.fitted(rescaled(values)) if window.is_relative else window).shares
+        if window.is_relative:
+            body = values[~padding] if padding.any() and not padding.all() else values
+            window = window.fitted(rescaled(body))
+        shares = window.shares
     is_inverted = header.PhotometricInterpretation == "MONOCHROME1"
     is_inverted |= header.get("PresentationLUTShape") == "INVERSE"
 
@@ -69,11 +89,23 @@ def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) 
     return windows.to_8_bits(values, seen)
 
 
+def _may_be_negative(header: Any) -> bool:
+    """True if the rescale can give values below 0. A table's first input is then signed."""
+    own = dicom_files.settings(header, "PixelValueTransformationSequence", 0)
+    if own.get("ModalityLUTSequence"):
+        return False
+    count = 2 ** int(header.BitsStored)
+    least = -count // 2 if header.get("PixelRepresentation") else 0
+    return bool(dicom_files.rescaled(header, np.array([least, least + count - 1])).min() < 0)
+
+
 def _own_window(header: Any) -> Shares | None:
     """The first that the file gives. A table goes before a centre and a width."""
     own = dicom_files.settings(header, "FrameVOILUTSequence", 0)
     if tables := own.get("VOILUTSequence"):
         count, first, bits = tables[0].LUTDescriptor
+        if _may_be_negative(header):
+            first = dicom_files.signed(first)
         table = tables[0].LUTData
         if isinstance(table, bytes):
             order = "<" if header.original_encoding[1] else ">"

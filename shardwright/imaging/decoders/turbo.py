@@ -1,7 +1,7 @@
 """Plain JPEG files through libjpeg-turbo. One without metadata has no need of Pillow."""
 
 from shardwright.errors import Reject
-from shardwright.imaging import decode, jpeg
+from shardwright.imaging import decode, jpeg, jpeg_metadata
 from shardwright.imaging.picture import Picture
 from shardwright.runtime.dtypes import Array
 
@@ -14,7 +14,7 @@ def open_picture(data: bytes, max_pixels: int) -> Picture | None:
     if header is None:
         return None
     decode.admit(header.size, max_pixels, 4 + 2 * header.channels * header.progressive)
-    opened = decode.open_header(data, max_pixels) if header.has_metadata else None
+    opened = decode.open_header(data) if header.has_metadata else None
     size, orientation = (opened.size, decode.orientation_of(opened)) if opened else (header.size, 1)
 
     def pixels(shrink: int) -> Array:
@@ -29,11 +29,13 @@ def open_picture(data: bytes, max_pixels: int) -> Picture | None:
         whole = jpeg.with_end_marker(data, header)
         return None if header.channels == 4 else jpeg.decode(whole, size, shrink, "GRAY")
 
-    def as_jpeg(channels: int) -> bytes | None:
+    def as_jpeg(channels: int, with_metadata: bool) -> bytes | None:
         if header.channels != channels or orientation != 1 or (opened and opened.format == "MPO"):
             return None
+        if not (kept := data if with_metadata else jpeg_metadata.strip(data)):
+            return None
         try:
-            return None if jpeg.decode(data, size, shrink=8, colours="GRAY") is None else data
+            return None if jpeg.decode(kept, size, shrink=8, colours="GRAY") is None else kept
         except Reject:
             return None  # `pixels` mends it, or says why it cannot.
 

@@ -5,13 +5,12 @@ and only counts reach the *coordinator*. Between two steps lies a shuffle of let
 """
 
 import functools
-import tempfile
 
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
 from shardwright.planning.spread import judging, letters, placing, stratifying
 from shardwright.planning.spread.letters import COORDINATOR, Inbox, Step
-from shardwright.runtime import parallel, processes
+from shardwright.runtime import parallel, processes, temporary
 
 LEAST_TEXT_BYTES = 4 << 20
 LEAST_KNOWN_ROWS = 200_000
@@ -38,9 +37,10 @@ def steps(job: Job) -> list[Step]:
 def plan_here(job: Job) -> Plan:
     """For a dry run: all steps without Beam."""
     with (
-        tempfile.TemporaryDirectory(prefix="shardwright-") as folder,
+        temporary.Folder() as scratch,
         processes.kept_for(job.token),
     ):
+        folder = scratch.path
         mail = list(letters.post(judging.cut(job, None), COORDINATOR, folder))
         for step in steps(job):
             run = functools.partial(letters.run, job=job, step=step, folder=folder)

@@ -35,6 +35,12 @@ def within(store: Store, path: str) -> Store:
     return store
 
 
+def outermost(store: Store, path: str) -> str:
+    """Returns the first archive on the way to `path`, or else `path`."""
+    outers = (path[: found.end()] for found in _ARCHIVE.finditer(path))
+    return next((one for one in outers if "*" not in one and within(store, one) is not store), path)
+
+
 def is_named_so(path: str) -> bool:
     return any(found.end() == len(path) for found in _ARCHIVE.finditer(path))
 

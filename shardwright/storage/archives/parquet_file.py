@@ -1,13 +1,17 @@
 """Files inside Parquet, as `data.parquet/@column/row`. A page cannot be read by row, so the cells
 are copied out once, and no pixel need travel with its row."""
 
+import io
+import itertools
 import zlib
+from collections.abc import Iterator
 from typing import IO, Any
 
 from shardwright.errors import DataError, is_file_content
+from shardwright.runtime import limits
 from shardwright.storage.archives.members import Kind, Member, Members, Write
 
-_BATCH = 16
+_BATCH, _BATCH_BYTES = 16, 64 << 20
 
 
 def opened(file: IO[bytes]) -> Any:
@@ -27,11 +31,8 @@ def embedded_columns(parquet: Any) -> dict[str, str]:
         return bool(types.is_binary(kind) or types.is_large_binary(kind))
 
     def holds_files(name: str) -> bool:
-        batches = parquet.iter_batches(_BATCH, columns=[name], use_threads=False)
-        cells: list[object] = next(
-            (b.column(0).to_pylist() for b in batches if b.column(0).null_count < len(b)), []
-        )
-        return any(map(is_file_content, cells))
+        cells = (cell for cell in _cells(parquet, name) if cell is not None)
+        return any(map(is_file_content, itertools.islice(cells, _BATCH)))
 
     found = {}
     for column in parquet.schema_arrow:
@@ -43,24 +44,53 @@ def embedded_columns(parquet: Any) -> dict[str, str]:
     return found
 
 
+def _cells(parquet: Any, field: str) -> Iterator[Any]:
+    """Yields a column's cells, holding few at once. One stored file may fill any number of them."""
+    leaf = [column.path for column in parquet.schema].index(field)
+    for group in range(parquet.num_row_groups):
+        largest = parquet.metadata.row_group(group).column(leaf).total_uncompressed_size
+        size = max(1, min(_BATCH, _BATCH_BYTES // max(1, largest)))
+        for batch in parquet.iter_batches(size, [group], [field], use_threads=False):
+            yield from batch.column(0).to_pylist()
+
+
 def cell_name(column: int, row: int) -> str:
     return f"@{column}/{row}"
+
+
+def require_modest_pages(path: str, file: IO[bytes], parquet: Any) -> None:
+    """Refuses a file by its own account of its size, before any page is inflated."""
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    if max((one.total_uncompressed_size for one in chunks), default=0) > _most_bytes(file):
+        raise _too_large(path)
+
+
+def _most_bytes(file: IO[bytes]) -> int:
+    here, size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(here)
+    return limits.INFLATION * size + (limits.PARQUET_FILES_MB << 20)
+
+
+def _too_large(path: str) -> DataError:
+    return DataError(
+        f"{path} unpacks to over {limits.INFLATION} times its size, and "
+        f"{limits.PARQUET_FILES_MB} MB more. If that is meant, write it without compression and "
+        "dictionaries."
+    )
 
 
 def _scan(path: str, file: IO[bytes], write: Write) -> Members:
     import pyarrow
 
-    members, offset = Members(), 0
+    members, offset, most = Members(), 0, _most_bytes(file)
     try:
         parquet = opened(file)
         for number, (column, field) in enumerate(embedded_columns(parquet).items()):
-            batches = (
-                batch.column(0)
-                for group in range(parquet.num_row_groups)
-                for batch in parquet.iter_batches(_BATCH, [group], [field], use_threads=False)
-            )
-            for row, cell in enumerate((cell for b in batches for cell in b.to_pylist()), 1):
+            for row, cell in enumerate(_cells(parquet, field), 1):
                 if (data := cell["bytes"] if cell and field != column else cell) is not None:
+                    if offset + len(data) > most:
+                        raise _too_large(path)
                     write(data)
                     members[cell_name(number, row)] = Member(
                         offset, len(data), len(data), zlib.crc32(data)

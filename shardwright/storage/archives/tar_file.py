@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from shardwright.errors import DataError
+from shardwright.runtime import limits
 from shardwright.storage.archives.members import (
     Kind,
     Member,
@@ -21,6 +22,10 @@ from shardwright.storage.archives.members import (
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, ValueError)
+_EXTENDED = (
+    tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+)  # fmt: skip
 _BLOCK = 1 << 20
 
 
@@ -52,13 +57,32 @@ class _Watched:
             )
 
 
+class _TooLarge(Exception):
+    """A member's headers are past the limits."""
+
+
+class _Header(tarfile.TarInfo):
+    """tarfile reads a long name whole, and calls itself for each further header of a member."""
+
+    def _proc_member(self, tar: Any) -> Any:
+        """This is the method that tarfile asks subclasses to override."""
+        tar.headers_open = getattr(tar, "headers_open", 0) + 1
+        is_long = self.type in _EXTENDED and self.size > limits.TAR_HEADER_MB << 20
+        if is_long or tar.headers_open > limits.TAR_HEADERS_A_MEMBER:
+            raise _TooLarge
+        try:
+            return super()._proc_member(tar)  # type: ignore[misc]
+        finally:
+            tar.headers_open -= 1
+
+
 def _index(path: str, file: IO[bytes]) -> Members:
     if file.read(4).startswith((b"\x1f\x8b", b"BZh9", b"\xfd7z")):
         raise DataError(f"{path} is compressed. Rename it to end in .tar.gz, .tar.bz2 or .tar.xz.")
     file.seek(0)
 
     def walk() -> Members:
-        with tarfile.open(fileobj=file, mode="r:") as tar:
+        with tarfile.open(fileobj=file, mode="r:", tarinfo=_Header) as tar:
             members = _members(tar, with_crcs=False)
             _Watched(file, len, file.seek(tar.offset)).require_end(tar.offset)
         return members
@@ -72,7 +96,7 @@ def _scan(path: str, file: IO[bytes], write: Write) -> Members:
     stream: Any = _Watched(opener(file) if opener else file, write)
 
     def walk() -> Members:
-        with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16, tarinfo=_Header) as tar:
             members = _members(tar, with_crcs=True)
             stream.require_end(tar.offset)
         return members
@@ -83,6 +107,11 @@ def _scan(path: str, file: IO[bytes], write: Write) -> Members:
 def _explained(path: str, walk: Callable[[], Members]) -> Members:
     try:
         return walk()
+    except _TooLarge:
+        raise DataError(
+            f"{path} has a member with over {limits.TAR_HEADERS_A_MEMBER} headers, or with one "
+            f"of over {limits.TAR_HEADER_MB} MB. No tool writes that, so get the archive again."
+        ) from None
     except _DAMAGE as error:
         raise DataError(f"{path} is cut short or damaged ({error}). Download it again.") from error
 

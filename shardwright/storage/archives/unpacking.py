@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import tempfile
 import threading
 import uuid
 from collections.abc import Callable
@@ -12,8 +11,8 @@ from typing import IO
 import msgspec
 
 from shardwright import storage
-from shardwright.errors import DataError
-from shardwright.runtime import limits, progress
+from shardwright.errors import DataError, StorageError
+from shardwright.runtime import limits, progress, temporary
 from shardwright.storage.archives.members import Member, Members, Write
 from shardwright.storage.base import Store, disk_errors
 
@@ -21,7 +20,7 @@ folder = ""
 """Inside the output's working folder. Without one, each process has a temporary folder."""
 show_progress = False
 
-_temporary: list[tempfile.TemporaryDirectory[str]] = []
+_temporary: list[temporary.Folder] = []
 _one_at_a_time = threading.RLock()
 
 
@@ -45,7 +44,7 @@ def finish() -> None:
     global folder
     folder = ""
     while _temporary:
-        _temporary.pop().cleanup()
+        _temporary.pop().close()
 
 
 def scanned(
@@ -57,7 +56,7 @@ def scanned(
 ) -> tuple[str, Members]:
     """The file that the members point into, and the members."""
     key = hashlib.sha256(ascii([path, stamp]).encode()).hexdigest()[:24]
-    with _one_at_a_time:
+    with _one_at_a_time, _once_on_this_machine(key, _folder_for(holder)):
         start = f"{_folder_for(holder)}/{key}"
         data, index = f"{start}.data" if copies else path, f"{start}.index"
         with contextlib.suppress(storage.Missing, msgspec.MsgspecError):
@@ -73,11 +72,28 @@ def scanned(
                 members = scan(
                     path, file, _counted(path, file, token, draft.file.write if draft else len)
                 )
+            if holder.stamp(path) != stamp:  # The copy would be taken for the earlier version.
+                raise StorageError(
+                    f"{path} changed while it was being read. Run the command again."
+                )
             if draft:
                 draft.publish(data, None)
         names = {name.encode(errors="surrogateescape"): one for name, one in members.items()}
         storage.write(index, msgspec.msgpack.encode(names))
         return data, members
+
+
+def _once_on_this_machine(key: str, target: str) -> contextlib.AbstractContextManager[object]:
+    """Processes that start together wait for one of them, and then find its copy."""
+    import fasteners
+
+    if target != folder:  # Each process has a folder of its own.
+        return contextlib.nullcontext()
+    locks = temporary.users_folder() if storage.at(target).shared else target
+    lock: contextlib.AbstractContextManager[object] = fasteners.InterProcessLock(
+        f"{locks}/{key}.lock"
+    )
+    return lock
 
 
 def _decoded(index: bytes) -> Members:
@@ -108,5 +124,5 @@ def _folder_for(holder: Store) -> str:
     if folder and (holder.shared or not storage.at(folder).shared):
         return folder
     if not _temporary:
-        _temporary.append(tempfile.TemporaryDirectory(prefix="shardwright-"))
-    return storage.absolute(_temporary[0].name)
+        _temporary.append(temporary.Folder())
+    return storage.absolute(_temporary[0].path)

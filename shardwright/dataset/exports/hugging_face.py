@@ -1,0 +1,40 @@
+"""What Hugging Face's `datasets` must be told, so that it finds each split under its own name."""
+
+import glob
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from shardwright.dataset.metadata import SplitEntry
+from shardwright.errors import UsageError
+
+CARD = "README.md"
+
+
+def split_name(name: str) -> str:
+    """Returns the nearest name that `datasets` accepts: `test-dev` becomes `test_dev`."""
+    if name.lower() == "all":  # It stands for all splits together.
+        return f"{name}_"
+    return name if re.fullmatch(r"\w+(\.\w+)*", name) else re.sub(r"\W", "_", name)
+
+
+def check(splits: Iterable[str]) -> None:
+    taken: dict[str, str] = {}
+    for name in splits:
+        if (other := taken.setdefault(split_name(name), name)) != name:
+            raise UsageError(
+                f"Hugging Face's datasets would take the splits {other!r} and {name!r} for one, "
+                f"{split_name(name)!r}. Give one of them another name."
+            )
+
+
+def card(splits: Iterable[tuple[str, SplitEntry]], **more: Any) -> bytes:
+    """Returns a README whose header lists each split's files, in the order given."""
+    import yaml
+
+    files = [
+        {"split": split_name(name), "path": [glob.escape(shard.name) for shard in split.shards]}
+        for name, split in splits
+    ]
+    header = {"configs": [{"config_name": "default", "data_files": files}], **more}
+    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n".encode()

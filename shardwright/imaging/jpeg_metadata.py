@@ -1,0 +1,71 @@
+"""Takes everything out of a JPEG that is not its picture, without encoding it again."""
+
+import numpy as np
+
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_END_MARKER, _COMMENT = 0xD9, 0xFE
+_JFIF, _ICC, _ADOBE = 0xE0, 0xE2, 0xEE
+_APPLICATION = range(0xE0, 0xF0)
+_RESTARTS = range(0xD0, 0xD8)
+_LEAST_MARKER = 0xC0
+_FIELD_BYTES = 12  # Of the JFIF segment before its thumbnail, and of Adobe's whole.
+
+
+def strip(data: bytes) -> bytes | None:
+    """Returns the file without EXIF, XMP, IPTC, comments, thumbnails and what follows its end.
+
+    The colour profile stays, and so do the segments that say how the colours are coded. A file
+    with nothing to lose is returned as it is. None means that it is no JPEG.
+    """
+    if not data.startswith(_START):
+        return None
+    view, kept, at, size = memoryview(data), [], len(_START), len(data)
+    start = 0  # Of the bytes that are being kept in one piece.
+    while (at := _next_marker(data, at)) < size and (marker := data[at + 1]) != _END_MARKER:
+        end = min(size, at + 2 + max(2, int.from_bytes(data[at + 2 : at + 4])))
+        if marker in _APPLICATION or marker == _COMMENT:
+            needed = _needed_part(marker, view[at:end])
+            if len(needed) != end - at:
+                kept += [view[start:at], needed]
+                start = end
+        at = end
+    end = min(size, at + len(_END))
+    return b"".join([*kept, view[start:end]]) if kept or end < size else data
+
+
+def _needed_part(marker: int, segment: memoryview) -> bytes | memoryview:
+    payload = bytes(segment[4 : 4 + _FIELD_BYTES])
+    if marker == _ICC and payload == b"ICC_PROFILE\0":
+        return segment
+    if marker == _JFIF and payload[:5] == b"JFIF\0":
+        fields = payload + bytes(2)  # A thumbnail of no width and height.
+    elif marker == _ADOBE and payload[:5] == b"Adobe":
+        fields = payload
+    else:
+        return b""
+    if len(segment) <= 4 + len(fields):
+        return segment
+    return bytes([0xFF, marker]) + (2 + len(fields)).to_bytes(2) + fields
+
+
+def _next_marker(data: bytes, at: int) -> int:
+    """Returns the place of the next marker that is no part of a scan, or else the file's size."""
+    last = len(data) - 1
+    if at < last and data[at] == 0xFF and _ends_a_scan(data[at + 1]):
+        return at
+    # Inside a scan, a 0xFF is followed by a zero. NumPy finds the others ten times as fast as a
+    # regular expression. The window keeps its work in the cache.
+    values, window = np.frombuffer(data, np.uint8), 1 << 17
+    while at < last:
+        part = values[at : at + window + 1]
+        found = part[:-1] == 0xFF
+        found &= part[1:] >= _LEAST_MARKER
+        for offset in found.nonzero()[0].tolist():
+            if _ends_a_scan(data[at + offset + 1]):
+                return int(at + offset)
+        at += window
+    return len(data)
+
+
+def _ends_a_scan(marker: int) -> bool:
+    return _LEAST_MARKER <= marker < 0xFF and marker not in _RESTARTS
