@@ -1,6 +1,5 @@
 """The audit: hash each image, find the copies, and list what is wrong."""
 
-import dataclasses
 import os
 import uuid
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError, brief
-from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Job
 from shardwright.recipe import loading
@@ -86,14 +85,15 @@ def run(subject: Checker | Job, runner: Runner) -> Audit:
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.audit import AuditImages
 
-        return pipeline | AuditImages(
-            dataclasses.replace(subject), scratch, scratch if runner.is_local else None
-        )
+        sent = runner.for_workers(subject, scratch) if isinstance(subject, Job) else subject
+        return pipeline | AuditImages(sent, scratch, scratch if runner.is_local else None)
 
     task = Task("audit", subject.token, "Auditing", "images")
     if isinstance(subject, Job):
-        task = task._replace(waits=subject.from_web)
-    elif subject.dataset.metadata:
+        task = task._replace(waits=subject.from_web, workload=lambda: sizing.of_job(subject))
+        return runner.run(task, build, Audit)
+    task = task._replace(workload=lambda: sizing.of_dataset(subject.dataset))
+    if subject.dataset.metadata:
         folder = f"{subject.target}/{metadata.WORK_FOLDER}"
         task = task._replace(working_folder=folder, one_shard_at_a_time=bool(subject.dataset.batch))
     return runner.run(task, build, Audit)

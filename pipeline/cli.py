@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from shardwright.errors import ShardwrightError, StillRunning, UsageError
 from shardwright.pipeline import arguments, startup
+from shardwright.runtime import processes
 
 _BEAM_COMMANDS = ("convert", "validate", "audit", "stats")
 _INTERRUPTED = 130
@@ -23,8 +24,7 @@ def run() -> NoReturn:
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.flush()
         sys.stderr.flush()
-    if suspects := sys.modules.get("shardwright.writing.suspects"):
-        suspects.forget()
+    processes.dismiss_all()
     if unpacking := sys.modules.get("shardwright.storage.archives.unpacking"):
         unpacking.finish()
     # Everything is closed by now. An orderly exit would wait for threads and unload Beam.
@@ -40,6 +40,8 @@ def main(argv: Sequence[str], *, owns_process: bool = False) -> int:
             startup.tune(lean_beam=command in _BEAM_COMMANDS and not given["beam_args"])
         from shardwright.pipeline import commands
 
+        if owns_process and command in _BEAM_COMMANDS:
+            startup.fork_decoders(given.get("workers"))
         with contextlib.ExitStack() as stack:
             if command in _BEAM_COMMANDS:
                 from shardwright.pipeline.runners import Runner

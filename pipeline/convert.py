@@ -13,13 +13,13 @@ from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.errors import UsageError, brief
 from shardwright.pipeline import startup
-from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task, remove_folder
 from shardwright.planning.job import Job, Output
 from shardwright.runtime import temporary
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
-from shardwright.writing import drafts, frames, head_start
+from shardwright.writing import drafts, frames
 from shardwright.writing.claim import refuse_other_settings
 from shardwright.writing.joining import plan_here
 from shardwright.writing.prepare import Prepared, make_job
@@ -44,7 +44,6 @@ def convert(
     if summary := _complete_interrupted(Workspace(output)):
         return summary
     unpacking.folder = Workspace(output).work("unpacked")
-    head_start.wanted = startup.is_lean()
     prepared = check_call(source, output, recipe, runner, **options)
     job, workspace = prepared.runnable_job(), Workspace(output)
     if job.recipe.shards.format == "parquet" and not job.code:
@@ -61,8 +60,7 @@ def convert(
         decoded = 0
         if job.recipe.source.duplicates != "keep":
             job, decoded = _find_copies(job, runner)
-        with head_start.under_way(job, [] if has_small_files(job) else prepared.head):
-            summary = _run(job, runner, "Converting")
+        summary = _run(job, runner, "Converting")
         frames.tidy(output.folder, runner.temp_location, job.source.location)
     summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
     return msgspec.structs.replace(summary, decoded=max(decoded, summary.decoded))
@@ -73,13 +71,13 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         from shardwright.transforms import EncodeShards, PlanShards, WriteDataset
         from shardwright.transforms.update import PlanUpdate
 
-        folder = scratch if runner.is_local else None
+        folder, sent = scratch if runner.is_local else None, runner.for_workers(job, scratch)
         if job.is_spread:
             from shardwright.transforms.spread import ConvertLargeSource
 
-            return pipeline | ConvertLargeSource(job, folder)
-        plan = PlanUpdate(job, folder) if job.earlier else PlanShards(job)
-        return pipeline | plan | EncodeShards(job) | WriteDataset(job)
+            return pipeline | ConvertLargeSource(sent, folder)
+        plan = PlanUpdate(sent, folder) if job.earlier else PlanShards(sent)
+        return pipeline | plan | EncodeShards(sent) | WriteDataset(sent)
 
     workspace = Workspace.of(job)
     output, stamp = workspace.output, workspace.output.call.partition("/")[2]
@@ -97,7 +95,7 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
     task = Task(
         "convert", job.token, verb, unit, bool(job.recipe.shards.batch),
         output.folder, digest(settings), workspace.work("")[:-1], job.from_web,
-        job.in_processes and (job.is_spread or has_small_files(job)),
+        job.in_processes and (job.is_spread or has_small_files(job)), lambda: sizing.of_job(job),
     )  # fmt: skip
     summary = runner.run(task, build, Summary)
     if job.is_spread:  # Only now is it sure that no runner repeats the last step.

@@ -9,7 +9,7 @@ import threading
 import types
 from collections.abc import Collection, Iterator
 
-from shardwright.runtime import processes
+from shardwright.runtime import child_main, parallel, processes
 
 # Beam loads these for connectors that a local job never uses, and does without them if they are
 # absent. They are two thirds of its import time.
@@ -27,12 +27,13 @@ def tune(*, lean_beam: bool) -> None:
     _lean = lean_beam
     # Our threads use the cores already, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(*processes.GC_THRESHOLDS)
+    gc.set_threshold(*child_main.GC_THRESHOLDS)
 
 
-def is_lean() -> bool:
-    """The process runs one local job, and nothing else."""
-    return _lean
+def fork_decoders(workers: int | None) -> None:
+    """Starts the processes that decode, once their code is imported and before any thread is."""
+    importlib.import_module("shardwright.writing.whole_shards")
+    processes.fork_ahead(workers or parallel.usable_cores())
 
 
 def import_beam() -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from shardwright import storage
 from shardwright.checking.moments import Stats
 from shardwright.errors import UsageError
-from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task
 from shardwright.sources.table import Source
 from shardwright.writing.prepare import make_job
@@ -33,11 +33,15 @@ def stats(
     if job.transcodes:
         raise UsageError("`stats` reads a manifest or a folder, not TFRecords.")
 
-    def build(pipeline: "Pipeline", _scratch: str) -> object:
+    def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.measure import MeasureBands
 
-        return pipeline | MeasureBands(job, only_split)
+        return pipeline | MeasureBands(runner.for_workers(job, scratch), only_split)
 
-    found = runner.run(Task("stats", job.token, "Measuring", "rows"), build, Stats)
+    found = runner.run(
+        Task("stats", job.token, "Measuring", "rows", workload=lambda: sizing.of_job(job)),
+        build,
+        Stats,
+    )
     job.require_same_source()
     return found

@@ -13,7 +13,7 @@ from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError
 from shardwright.features.image import ImageFeature
-from shardwright.pipeline.runners import Runner
+from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task
 from shardwright.planning.job import Job
 from shardwright.runtime import processes
@@ -84,10 +84,14 @@ def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool
         from shardwright.transforms.checks import CheckDataset
 
         own = dataclasses.replace(checker, spill_folder=scratch if runner.is_local else None)
-        return pipeline | CheckDataset(own, job, scratch, strict=strict)
+        return pipeline | CheckDataset(
+            own, job and runner.for_workers(job, scratch), scratch, strict=strict
+        )
 
     task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
-    task = task._replace(in_processes=checker.in_processes)
+    task = task._replace(
+        in_processes=checker.in_processes, workload=lambda: sizing.of_dataset(dataset)
+    )
     if dataset.metadata:
         task = task._replace(working_folder=f"{dataset.target}/{metadata.WORK_FOLDER}")
     return runner.run(task, build, Report)

@@ -42,7 +42,7 @@ class StorageError(ShardwrightError):
 
 
 class DecoderHung(ShardwrightError):
-    """Its one argument is the file. A thread cannot be stopped, so the job has to."""
+    """Its one argument is the file. A thread cannot be stopped, so its process has to end."""
 
 
 class StillRunning(KeyboardInterrupt):

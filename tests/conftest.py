@@ -1,12 +1,14 @@
 import bz2
+import collections
 import gc
+import json
 import os
 import shutil
-import sys
 import tempfile
 import uuid
 from pathlib import Path
 
+import dataflow_api
 import pytest
 from hypothesis import HealthCheck, settings
 from servers import Emulator, Mock, Proxy
@@ -32,6 +34,7 @@ os.environ |= {
 os.environ |= {"CLOUDSDK_CONFIG": os.devnull, "TF_CPP_MIN_LOG_LEVEL": "3", "SE_OFFLINE": "true"}
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # Idle threads spin.
+dataflow_api.route_grpc_to_the_mock()
 _state = tempfile.TemporaryDirectory()  # In place of the user's own state folder.
 os.environ["XDG_STATE_HOME"] = _state.name
 gc.set_threshold(100_000, 20, 100)  # With TensorFlow loaded, a full collection takes a second.
@@ -73,11 +76,23 @@ def emulator():
     server.close()
 
 
+def _as_a_machine_in_the_cloud(request):
+    """Beam looks for credentials even with an emulator, and for 20 seconds if it finds none."""
+    if not request.headers.get("Metadata-Flavor"):
+        return 404, {}, b""
+    account = {"email": "a@example.test", "scopes": [], "access_token": "t", "expires_in": 3600}
+    if "service-accounts" in request.path:
+        return 200, {"Content-Type": "application/json"}, json.dumps(account).encode()
+    text = b"googleapis.com" if "universe" in request.path else b"my-project"
+    return 200, {"Metadata-Flavor": "Google", "Content-Type": "text/plain"}, text
+
+
 @pytest.fixture
 def bucket(emulator, monkeypatch):
     from helpers import Bucket
 
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
+    monkeypatch.setattr(_no_metadata, "answer", _as_a_machine_in_the_cloud)
     emulator.empty(keep_buckets=False)
     return Bucket(f"b{uuid.uuid4().hex[:12]}", emulator.url)
 
@@ -127,22 +142,29 @@ def proxy(bucket, emulator, monkeypatch):
 
 
 @pytest.fixture
-def replayed(bucket, tmp_path, monkeypatch):
-    """Beam's flags for a mock of Dataflow that runs the staged graph in a process of its own."""
-    from helpers import ROOT, dataflow_flags, put, run, staged
-    from servers import Dataflow
+def dataflow(bucket, tmp_path, monkeypatch):
+    """A mock of Dataflow that replays each job. Its `seed` and `image` are those of `replay`."""
+    from helpers import dataflow_flags, replay
 
     from shardwright.pipeline.runners import dataflow_service
 
     def execute(job):
-        graph = put(tmp_path / "pipeline.pb", staged(bucket, job)[0])
-        result = run(sys.executable, ROOT / "tests/replay.py", graph)
+        result = replay(bucket, job, tmp_path, service.seed, **service.image)
+        service.events.update({} if result.status else json.loads(result.out)["events"])
         return result.err[-3000:] if result.status else None
 
     monkeypatch.setattr(dataflow_service, "_POLL_SECONDS", 0.01)
-    service = Dataflow(execute)
-    yield dataflow_flags(bucket, service)
+    service = dataflow_api.Dataflow(execute)
+    service.seed, service.image, service.events = None, {}, collections.Counter()
+    service.flags = dataflow_flags(bucket)
+    yield service
     service.close()
+
+
+@pytest.fixture
+def replayed(dataflow):
+    """Beam's flags for that mock."""
+    return dataflow.flags
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 import json
 import os
@@ -144,10 +145,10 @@ class Bucket:
         return {n: blob.download_as_bytes() for n, blob in blobs.items() if not n.startswith(".")}
 
 
-def dataflow_flags(bucket, service):
+def dataflow_flags(bucket):
     return [
         "--runner", "DataflowRunner", "--project", "my-project", "--region", "europe-west4",
-        "--temp_location", f"{bucket.url}/tmp", "--dataflow_endpoint", f"http://localhost:{service.port}",
+        "--temp_location", f"{bucket.url}/tmp", "--dataflow_endpoint", "https://dataflow.test",
     ]  # fmt: skip
 
 
@@ -157,3 +158,34 @@ def staged(bucket, job):
     (wheel,) = (p for p in pool["packages"] if p["name"].endswith(".whl"))
     location = "gs://" + wheel["location"].removeprefix("storage.googleapis.com/")
     return bucket.get(options["pipelineUrl"]), wheel["name"], bucket.get(location)
+
+
+def replay(bucket, job, folder, seed=None, python=sys.executable, **image):
+    """Runs a submitted job's graph on workers that have nothing of this process's environment.
+
+    They are told only where the stand-ins for Google's and Amazon's services are, and `image`.
+    """
+    graph = put(folder / "pipeline.pb", staged(bucket, job)[0])
+    stand_ins = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GCE_METADATA_", "AWS_EC2_")
+    environment = {name: os.environ[name] for name in os.environ if name.startswith(stand_ins)}
+    command = [python, "-P", ROOT / "tests/replay.py", graph, *([] if seed is None else [seed])]
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, cwd=folder, timeout=600,
+        env=environment | image, check=False,
+    )  # fmt: skip
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def certificate(host):
+    """Returns a self-signed certificate and its key, both as PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives import serialization as pem
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={host}")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), False)
+    secret = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    return builder.sign(key, hashes.SHA256()).public_bytes(pem.Encoding.PEM), secret

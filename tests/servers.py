@@ -1,4 +1,4 @@
-"""Servers on loopback: the storage emulator, a faulty proxy for it, and mocks of Google's APIs."""
+"""Servers on loopback: the storage emulator, a faulty proxy for it, and a base for mocks."""
 
 import http.client
 import json
@@ -188,43 +188,3 @@ class Proxy(Mock):
             "prefixes": [prefix for prefix in listing["prefixes"] if prefix in page],
             **({"nextPageToken": page[-1]} if len(rest) > len(page) else {}),
         }
-
-
-class Dataflow(Mock):
-    """Accepts jobs. `execute(job)` stands for the service, and returns an error's text or None.
-
-    A job runs until `held` is cleared. `fault(method, path)` may give another answer.
-    """
-
-    def __init__(self, execute):
-        self.execute, self.jobs, self.paths, self._errors = execute, [], [], []
-        self.held, self.warnings, self.fault = False, [], lambda method, path: None
-        super().__init__()
-
-    def answer(self, request):
-        path = urlsplit(request.path).path
-        if fault := self.fault(request.command, path):
-            return as_json({"error": {"code": fault[0], "message": fault[1]}}, fault[0])
-        last = {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_RUNNING"}
-        active = [last | {"name": json.loads(job)["name"]} for job in self.jobs[-1:] if self.held]
-        if request.command == "POST":
-            job = json.loads(request.body)
-            if job["name"] in [other["name"] for other in active]:
-                return as_json({"error": {"code": 409, "message": "already active"}}, 409)
-            self.jobs.append(request.body.decode())
-            self.paths.append(path)
-            self._errors.append(self.execute(job))
-            return as_json(job | last | {"id": f"job-{len(self.jobs)}"})
-        if path.endswith("/jobs"):
-            return as_json({"jobs": active})
-        error = self._errors[-1]
-        if path.endswith("/messages"):
-            said = [("WARNING", text) for text in self.warnings] + [("ERROR", error)] * bool(error)
-            messages = [
-                {"messageText": text, "messageImportance": f"JOB_MESSAGE_{level}",
-                 "time": "2026-01-01T00:00:00Z"}
-                for level, text in said
-            ]  # fmt: skip
-            return as_json({"jobMessages": messages})
-        state = "RUNNING" if self.held else "FAILED" if error else "DONE"
-        return as_json(last | {"currentState": f"JOB_STATE_{state}"})

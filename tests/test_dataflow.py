@@ -5,9 +5,11 @@ import json
 import re
 import sys
 
+import helpers
 import pytest
-from helpers import ROOT, dataflow_flags, put, run, staged
-from servers import Dataflow, as_json
+from dataflow_api import Dataflow
+from helpers import ROOT, dataflow_flags, run
+from servers import as_json
 
 import shardwright
 from shardwright.pipeline.runners import dataflow_service
@@ -24,15 +26,14 @@ def service(bucket, monkeypatch):
 @pytest.fixture
 def convert(pets, bucket, service, cli):
     source = f"{bucket.upload(pets.parent, 'in')}/pets.csv"
-    flags = dataflow_flags(bucket, service)
+    flags = dataflow_flags(bucket)
     return lambda *more: cli("convert", source, f"{bucket.url}/My out", *flags, *more)
 
 
 @pytest.fixture
 def replay(bucket, tmp_path):
     def run_graph(job):
-        graph = put(tmp_path / "pipeline.pb", staged(bucket, job)[0])
-        result = run(sys.executable, ROOT / "tests/replay.py", graph)
+        result = helpers.replay(bucket, job, tmp_path)
         return result.err[-3000:] if result.status else None
 
     return run_graph
@@ -66,14 +67,18 @@ def test_a_temporary_folder_that_cannot_serve(convert, service, option, place, s
 @pytest.mark.parametrize(
     ("method", "reason", "said"),
     [
-        ("GET", "Permission 'dataflow.jobs.list' denied", "roles/dataflow.developer"),
-        ("GET", "Dataflow API has not been used in project 1", "gcloud services enable"),
-        ("POST", "Permission 'dataflow.jobs.create' denied", "roles/dataflow.developer"),
-        ("POST", "Current user cannot act as service account w", "roles/iam.serviceAccountUser"),
+        ("ListJobs", "Permission 'dataflow.jobs.list' denied", "roles/dataflow.developer"),
+        ("ListJobs", "Dataflow API has not been used in project 1", "gcloud services enable"),
+        ("CreateJob", "Permission 'dataflow.jobs.create' denied", "roles/dataflow.developer"),
+        (
+            "CreateJob",
+            "Current user cannot act as service account w",
+            "roles/iam.serviceAccountUser",
+        ),
     ],
 )
 def test_dataflows_own_refusals(convert, service, bucket, method, reason, said):
-    service.fault = lambda verb, path: (403, reason) if verb == method else None
+    service.fault = lambda called, job: (403, reason) if called == method else None
     result = convert()
     assert result.status == 1 and reason in result.err and said in result.err
     assert not bucket.files("tmp")
@@ -82,7 +87,7 @@ def test_dataflows_own_refusals(convert, service, bucket, method, reason, said):
 def test_lost_polls_and_the_jobs_warnings(convert, service, bucket, replay):
     faults = itertools.chain([(404, "new"), (429, "busy")], [(503, "down")] * 20)
     service.execute = replay
-    service.fault = lambda verb, path: next(faults, None) if "job-1" in path else None
+    service.fault = lambda method, job: next(faults, None) if job == "job-1" else None
     service.warnings = ["QUOTA_EXCEEDED: CPUS"]
     result = convert()
     assert result.status == 0 and "Wrote 12" in result.out and not bucket.files("tmp")
@@ -93,13 +98,13 @@ def test_lost_polls_and_the_jobs_warnings(convert, service, bucket, replay):
 
 def test_a_job_ends_though_its_messages_cannot_be_read(convert, service, replay):
     service.execute = replay
-    service.fault = lambda verb, path: (403, "no") if path.endswith("/messages") else None
+    service.fault = lambda method, job: (403, "no") if method == "ListJobMessages" else None
     assert convert().status == 0
 
 
 @pytest.mark.parametrize("status", [400, 403])
 def test_a_lasting_refusal_does_not_call_the_job_failed(convert, service, bucket, status):
-    service.fault = lambda verb, path: (status, "no") if "job-1" in path else None
+    service.fault = lambda method, job: (status, "no") if job == "job-1" else None
     result = convert()
     assert result.status == 1 and "may still be running" in result.err and bucket.files("tmp")
 
@@ -115,7 +120,7 @@ def test_a_lasting_refusal_does_not_call_the_job_failed(convert, service, bucket
 def test_an_error_keeps_its_class(pets, bucket, service, error, kind):
     service.execute, source = lambda job: error, f"{bucket.upload(pets.parent, 'in')}/pets.csv"
     with pytest.raises(shardwright.ShardwrightError, match=r"failed: Why\. See") as raised:
-        shardwright.convert(source, f"{bucket.url}/o", beam_args=dataflow_flags(bucket, service))
+        shardwright.convert(source, f"{bucket.url}/o", beam_args=dataflow_flags(bucket))
     assert type(raised.value).__name__ == kind and not bucket.files("tmp")
 
 
@@ -126,8 +131,8 @@ def test_after_ctrl_c_the_same_command_joins_the_job(
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    def finish_when_asked(verb, path):
-        if "job-1" in path and service.held:
+    def finish_when_asked(method, job):
+        if job == "job-1" and service.held:
             service.held = False
             replay(json.loads(service.jobs[0]))
 
@@ -149,13 +154,7 @@ def test_after_ctrl_c_the_same_command_joins_the_job(
     assert len(service.jobs) == 1 and not bucket.files("tmp")
 
 
-def test_beams_own_validation_accepts_our_options(convert, service, monkeypatch):
-    from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
-
-    # Beam leaves it out for localhost, and allows no other endpoint a port.
-    monkeypatch.setattr(PipelineOptionsValidator, "is_service_runner", lambda _: True)
-    monkeypatch.setattr(PipelineOptionsValidator, "validate_endpoint_url", lambda *_: True)
-    monkeypatch.setattr("apache_beam.internal.gcp.auth.get_service_credentials", lambda _: None)
+def test_beams_own_validation_accepts_our_options(convert, service):
     assert "Not run." in convert().err
     assert json.loads(service.jobs[0])["name"].startswith("shardwright-convert-my-out-")
     refused = convert("--job_name", "Not A Name")

@@ -166,6 +166,6 @@ def test_what_was_assumed_is_said(scans, out):
 
 def test_without_the_extra_the_message_names_it(scans, out, monkeypatch):
     monkeypatch.setattr(dicom_files, "is_installed", lambda: False)
-    with pytest.raises(shardwright.DataError, match=r"shardwright\[dicom\]"):
+    with pytest.raises(shardwright.DataError, match=r"pip install pydicom"):
         shardwright.convert(scans, out)
     assert {line["reason"] for line in notes(out)} == {"needs_extra"}

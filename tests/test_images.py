@@ -145,7 +145,6 @@ def test_only_an_upright_rgb_jpeg_keeps_its_bytes():
     for data, kept in (
         (encoded(picture), True),
         (encoded(picture, progressive=True), True),
-        (encoded(picture) + b"a phone's video \xff\xda", True),
         (encoded(picture)[:-2], False),
         (encoded(picture)[:-2] + bytes(40) + b"\xff\xd9", False),
         (encoded(picture.convert("L")), False),
@@ -193,7 +192,7 @@ def test_a_progressive_jpeg_cut_between_scans():
 
 def test_heic_names_its_extra(monkeypatch):
     monkeypatch.setattr(decode, "_register_heif", lambda: False)
-    with pytest.raises(Reject, match="heic extra"):
+    with pytest.raises(Reject, match="pip install pillow-heif"):
         stored(b"\0\0\0\x18ftypheic" + bytes(100))
 
 

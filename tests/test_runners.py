@@ -9,9 +9,20 @@ import tracemalloc
 import zipfile
 
 import pytest
+from dataflow_api import Dataflow
 from environments import Environment
-from helpers import COMMAND, ROOT, dataflow_flags, files, make_pets, put, run, staged, succeed
-from servers import Dataflow
+from helpers import (
+    COMMAND,
+    ROOT,
+    dataflow_flags,
+    files,
+    make_pets,
+    put,
+    replay,
+    run,
+    staged,
+    succeed,
+)
 
 import shardwright
 from shardwright.planning import spread
@@ -29,16 +40,10 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
     worker, replays = Environment(tmp_path / "worker"), []
 
     def execute(job):
-        graph, name, wheel = staged(bucket, job)
+        _, name, wheel = staged(bucket, job)
         if not replays:
             worker.install(put(tmp_path / name, wheel))
-        result = run(
-            worker.python,
-            "-I",
-            ROOT / "tests/replay.py",
-            put(tmp_path / "pipeline.pb", graph),
-            cwd=tmp_path,
-        )
+        result = replay(bucket, job, tmp_path, python=worker.python)
         replays.append(result.status or json.loads(result.out))
         return result.err[-3000:] if result.status else None
 
@@ -47,7 +52,7 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
     result = run(
         SCRIPT, "my-project", "europe-west4", source, f"{bucket.url}/out",
         "--resize", "short:24", "--shards", "3", "--max-rejected", "1", "--",
-        "--dataflow_endpoint", f"http://localhost:{service.port}",
+        "--dataflow_endpoint", "https://dataflow.test",
         "--machine_type", "e2-standard-4",
         "--max_num_workers", "9", "--service_account_email", "a@my-project.iam.gserviceaccount.com",
         "--subnetwork", "regions/europe-west4/subnetworks/n",
@@ -59,7 +64,7 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
     assert (
         "console.cloud.google.com/dataflow/jobs/europe-west4/job-2?project=my-project" in result.err
     )
-    assert service.paths == ["/v1b3/projects/my-project/locations/europe-west4/jobs"] * 2
+    assert service.places == [("my-project", "europe-west4")] * 2
     for body, name in zip(service.jobs, ("convert", "validate"), strict=True):
         job = dataflow_v1beta3.Job.from_json(body)  # It refuses fields that the API lacks.
         (pool,) = job.environment.worker_pools
@@ -91,8 +96,8 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
     assert "tqdm>=" in pins and re.search(r"cykooz.resizer\S+; .*platform_machine", pins)
     assert not bucket.files("shardwright-temp")
     shardwright.convert(pets, out, resize="short:24", shards=3, max_rejected=1)
-    remote, local = bucket.files("out"), files(out)
-    assert remote.pop("rejected.csv") and local.pop("rejected.csv") and remote == local
+    assert bucket.files("out") == files(out) and "rejected.csv" in files(out)
+    service.close()
 
 
 def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
@@ -108,11 +113,10 @@ def test_a_failed_job_and_the_size_of_its_graph(pets, bucket):
     service, sizes = Dataflow(execute), []
     for name, rows in (("a", 300_000), ("b", 1_500_000)):
         source = bucket.put(f"in/{name}.csv", "path,label\n" + "img/000.jpg,cat\n" * rows)
-        result = run(
-            *COMMAND, "convert", source, f"{bucket.url}/{name}", *dataflow_flags(bucket, service)
-        )
+        result = run(*COMMAND, "convert", source, f"{bucket.url}/{name}", *dataflow_flags(bucket))
         assert result.status == 1 and "failed: Too many. See https://console.cloud" in result.err
         assert "Traceback" not in result.err
+    service.close()
     # Each step's pickle is compressed and holds a random job token, so it varies by some bytes.
     assert sizes[1] == pytest.approx(sizes[0], abs=100)
 

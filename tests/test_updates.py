@@ -279,7 +279,9 @@ def test_nothing_is_downloaded_twice(tmp_path, out):
     site.special |= {"/1": (404, {}, b""), "/2": (200, {}, b"no image")}
 
     def convert(numbers, label, to=out):
-        rows = [(f"{site.url}/{n}?token={label}", label) for n in numbers]
+        rows = [
+            (f"{site.url}/{n}?AWSAccessKeyId=k&Expires=1&Signature={label}", label) for n in numbers
+        ]
         source = write_csv(tmp_path / "u.csv", [("url", "label"), *rows])
         return shardwright.convert(source, to, allow_private_hosts=True, max_rejected=9)
 

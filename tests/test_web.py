@@ -1,7 +1,6 @@
 """Downloads, from servers on loopback. No test here names another address to a socket."""
 
 import collections
-import datetime
 import gzip
 import hashlib
 import random
@@ -11,7 +10,7 @@ import threading
 import time
 
 import pytest
-from helpers import encoded, examples, files, notes, photo, put, shards, write_csv
+from helpers import certificate, encoded, examples, files, notes, photo, put, shards, write_csv
 from servers import Mock, free_port
 
 import shardwright
@@ -247,22 +246,7 @@ def test_digests(site, tmp_path, out):
 
 
 def test_https_checks_the_certificate(tmp_path, monkeypatch):
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives import serialization as pem
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, name = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=localhost"),
-    )
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    signed = builder.add_extension(
-        x509.SubjectAlternativeName([x509.DNSName("localhost")]), False
-    ).sign(key, hashes.SHA256())
-    secret = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-    file = put(tmp_path / "own.pem", signed.public_bytes(pem.Encoding.PEM) + secret)
+    file = put(tmp_path / "own.pem", b"".join(certificate("localhost")))
     (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(file)
     server = Site(context)
     with pytest.raises(Reject, match="bad_certificate"):

@@ -15,6 +15,7 @@ from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
 from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
+from shardwright.planning.job import Job
 from shardwright.runtime import parallel, processes, progress, temporary
 from shardwright.sources.table import Source
 from shardwright.storage import account, archives
@@ -94,11 +95,28 @@ class Runner:
         self.require_reachable(source.location, *source.others, *root)
         return dataclasses.replace(source, is_remote=self.is_dataflow)
 
+    def for_workers(self, job: Job, scratch: str) -> Job:
+        """Returns the job as a graph should hold it. `scratch` is the folder that `build` gets."""
+        if not self.is_dataflow:
+            return job
+        variables = job.environment.variables
+        if any(
+            path.startswith("s3://")
+            for path in (job.source.location, job.root, job.output and job.output.folder)
+            if path
+        ):
+            from shardwright.storage import s3
+
+            variables = s3.profile_settings() | variables
+        environment = dataclasses.replace(job.environment, variables=variables)
+        # Without an output, each worker process would unpack an archive for itself.
+        place = unpacking.Place(job.unpacking.folder or f"{scratch}/unpacked")
+        return dataclasses.replace(job, environment=environment, unpacking=place).stored_in(scratch)
+
     def can_start_processes(self, features: Features, folder: str) -> bool:
         """A child knows only what is built in, and shares no client or open archive."""
-        is_built_in = all(type(f).__module__.startswith("shardwright.") for f in features.values())
         is_plain = isinstance(storage.at(folder), LocalStore)
-        return self.is_local and is_built_in and is_plain and bool(sys.executable)
+        return self.is_local and features.are_built_in and is_plain and processes.are_possible()
 
     def run(self, task: Task, build: Callable[["Pipeline", str], Any], result: type[T]) -> T:
         """`build` also gets a scratch folder that workers reach. It gives a collection of one."""
@@ -110,6 +128,7 @@ class Runner:
 
         with (
             temporary.Folder() as own,
+            unpacking.folder_restored(),
             plain_errors(),
             beam_private.outside_ipython(),
         ):
@@ -123,10 +142,7 @@ class Runner:
                 raise UsageError(f"Beam refused its options: {error}") from error
             build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, f"{shared}/result.json")
             show = self._show and self.is_local
-            with (
-                processes.kept_for(task.token),
-                progress.watching(task.token, task.verb, task.unit, show=show),
-            ):
+            with progress.watching(task.token, task.verb, task.unit, show=show):
                 if self.is_dataflow:
                     from shardwright.pipeline.runners import dataflow
 

@@ -12,7 +12,8 @@ from google.api_core import exceptions
 from shardwright import storage
 from shardwright.errors import ShardwrightError, StillRunning, StorageError
 from shardwright.pipeline import worker_package
-from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, refusal
+from shardwright.pipeline.runners import sizing
+from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, is_refusal, refusal
 from shardwright.pipeline.runners.task import NotRun, Task, remove_folder
 from shardwright.transforms import beam_private
 from shardwright.writing.settings import digest
@@ -31,6 +32,8 @@ def defaults(task: Task, scratch: str, shared: str, given: dict[str, Any]) -> di
         "extra_packages": [*given.get("extra_packages", ()), worker_package.build(scratch)],
         "staging_location": f"{shared}/staging",
     }
+    if task.workload:
+        chosen |= sizing.options(task.workload(), given)
     if "sdk_container_image" in given:
         chosen["sdk_location"] = "container"
     if os.environ.get("STORAGE_EMULATOR_HOST"):
@@ -45,7 +48,11 @@ def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
         raise NotRun("The job was built and not submitted.")
     service = Service(pipeline.options, given["project"], given["region"])
     name = given.get("job_name", _name(task))
-    running = service.running(name)
+    try:
+        running = service.running(name)
+    except ShardwrightError:
+        remove_folder(shared)
+        raise
     job = None if running else _submit(pipeline, shared)
     launches = f"{storage.absolute(given['temp_location'])}/shardwright-jobs"
     if job:
@@ -55,6 +62,7 @@ def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
             storage.write(f"{launches}/{job}.json", launch)
     else:
         job = running or service.running(name) or ""
+        remove_folder(shared)
         shared = _join(task, f"{launches}/{job}.json", service.url(job))
     try:
         failure = service.follow(job)
@@ -81,10 +89,9 @@ def _submit(pipeline: Any, shared: str) -> str | None:
     try:
         return str(pipeline.run().job_id())
     except (beam_private.job_exists_error(), exceptions.Conflict):
-        remove_folder(shared)
         return None
     except FAULTS as error:
-        if isinstance(error, exceptions.ClientError):  # After any other, a job may exist.
+        if is_refusal(error) or isinstance(error, exceptions.ClientError):  # Else a job may exist.
             remove_folder(shared)
         raise refusal(error) from error
     except OSError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 import requests
 from google.api_core import exceptions, retry
-from google.auth.exceptions import GoogleAuthError
+from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import dataflow_v1beta3 as api
 
 from shardwright.errors import ShardwrightError
@@ -27,6 +27,8 @@ _REFUSALS = (
 _POLL_SECONDS = 5.0
 _POLLS_FOR_A_REASON = 10  # A failed job's error arrives some time after its state.
 _REFUSALS_IN_A_ROW = 12  # A new job may be unknown at first.
+_FROM_CREDENTIALS = "metadata from plugin failed"
+_LINE_IS_DOWN = re.compile(r"ConnectionPool|Connection (aborted|reset)|timed out")
 _OUR_ERROR = re.compile(r"shardwright\.[\w.]*?(\w+): (.*?)(?: \[while running|$)", re.MULTILINE)
 
 
@@ -47,7 +49,7 @@ class Service:
             return next((job.id for job in jobs if job.name == name), None)
 
         try:
-            found: str | None = retry.Retry(retry.if_transient_error, timeout=60)(find)()
+            found: str | None = retry.Retry(_may_pass, timeout=60)(find)()
         except FAULTS as error:
             raise refusal(error) from error
         return found
@@ -60,7 +62,7 @@ class Service:
             try:
                 answer = self._jobs.get_job(self._where | {"job_id": job}, timeout=60)
             except FAULTS as error:
-                refusals = refusals + 1 if isinstance(error, (*_REFUSALS, GoogleAuthError)) else 0
+                refusals = refusals + 1 if is_refusal(error) else 0
                 if refusals >= _REFUSALS_IN_A_ROW:
                     raise ShardwrightError(
                         f"{refusal(error)} The job may still be running: {self.url(job)}"
@@ -103,6 +105,23 @@ class Service:
         return ShardwrightError(f"The Dataflow job failed: {reason} {see}")
 
 
+def is_refusal(error: Exception) -> bool:
+    """True if asking again will not help."""
+    return isinstance(error, _REFUSALS) or _lacks_a_login(error)
+
+
+def _may_pass(error: Exception) -> bool:
+    return bool(retry.if_transient_error(error)) and not is_refusal(error)
+
+
+def _lacks_a_login(error: Exception) -> bool:
+    """gRPC calls a login that cannot be renewed UNAVAILABLE, as it does a line that is down."""
+    if isinstance(error, exceptions.ServiceUnavailable) and _FROM_CREDENTIALS in str(error):
+        return not _LINE_IS_DOWN.search(str(error))
+    is_down = isinstance(error, TransportError)
+    return isinstance(error, exceptions.Unauthorized | GoogleAuthError) and not is_down
+
+
 def refusal(error: Exception) -> ShardwrightError:
     reason, remedy = _reason(error), ""
     if re.search(r"act ?as", reason, re.IGNORECASE):
@@ -111,7 +130,7 @@ def refusal(error: Exception) -> ShardwrightError:
         remedy = " Enable it: gcloud services enable dataflow.googleapis.com"
     elif isinstance(error, exceptions.Forbidden):
         remedy = " Your account needs roles/dataflow.developer in the project."
-    elif isinstance(error, exceptions.Unauthorized | GoogleAuthError):
+    elif _lacks_a_login(error):
         remedy = " Run `gcloud auth application-default login`."
     return ShardwrightError(f"Dataflow refused the request ({reason}).{remedy}")
 

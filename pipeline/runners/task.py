@@ -3,11 +3,12 @@
 import contextlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import ShardwrightError, StorageError
+from shardwright.pipeline.runners.sizing import Workload
 
 
 class Task(NamedTuple):
@@ -27,6 +28,8 @@ class Task(NamedTuple):
     """For downloads: a shard waits for its slowest, so many shards are under way at once."""
     in_processes: bool = False
     """Each stream waits for a child process, so there is one for each core."""
+    workload: Callable[[], Workload] | None = None
+    """It reads the source, so it is asked only where workers must be ordered."""
 
 
 class NotRun(ShardwrightError):

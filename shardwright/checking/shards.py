@@ -18,7 +18,7 @@ from shardwright.features.base import Review
 from shardwright.features.collection import Features
 from shardwright.recipe.naming import index_name
 from shardwright.runtime import parallel, processes, progress
-from shardwright.storage.account import Billing
+from shardwright.storage.account import Environment
 from shardwright.storage.base import size_and_crc
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Checker:
     token: str
     spill_folder: str | None = None
     in_processes: bool = False
-    billing: Billing = field(default_factory=Billing)
+    environment: Environment = field(default_factory=Environment)
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "dataset"}

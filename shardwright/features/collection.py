@@ -54,6 +54,11 @@ class Features(dict[str, Feature]):
         return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]
 
     @functools.cached_property
+    def are_built_in(self) -> bool:
+        """Another process knows only those."""
+        return all(type(f).__module__.startswith("shardwright.") for f in self.values())
+
+    @functools.cached_property
     def is_annotated(self) -> bool:
         """True if boxes or masks lie on the picture."""
         return bool(self.in_role("boxes") or self.in_role("mask"))

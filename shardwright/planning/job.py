@@ -1,11 +1,17 @@
-"""A job with everything decided. Workers get this small value and nothing else."""
+"""A job with everything decided. Workers get this value and nothing else."""
 
 import dataclasses
+import functools
+import hashlib
+import pickle
 import uuid
 from dataclasses import dataclass, field
+from typing import Any, SupportsIndex
+
+import cloudpickle
 
 from shardwright import storage
-from shardwright.errors import DataError, Reject, UsageError
+from shardwright.errors import DataError, Reject, StorageError, UsageError
 from shardwright.imaging.own_code import Code
 from shardwright.manifest import privacy
 from shardwright.manifest.columns import fill
@@ -19,7 +25,7 @@ from shardwright.sources.files import folder_of
 from shardwright.sources.reading import read_table
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
-from shardwright.storage.account import Billing
+from shardwright.storage.account import Environment
 from shardwright.storage.archives.unpacking import Place
 
 
@@ -79,8 +85,23 @@ class Job:
     source_versions: dict[str, str] = field(default_factory=dict)
     """The tables and archives that the rows come from, each as the launcher found it."""
     unpacking: Place = field(default_factory=Place)
-    billing: Billing = field(default_factory=Billing)
+    environment: Environment = field(default_factory=Environment)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def stored_in(self, folder: str) -> "Job":
+        """Returns the same job, which is pickled as the name of a file in `folder`.
+
+        A runner pickles the job into each step, and its labels and code may take megabytes.
+        """
+        data = cloudpickle.dumps(self)
+        digest = hashlib.sha256(data).hexdigest()
+        storage.write(path := f"{folder}/job-{digest[:16]}", data)
+        return _from_file(self.environment, path, digest)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if file := vars(self).get("file"):  # It is no field, so a changed copy lacks it.
+            return _from_file, (self.environment, *file)
+        return super().__reduce_ex__(protocol)
 
     @property
     def transcodes(self) -> bool:
@@ -134,3 +155,18 @@ class Job:
                     "the file into a bucket, and give its gs:// path or --image-root."
                 )
         return paths
+
+
+def _from_file(_environment: Environment, path: str, digest: str) -> Job:
+    """The environment is unpickled first, since reading the file may need its settings."""
+    return _loaded(path, digest)
+
+
+@functools.lru_cache(4)
+def _loaded(path: str, digest: str) -> Job:
+    data = storage.read(path)
+    if hashlib.sha256(data).hexdigest() != digest:  # Unpickling runs code.
+        raise StorageError(f"{path} is not the file that the launcher wrote. Run the job again.")
+    job: Job = pickle.loads(data)
+    vars(job)["file"] = path, digest
+    return job

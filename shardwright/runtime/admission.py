@@ -5,30 +5,30 @@ A decoder calls `reserve` when it has read a header. The memory is given back wh
 
 import contextlib
 import ctypes
+import math
 import mmap
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from shardwright.runtime import environment, temporary
+from shardwright.runtime import environment
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _BUDGET = 768 << 20
 _NEGLIGIBLE = 64 << 10
-_OWN_TURN = 128 << 20
+_SHARE = 128 << 20
 _LARGE = 256 << 20
 _BYTES_A_SECOND = 2e6  # Slower than any sound decoder, even on a crowded machine.
 
 _changed = threading.Condition()
 _holders: list["Ticket"] = []
 _current = threading.local()
-_turn: Any = None
-"""A lock between child processes, which do not see each other's tickets."""
+_shares: "_Shares | None" = None
 
 
 @dataclass(eq=False)
@@ -44,9 +44,45 @@ class Ticket:
         self.name, self.alone, self.since = "", False, time.monotonic()
         return self
 
+    def start(self, name: str) -> None:
+        """Starts the deadline for decoding the files that are so named."""
+        self.name, self.since = name, time.monotonic()
+
     def is_overdue(self) -> bool:
         allowed = time_limit() + self.held / _BYTES_A_SECOND
         return bool(self.name and self.since and time.monotonic() - self.since > allowed)
+
+
+class _Shares:
+    """Divides the budget among child processes, which do not see each other's tickets.
+
+    Each share is a lock on a file. Work that needs less than one share takes none.
+    """
+
+    def __init__(self, folder: str) -> None:
+        import fasteners
+
+        names = ("queue", *range(_BUDGET // _SHARE))
+        self._queue, *self._locks = (fasteners.InterProcessLock(f"{folder}/{n}") for n in names)
+
+    def take(self, size: float) -> None:
+        wanted = min(len(self._locks), math.ceil(size / _SHARE)) if size > _SHARE else 0
+        if wanted <= self._held():
+            return
+        self.give_back()  # Two that each waited for the other's shares would wait for ever.
+        with contextlib.suppress(OSError), self._queue:
+            while self._held() < wanted:
+                free = (lock for lock in self._locks if not lock.acquired)
+                if not any(lock.acquire(blocking=False) for lock in free):
+                    time.sleep(0.01)
+
+    def give_back(self) -> None:
+        for lock in self._locks:
+            if lock.acquired:
+                lock.release()
+
+    def _held(self) -> int:
+        return sum(lock.acquired for lock in self._locks)
 
 
 def time_limit() -> float:
@@ -92,9 +128,8 @@ def reserve(size: float) -> None:
         return shared and sum(holder.held for holder in _holders) + size <= _BUDGET
 
     ticket.since = None
-    if _turn and not _turn.acquired and (ticket.alone or ticket.held + size > _OWN_TURN):
-        with contextlib.suppress(OSError):
-            _turn.acquire()
+    if _shares:
+        _shares.take(_BUDGET if ticket.alone else ticket.held + size)
     with _changed:
         _changed.wait_for(fits)
         if ticket not in _holders:
@@ -108,16 +143,14 @@ def release(ticket: Ticket) -> None:
             _holders.remove(ticket)
             ticket.held = 0
             _changed.notify_all()
-            if _turn and _turn.acquired:
-                _turn.release()
+            if _shares:
+                _shares.give_back()
 
 
-def share_with_other_processes() -> None:
-    """From here on, large images wait for their turn. Only one thread may work."""
-    import fasteners
-
-    global _turn
-    _turn = fasteners.InterProcessLock(f"{temporary.users_folder()}/large-images.lock")
+def share_with_other_processes(folder: str) -> None:
+    """From here on, large images wait for the others that use `folder`. One thread may work."""
+    global _shares
+    _shares = _Shares(folder)
 
 
 def require_memory(size: int) -> None:

@@ -51,7 +51,7 @@ def compute(
     """Maps `work` over `items` on `workers` threads, however many streams call at once."""
     if ticket := getattr(_own, "ticket", None):
         return (admission.run(ticket.renewed(), work, item) for item in items)
-    threads, running = workers or usable_cores(), set[admission.Ticket]()
+    running = set[admission.Ticket]()
 
     def run(chunk: list[T]) -> list[U]:
         running.add(ticket := admission.Ticket())
@@ -60,12 +60,24 @@ def compute(
         finally:
             running.discard(ticket)
 
+    return in_batches(run, items, workers, item_bytes, functools.partial(_wait, running=running))
+
+
+def in_batches(
+    work: Callable[[list[T]], list[U]],
+    items: Iterable[T],
+    workers: int | None,
+    item_bytes: float,
+    wait: Callable[[Future[list[U]]], list[U]] = Future.result,
+) -> Iterator[U]:
+    """Like `compute`, for work that takes a few items at a time."""
+    threads = workers or usable_cores()
     tasks = _ordered(
-        run,
+        work,
         chunked(items, items_per_task(item_bytes)),
         _pool("compute", threads, os.getpid()),
         max(2, min(2 * threads + 1, int(_BYTES_IN_FLIGHT * threads / max(item_bytes, 1)))),
-        functools.partial(_wait, running=running),
+        wait,
     )
     return itertools.chain.from_iterable(tasks)
 

@@ -1,152 +1,250 @@
-"""Child processes for work that the GIL would hold to one core. They talk over pipes alone.
+"""Child processes, which escape the GIL and may crash without ending the job.
 
-multiprocessing would either fork a process that has threads, or run the user's script again.
+They talk over pipes alone, and wait a minute for further work before they end. multiprocessing
+would either fork a process that has threads, or run the user's script again.
 """
 
 import contextlib
-import gc
+import functools
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
-from shardwright.errors import ShardwrightError
-from shardwright.runtime import admission, progress
+from shardwright.errors import DecoderHung, ShardwrightError
+from shardwright.runtime import child_main, progress, temporary
 
 T = TypeVar("T")
 
 SMALL_BYTES = 32_000
 """Of a file or record whose cost is mostly Python's."""
 LEAST_ROWS = 4000
-"""For fewer, starting a process takes longer than it saves."""
+"""For fewer, a child is not given whole shards."""
 
-GC_THRESHOLDS = (200_000, 20, 20)
-"""Imports and rows make many objects and few cycles."""
-
-_SECONDS_BETWEEN_COUNTS = 0.1
-_READY = b"shardwright is ready\n"
+_SECONDS_TO_END = 2.0
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP")
 # Ctrl-C is for the launcher. A child stops when its pipes close.
 _START = (
-    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
-    "from shardwright.runtime import processes; processes.serve()"
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    "from shardwright.runtime import child_main; child_main.serve(sys.argv[1])"
 )
 
-_idle: dict[str, list["subprocess.Popen[bytes]"]] = {}
+
+class Died(ShardwrightError):
+    """A child ended before it had answered."""
+
+    def __init__(self, status: int, said: bytes = b"") -> None:
+        self.status = status
+        self.cause = signal.Signals(-status).name if -32 < status < 0 else f"status {status:#x}"
+        # The system kills a process that takes too much, and some libraries abort when refused.
+        self.lacked_memory = (status < 0 and self.cause not in _CRASHES) or b"alloc" in said
+        super().__init__(
+            f"A worker process ended with {self.cause}. If memory ran out, use fewer --workers."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardwrightError, self.args
 
 
-@contextlib.contextmanager
-def kept_for(token: str) -> Iterator[None]:
-    """Between a job's calls, its children wait for more."""
-    _idle[token] = []
-    try:
-        yield
-    finally:
-        for child in _idle.pop(token):
-            _dismiss(child)
+class _Forked:
+    """A copy of this process that serves as a child, with the methods of `Popen` that we use."""
+
+    def __init__(self) -> None:
+        (their_input, requests), (answers, their_output) = os.pipe(), os.pipe()
+        folder = _budget_folder().path
+        self.returncode: int | None = None
+        if (pid := os.fork()) == 0:
+            try:
+                os.dup2(their_input, 0)
+                os.dup2(their_output, 1)
+                for descriptor in (their_input, requests, answers, their_output):
+                    os.close(descriptor)
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                child_main.serve(folder)
+            finally:
+                os._exit(2)
+        os.close(their_input)
+        os.close(their_output)
+        self._pid, self.stdin, self.stdout = (
+            pid,
+            os.fdopen(requests, "wb"),
+            os.fdopen(answers, "rb"),
+        )
+
+    def poll(self) -> int | None:
+        if self.returncode is None and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
+            self.returncode = os.waitstatus_to_exitcode(ended[1])
+        return self.returncode
+
+    def kill(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+
+
+def _spawned(errors: IO[bytes] | None = None) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-W", "ignore", "-c", _START, _budget_folder().path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+        env=os.environ | {"PYTHONPATH": _python_path(), "OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+class Child:
+    def __init__(self, process: "subprocess.Popen[bytes] | _Forked") -> None:
+        self._process = process
+        self._token: str | None = None
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            _widen(pipe)
+        self.python_path, self.idle_since = _python_path(), time.monotonic()
+
+    @property
+    def is_usable(self) -> bool:
+        is_recent = time.monotonic() - self.idle_since < child_main.IDLE_SECONDS - 10
+        return is_recent and self._process.poll() is None and self.python_path == _python_path()
+
+    def ask(self, token: str, work: object, arguments: object) -> Any:
+        """Returns what `work` returns there, or raises what it raises, or `Died`."""
+        to, answers = self._process.stdin, self._process.stdout
+        assert to and answers
+        if self._token is None:
+            self._await_start(answers)
+        # A child may serve many jobs, and each may have its own settings and working folder.
+        context = None if token == self._token else (dict(os.environ), os.getcwd())
+        self._token, request = token, pickle.dumps((token, context, work, arguments), -1)
+        try:
+            to.write(request)
+            to.flush()
+            del request
+            while (answer := pickle.load(answers))[0] == "count":
+                progress.of(token).advance(answer[1])
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise self._died() from None
+        self.idle_since = time.monotonic()
+        if answer[0] == "error":
+            raise answer[1]
+        return answer[1]
+
+    def dismiss(self) -> int:
+        """Returns its exit status."""
+        self.close_pipes()
+        deadline = time.monotonic() + _SECONDS_TO_END
+        while (status := self._process.poll()) is None:
+            if time.monotonic() > deadline:  # A decoder hangs.
+                self._process.kill()
+            time.sleep(0.002)
+        return status
+
+    def close_pipes(self) -> None:
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+    def _await_start(self, answers: IO[bytes]) -> None:
+        while not (line := answers.readline()).endswith(child_main.READY):  # Python may print.
+            if not line:
+                raise ShardwrightError(
+                    "A worker process could not start. If memory ran out, use fewer --workers."
+                )
+
+    def _died(self) -> Exception:
+        status = self.dismiss()
+        return DecoderHung("a file") if status == child_main.HUNG else Died(status)
+
+
+_idle: list[Child] = []
+
+
+def are_possible() -> bool:
+    """False in a child, which works alone, and where Python is embedded in another program."""
+    return bool(sys.executable) and not child_main.is_serving
+
+
+def fork_ahead(count: int) -> None:
+    """Makes children that need not import what this process has, which takes half a second.
+
+    That is safe only on Linux, and in a process that has yet to start a thread.
+    """
+    if sys.platform == "linux" and are_possible() and threading.active_count() == 1:
+        for _ in range(count):
+            _idle.append(Child(_Forked()))
 
 
 def call(token: str, work: Callable[..., T], *arguments: object) -> T:
     """Runs `work` in a child. There are as many children as threads that call at once."""
+    child = _take()
     try:
-        child = _idle[token].pop()
-    except LookupError:
-        child = _start()
-    with contextlib.ExitStack() as stack:
-        stack.callback(_dismiss, child)
-        result: T = _ask(child, token, work, arguments)
-        if (waiting := _idle.get(token)) is not None:
-            stack.pop_all()
-            waiting.append(child)
+        result: T = child.ask(token, work, arguments)
+    except BaseException:
+        child.dismiss()  # It may hang, or be in the middle of an answer.
+        raise
+    _idle.append(child)
     return result
 
 
-def environment() -> dict[str, str]:
-    """In which a child imports what this process would."""
-    paths = os.pathsep.join(path for path in sys.path if isinstance(path, str))
-    return os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
+def call_alone(token: str, work: Callable[..., T], *arguments: object) -> T:
+    """Runs `work` in a new child, so that nothing else can be the cause if it dies."""
+    with tempfile.TemporaryFile() as errors:
+        child = Child(_spawned(errors))
+        try:
+            result: T = child.ask(token, work, arguments)
+        except Died as death:
+            errors.seek(0)
+            raise Died(death.status, errors.read()) from None
+        finally:
+            child.dismiss()
+    return result
 
 
-def _start() -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-P", "-W", "ignore", "-c", _START]
-    child = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()
-    )
-    assert child.stdout
-    while (line := child.stdout.readline()) and not line.endswith(_READY):
-        pass  # Python's own start may print.
-    return child
+def dismiss_all() -> None:
+    for child in _idle:
+        child.close_pipes()
+    while _idle:
+        _idle.pop().dismiss()
+    if _budget_folder.cache_info().currsize:
+        _budget_folder().close()
+        _budget_folder.cache_clear()
 
 
-def _ask(child: "subprocess.Popen[bytes]", token: str, work: object, arguments: object) -> Any:
-    assert child.stdin and child.stdout
-    try:
-        _send(child.stdin, (token, work, arguments))
-        while (answer := pickle.load(child.stdout))[0] == "count":
-            progress.of(token).advance(answer[1])
-    except (EOFError, OSError, pickle.UnpicklingError):
-        _dismiss(child)
-        raise ShardwrightError(
-            f"A worker process ended with status {child.returncode}. If memory ran out, use fewer "
-            "--workers. Otherwise run the command again, which tries the images it held apart."
-        ) from None
-    if answer[0] == "error":
-        raise answer[1]
-    return answer[1]
+def _widen(pipe: IO[bytes]) -> None:
+    """Lets a pipe hold a whole batch, so that neither side waits for the other's every read."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # The system may allow less.
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
-def _dismiss(child: "subprocess.Popen[bytes]") -> None:
-    for pipe in filter(None, (child.stdin, child.stdout)):
-        with contextlib.suppress(OSError):
-            pipe.close()
-    try:
-        child.wait(2)
-    except subprocess.TimeoutExpired:  # A decoder hangs.
-        child.kill()
-        child.wait()
+def _take() -> Child:
+    with contextlib.suppress(IndexError):
+        while not (child := _idle.pop()).is_usable:
+            child.dismiss()
+        return child
+    return Child(_spawned())
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
+def _python_path() -> str:
+    """With it, a child imports what this process would."""
+    return os.pathsep.join(path for path in sys.path if isinstance(path, str))
 
 
-class _Relay(progress.Progress):
-    """Its write fails once the launcher has gone, which ends the work."""
-
-    pipe: IO[bytes]
-    due = 0.0
-
-    def advance(self, count: int = 1) -> None:
-        self.done += count
-        if time.monotonic() > self.due:
-            self.flush()
-
-    def flush(self) -> None:
-        count, self.done, self.due = self.done, 0, time.monotonic() + _SECONDS_BETWEEN_COUNTS
-        _send(self.pipe, ("count", count))
+@functools.cache
+def _budget_folder() -> temporary.Folder:
+    """Returns the folder through which this process's children share one budget of memory."""
+    return temporary.Folder()
 
 
-def serve() -> None:
-    relay = _Relay()
-    relay.pipe = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a library prints must not be taken for an answer.
-    gc.set_threshold(*GC_THRESHOLDS)
-    admission.share_with_other_processes()
-    with contextlib.suppress(EOFError, BrokenPipeError), relay.pipe:
-        relay.pipe.write(_READY)
-        relay.pipe.flush()
-        while True:
-            token, work, arguments = pickle.load(sys.stdin.buffer)
-            progress.follow(token, relay)
-            try:
-                answer = "result", work(*arguments)
-            except Exception as error:
-                error.add_note(traceback.format_exc())
-                answer = "error", error
-            relay.flush()
-            _send(relay.pipe, answer)
-            del answer, arguments
+def _leave_to_the_parent() -> None:
+    while _idle:
+        _idle.pop().close_pipes()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
 from shardwright.errors import StorageError, UsageError
+from shardwright.storage.account import REQUESTER_PAYS
 from shardwright.storage.base import (
     ABSENT,
     FIRST_CHILDREN,
@@ -25,15 +26,7 @@ from shardwright.storage.base import (
     size_and_crc,
 )
 from shardwright.storage.bucket import BucketStore
-from shardwright.storage.s3_requests import (
-    REQUESTER_PAYS,
-    Denied,
-    Digest,
-    Unsupported,
-    connect,
-    own_crc,
-    request,
-)
+from shardwright.storage.s3_requests import Denied, Digest, Unsupported, connect, own_crc, request
 
 T = TypeVar("T")
 
@@ -63,8 +56,13 @@ def is_public(path: str) -> bool:
         return False
 
 
-def region() -> str:
-    return str(store()._client.meta.region_name)
+def profile_settings() -> dict[str, str]:
+    """Returns the region and any endpoint as variables, wherever boto3 has found them."""
+    found = store()._client.meta
+    settings = {"AWS_DEFAULT_REGION": found.region_name}
+    if not found.endpoint_url.endswith(("amazonaws.com", "amazonaws.com.cn")):
+        settings["AWS_ENDPOINT_URL_S3"] = found.endpoint_url
+    return settings
 
 
 class S3Store(BucketStore):

@@ -15,6 +15,7 @@ import urllib3.exceptions
 
 from shardwright.errors import StorageError, UsageError
 from shardwright.runtime import environment, parallel
+from shardwright.storage.account import REQUESTER_PAYS
 from shardwright.storage.base import Conflict, Missing
 
 try:
@@ -28,7 +29,6 @@ except ImportError as error:
 T = TypeVar("T")
 
 _PASSING_CODES = ("BadDigest", "RequestTimeout", "ConditionalRequestConflict", "IncompleteBody")
-REQUESTER_PAYS = "SHARDWRIGHT_S3_REQUESTER_PAYS"
 _LOG_IN = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from shardwright import storage
 from shardwright.containers.fields import Fields
 from shardwright.dataset.traces import digest_of
-from shardwright.features.base import LoadedRow
 from shardwright.manifest.rows import ListedRow, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.earlier import Entry, KnownRow
 from shardwright.planning.job import Job
 from shardwright.runtime import parallel
 from shardwright.web import fetch
-from shardwright.writing import head_start, old_samples
+from shardwright.writing import old_samples
 from shardwright.writing.ledger import Scribe
 from shardwright.writing.pool import for_each_row
 from shardwright.writing.samples import EncodedRow, lend, without_files
@@ -34,13 +33,8 @@ def encode_rows(
         None if e and e.verdict and e.verdict[2] in fetch.ASKED_AGAIN else e for e in entries
     ]
 
-    def encode(job: Job, loaded: LoadedRow) -> EncodedRow:
-        was_ready = head_start.give(job, loaded)
-        encoded = scribe.encode(job, loaded)
-        encoded.copied &= not was_ready
-        return encoded
-
-    decode = functools.partial(for_each_row, job, vocabulary=vocabulary, work=encode, again=again)
+    work = scribe.encode
+    decode = functools.partial(for_each_row, job, vocabulary=vocabulary, work=work, again=again)
     anew = decode([row for row, entry in zip(rows, entries, strict=True) if not entry])
     if not any(entries):
         return anew

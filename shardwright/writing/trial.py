@@ -19,7 +19,7 @@ from shardwright.planning.tiling import count as tiling_count
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits, parallel
 from shardwright.sources import files
-from shardwright.writing import downloads, head_start
+from shardwright.writing import downloads
 from shardwright.writing.pool import for_each_loaded
 from shardwright.writing.samples import current_stamps, encode_row, load_row
 
@@ -102,7 +102,7 @@ def _after_trials(job: Job, trials: list[LoadedRow]) -> Job:
             trial.problem = None  # What it lacked was optional.
     if job.recipe.features.tiling:
         return _with_sizes(job, trials, *_tile_sizes(trial_job, trials))
-    results = for_each_loaded(trial_job, trials, head_start.encode)
+    results = for_each_loaded(trial_job, trials, encode_row)
     sizes = [sum(map(size_of, result.samples)) for result in results if result.samples]
     read = [sum(map(len, trial.files.values())) + size_of(trial.stored) for trial in trials]
     return _with_sizes(job, trials, sizes or read, read)

@@ -12,7 +12,6 @@ from shardwright.runtime import parallel, processes, progress
 from shardwright.storage import spill
 from shardwright.storage.local import LocalStore
 from shardwright.storage.spill import Packed
-from shardwright.writing import pool
 from shardwright.writing.stream import Part, Serializer, ShardWriter, decode_shard
 from shardwright.writing.workspace import Receipt
 
@@ -42,16 +41,14 @@ def join_pieces(group: tuple[int, Iterable[Packed]], job: Job) -> Iterable[Shard
 def parts_of(shard: Shard | PackedShard, job: Job) -> Iterator[Part]:
     if isinstance(shard, Shard):
         yield from decode_shard(shard, job)
-    else:
-        for receipt in processes.call(job.token, _write_watched, shard, job):
-            yield Part(receipt.shard_id, 0, [], done=receipt, changes=receipt.changes)
-
-
-def _write_watched(shard: PackedShard, job: Job) -> list[Receipt]:
+        return
     try:
-        return parallel.on_one_thread(_write, shard, job)
-    except DecoderHung as hung:
-        raise pool.blame(hung) from None
+        receipts = processes.call(job.token, parallel.on_one_thread, _write, shard, job)
+    except (processes.Died, DecoderHung):  # Row by row, the file that is at fault is found.
+        yield from (part for one in shard.unpack() for part in decode_shard(one, job))
+        return
+    for receipt in receipts:
+        yield Part(receipt.shard_id, 0, [], done=receipt, changes=receipt.changes)
 
 
 def _write(shard: PackedShard, job: Job) -> list[Receipt]:

@@ -10,7 +10,7 @@ from shardwright.planning.job import Job
 from shardwright.planning.plan import Plan
 from shardwright.planning.spread import judging, letters, placing, stratifying
 from shardwright.planning.spread.letters import COORDINATOR, Inbox, Step
-from shardwright.runtime import parallel, processes, temporary
+from shardwright.runtime import parallel, temporary
 
 LEAST_TEXT_BYTES = 4 << 20
 LEAST_KNOWN_ROWS = 200_000
@@ -36,10 +36,7 @@ def steps(job: Job) -> list[Step]:
 
 def plan_here(job: Job) -> Plan:
     """For a dry run: all steps without Beam."""
-    with (
-        temporary.Folder() as scratch,
-        processes.kept_for(job.token),
-    ):
+    with temporary.Folder() as scratch:
         folder = scratch.path
         mail = list(letters.post(judging.cut(job, None), COORDINATOR, folder))
         for step in steps(job):

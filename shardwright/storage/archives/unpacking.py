@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -38,6 +38,17 @@ def _arrive(given: str) -> Place:
     global folder
     folder = given
     return Place(given)
+
+
+@contextlib.contextmanager
+def folder_restored() -> Iterator[None]:
+    """Beam unpickles each step in the launcher too, which must not keep the workers' folder."""
+    global folder
+    before = folder
+    try:
+        yield
+    finally:
+        folder = before
 
 
 def finish() -> None:

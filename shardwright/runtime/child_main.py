@@ -1,0 +1,97 @@
+"""What a child process runs: it answers its parent's requests, one at a time."""
+
+import contextlib
+import faulthandler
+import gc
+import os
+import pickle
+import sys
+import threading
+import time
+import traceback
+from typing import IO
+
+from shardwright.runtime import admission, progress
+
+READY = b"shardwright is ready\n"
+IDLE_SECONDS = 60.0
+HUNG = 1
+"""The status with which faulthandler ends a process."""
+GC_THRESHOLDS = (200_000, 20, 20)
+"""Imports and rows make many objects and few cycles."""
+
+_SECONDS_BETWEEN_COUNTS = 0.1
+
+is_serving = False
+
+
+class _Relay(progress.Progress):
+    """Passes counts to the parent. Its write fails once that has gone, which ends the work."""
+
+    pipe: IO[bytes]
+    due = 0.0
+    idle_since: float | None = None
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+        if time.monotonic() > self.due:
+            self.flush()
+
+    def flush(self) -> None:
+        count, self.done, self.due = self.done, 0, time.monotonic() + _SECONDS_BETWEEN_COUNTS
+        self.send(("count", count))
+
+    def send(self, message: object) -> None:
+        self.pipe.write(pickle.dumps(message, -1))
+        self.pipe.flush()
+
+
+def serve(budget_folder: str) -> None:
+    global is_serving
+    is_serving, relay = True, _Relay()
+    relay.pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a library prints must not be taken for an answer.
+    gc.set_threshold(*GC_THRESHOLDS)
+    admission.share_with_other_processes(budget_folder)
+    threading.Thread(target=_watch, args=(relay, os.getppid()), daemon=True).start()
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        relay.pipe.write(READY)
+        relay.pipe.flush()
+        while True:
+            _answer(relay)
+    sys.stdout.flush()
+    os._exit(0)  # An orderly exit would wait for a decoder that hangs.
+
+
+def _answer(relay: _Relay) -> None:
+    relay.idle_since = time.monotonic()
+    token, context, work, arguments = pickle.load(sys.stdin.buffer)
+    relay.idle_since = None
+    if context:
+        os.environ.clear()
+        os.environ.update(context[0])
+        os.chdir(context[1])
+    progress.follow(token, relay)
+    try:
+        answer = "result", work(*arguments)
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        answer = "error", error
+    if relay.done:
+        relay.flush()
+    relay.send(answer)
+
+
+def _watch(relay: _Relay, parent: int) -> None:
+    """Ends a child that is not needed, or whose decoder hangs and holds the GIL."""
+    with open(os.devnull, "w") as nowhere:
+        while os.getppid() == parent:
+            if (since := relay.idle_since) and time.monotonic() - since > IDLE_SECONDS:
+                break
+            # This timer needs no GIL. It fires only if this loop stops running.
+            with contextlib.suppress(Exception):  # The job itself reports a bad time limit.
+                faulthandler.dump_traceback_later(
+                    10 + 4 * admission.time_limit(), exit=True, file=nowhere
+                )
+            time.sleep(1)
+    os._exit(0)
