@@ -58,6 +58,14 @@ def tf():
 
 
 @pytest.fixture
+def in_this_process(monkeypatch):
+    """For a test that patches the decoding, which a child process would not see."""
+    from shardwright.runtime import processes
+
+    monkeypatch.setattr(processes, "are_possible", lambda: False)
+
+
+@pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
 

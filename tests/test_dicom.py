@@ -164,8 +164,60 @@ def test_what_was_assumed_is_said(scans, out):
     assert "12 DICOM file(s) state no window" in said and "1 DICOM file(s) hold several" in said
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_without_the_extra_the_message_names_it(scans, out, monkeypatch):
     monkeypatch.setattr(dicom_files, "is_installed", lambda: False)
     with pytest.raises(shardwright.DataError, match=r"pip install pydicom"):
         shardwright.convert(scans, out)
     assert {line["reason"] for line in notes(out)} == {"needs_extra"}
+
+
+def ramp(low, high):
+    return np.linspace(low, high, 128 * 128).round().astype("<i2").reshape(128, 128)
+
+
+@pytest.mark.parametrize(
+    "tags", [{}, {"PixelPaddingValue": -1990, "PixelPaddingRangeLimit": -2010}]
+)
+def test_padding_is_no_part_of_the_range(tmp_path, out, tags):
+    (values := ramp(0, 2000))[:8] = -2000
+    tags = {"PixelPaddingValue": -2000, "PixelData": values.tobytes()} | tags
+    header = pydicom.dcmread(SAMPLES / "CT_small.dcm")
+    header.update(tags)
+    if "PixelPaddingRangeLimit" in header:
+        header["PixelPaddingRangeLimit"].VR = "SS"
+    header.save_as(put(tmp_path / "in/a/1.dcm", ""))
+    shardwright.convert(tmp_path / "in", out, window="minmax", channels=1, encoding="png")
+    image = next(shardwright.open(out).records())["image"][..., 0]
+    assert not image[:8].any() and (image[8:].min(), image[8:].max()) == (0, 255)
+
+
+@pytest.mark.parametrize("is_signed", [0, 1])
+def test_a_table_that_starts_below_zero_in_implicit_vr(tmp_path, is_signed):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [2048, 64512, 8])  # 64512 is -1024.
+    table.add_new("LUTData", "US", [n // 8 for n in range(2048)])
+    header = pydicom.dcmread(SAMPLES / "CT_small.dcm")  # Its intercept is -1024.
+    del header.PixelPaddingValue
+    header.update({"VOILUTSequence": [table], "PixelRepresentation": is_signed})
+    header.PixelData = ramp(0, 2047).tobytes()
+    header.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    header.save_as(tmp_path / "a.dcm", implicit_vr=True)
+    assert np.array_equal(shown(tmp_path / "a.dcm"), ramp(0, 2047) // 8)
+
+
+def test_a_window_leaves_8_bit_colour_alone(tmp_path, out):
+    shutil.copy(SAMPLES / "SC_rgb_rle.dcm", put(tmp_path / "in/a/1.dcm", ""))
+    shardwright.convert(tmp_path / "in", out, window="-160,240", encoding="png")
+    image = next(shardwright.open(out).records())["image"]
+    assert np.array_equal(image, pixel_array(SAMPLES / "SC_rgb_rle.dcm"))
+
+
+def test_oblong_pixels_become_square_unless_boxes_lie_on_them(tmp_path, out):
+    edited(tmp_path / "a.dcm", PixelAspectRatio=[3, 2])
+    source = put(tmp_path / "a.csv", "path,label,xmin,ymin,xmax,ymax\na.dcm,a,0,0,64,64\n")
+    shardwright.convert(source, out, "default")
+    assert next(shardwright.open(out).records())["image"].shape == (192, 128, 3)
+    shardwright.convert(source, tmp_path / "boxes", "detection")
+    boxes = next(shardwright.open(tmp_path / "boxes").records())["image/object/bbox"]
+    assert boxes.tolist() == [[0, 0, 0.5, 0.5]]

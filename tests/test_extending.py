@@ -74,6 +74,7 @@ def test_a_reader_without_that_type_says_what_it_lacks(noses, out):
     assert result.status == 1 and "requires feature:point" in result.err
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_a_geometry_for_each_sample(pets, out, monkeypatch):
     """Rows give 0, 1 or 2 samples, by their place in the manifest."""
     plan = ImageFeature.plan

@@ -344,7 +344,7 @@ def test_a_reader_that_lacks_the_format_says_so(made, pets, out, monkeypatch):
         lambda: shardwright.convert(pets, out, format="arrayrecord"),
         lambda: shardwright.validate(made / "arrayrecord"),
     ):
-        with pytest.raises(shardwright.UsageError, match=r"shardwright\[arrayrecord\]"):
+        with pytest.raises(shardwright.UsageError, match=r"pip install array-record"):
             work()
     monkeypatch.delitem(CONTAINERS, "parquet")
     with pytest.raises(shardwright.DataError, match="requires container:parquet"):

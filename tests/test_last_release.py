@@ -1,11 +1,14 @@
 """Datasets that release d41480d wrote, with their working folders, open and can be updated."""
 
+import re
 import shutil
+import socket
 
 import numpy as np
 import pytest
 from helpers import ROOT, encoded, files, photo, put
 from PIL import Image
+from servers import Mock
 
 import shardwright
 
@@ -60,3 +63,51 @@ def test_as_a_base_it_knows_its_pictures_under_new_names(stored, out, has_workin
     assert shardwright.convert(source, out, base=base, **OPTIONS).changes.renamed == 8
     before = {name.replace("img/", "new/"): split for name, split in splits_by_id(base).items()}
     assert splits_by_id(out) == before
+
+
+@pytest.fixture
+def shop(stored, monkeypatch):
+    """Serves the source's pictures as http://shop.test, which the stored datasets name."""
+
+    def answer(request):
+        number = re.search(r"(?:sku=|img/)(\d)", request.path)[1]
+        return 200, {}, (stored / f"source/img/{number}.jpg").read_bytes()
+
+    (server := Mock()).answer = answer
+    resolve, connect = socket.getaddrinfo, socket.create_connection
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: resolve("127.0.0.1", *a, **k))
+    monkeypatch.setattr(
+        socket, "create_connection", lambda _, *a: connect(("127.0.0.1", server.port), *a)
+    )
+    yield
+    server.close()
+
+
+def test_a_dataset_of_wrong_pictures_is_repaired_by_the_same_command(stored, shop):
+    def pictures():
+        return {int(r["id"]): r["image"] for r in shardwright.open(stored / "damaged").records()}
+
+    assert len({picture.tobytes() for picture in pictures().values()}) == 1
+    source = stored / "source/shop.csv"
+    assert shardwright.convert(source, stored / "damaged", allow_private_hosts=True).written == 7
+    for number, picture in pictures().items():
+        assert np.array_equal(picture, Image.open(stored / f"source/img/{number}.jpg"))
+
+
+def test_links_whose_ids_gain_a_digest_keep_their_splits(stored, shop):
+    before, base = splits_by_id(stored / "tokens"), stored / "tokens"
+    shardwright.convert(stored / "source/tokens.csv", base, base=base, allow_private_hosts=True)
+    after = splits_by_id(base)
+    assert (
+        {name.partition("?token=~")[0]: split for name, split in after.items()} == before != after
+    )
+
+
+def test_an_update_removes_what_was_private(stored):
+    def contents():
+        return b"".join(path.read_bytes() for path in output.rglob("*") if path.is_file())
+
+    output, private = stored / "tfrecord", (b"Camera owner", b"/data/", str(stored).encode())
+    assert all(text in contents() for text in private)
+    shardwright.convert(stored / "source/pets.csv", output, **OPTIONS)
+    assert not any(text in contents() for text in private)

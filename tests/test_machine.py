@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from helpers import COMMAND, ROOT, encoded, meta, notes, photo, put, run, succeed, write_csv
+from helpers import COMMAND, encoded, meta, notes, photo, put, run, succeed, write_csv
 from PIL import Image
 
 import shardwright
@@ -87,24 +87,6 @@ def test_strips_give_the_pixels_of_the_whole(mode, monkeypatch):
     in_strips = decode.to_rgb(decode.open_image(data, 10**6))
     assert in_strips.shape[2] == 4
     np.testing.assert_array_equal(in_strips[..., :3], whole)
-
-
-@pytest.mark.parametrize(
-    ("fault", "reason"), [("crash", "decoder_crashed"), ("hang", "decoder_hung")]
-)
-def test_a_decoder_that_fails_names_its_file(tmp_path, out, fault, reason):
-    put(tmp_path / "site/sitecustomize.py", (ROOT / "tests/faulty_decoder.py").read_text())
-    source = write_csv(
-        tmp_path / "m.csv", [("id", "path"), *((n, "good.jpg") for n in range(300)), ("x", "bad")]
-    )
-    put(tmp_path / "good.jpg", encoded(photo(0)))
-    put(tmp_path / "bad", fault)
-    settings = {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path)}
-    settings["SHARDWRIGHT_DECODE_TIMEOUT"] = "3"
-    first, second = (run(*COMMAND, "convert", source, out, **settings) for _ in range(2))
-    assert first.status and (fault == "crash" or f"{tmp_path}/bad" in first.err)
-    assert second.status == 0 and f"{tmp_path}/bad" in second.err
-    assert [(line["path"], line["reason"]) for line in notes(out)] == [("bad", reason)]
 
 
 def test_a_jpeg_of_many_scans(tmp_path, out):

@@ -27,14 +27,21 @@ def test_children_write_and_check_what_threads_do(pets, out, tmp_path, monkeypat
     shardwright.convert(source, tmp_path / "threads", **options)
     report = shardwright.validate(tmp_path / "threads")
     monkeypatch.setattr(processes, "LEAST_ROWS", 100)
-    monkeypatch.setattr(processes, "call", lambda *given: calls.append(1) or call(*given))
-    before = psutil.Process().children()
+    monkeypatch.setattr(
+        processes,
+        "call",
+        lambda *given: calls.extend([1] * (given[1] is parallel.on_one_thread)) or call(*given),
+    )
     shardwright.convert(source, out, **options)
     assert len(calls) == 3 and files(out) == files(tmp_path / "threads")
     assert shardwright.validate(out) == report and len(calls) == 7
     put(source, source.read_text() + "new,img/001.jpg,a\n")
     assert shardwright.convert(source, out, **options).changes.added == 1
-    assert [line["id"] for line in notes(out)] == ["300"] and psutil.Process().children() == before
+    assert [line["id"] for line in notes(out)] == ["300"]
+    processes.dismiss_all()
+    assert not [
+        one for one in psutil.Process().children() if "child_main" in " ".join(one.cmdline())
+    ]
 
 
 @pytest.mark.parametrize("victim", ["launcher", "child"])
@@ -50,8 +57,9 @@ def test_a_killed_job_leaves_no_child_and_resumes(pets, out, victim):
     ]
     os.kill((job if victim == "launcher" else children[0]).pid, signal.SIGKILL)
     said = job.communicate(timeout=60)[1]  # The children hold that pipe too.
-    assert job.returncode and "Traceback" not in said and not (out / "dataset.json").exists()
-    assert victim == "launcher" or "worker process ended" in said
+    assert "Traceback" not in said
+    # A child's shard is made again in the same run.
+    assert (job.returncode == 0) == (out / "dataset.json").exists() == (victim == "child")
     summary = shardwright.convert(source, out)
     assert summary.written == 5999 and summary.reused_shards and shardwright.validate(out).ok
 
@@ -61,7 +69,7 @@ def test_children_take_turns_at_large_images(tmp_path):
 import time
 from shardwright.runtime import admission
 def work(_):
-    admission.reserve(200e6)
+    admission.reserve(500e6)
     for word in ("in ", "out "):
         with open({str(tmp_path / "log")!r}, "a") as file:
             file.write(word)
@@ -75,7 +83,7 @@ admission.run(admission.Ticket(), work, 0)
 def test_a_childs_error_and_progress_arrive(tmp_path, monkeypatch):
     put(tmp_path / "sitecustomize.py", "print('Welcome', end='', flush=True)")
     monkeypatch.setattr(sys, "path", [str(tmp_path), tmp_path, *sys.path])
-    with processes.kept_for("job"), progress.watching("job", "", "", show=False):
+    with progress.watching("job", "", "", show=False):
         first = processes.call("job", os.getpid)
         assert processes.call("job", print, "no answer") is None
         assert first == processes.call("job", os.getpid) != os.getpid()

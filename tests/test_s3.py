@@ -128,7 +128,85 @@ def test_a_missing_bucket_or_extra(s3, pets, monkeypatch):
         shardwright.open(s3.url)
 
 
-def test_on_dataflow(s3, pets, out, replayed):
-    shardwright.convert(f"{s3.url}/in/pets.csv", f"{s3.url}/out", beam_args=replayed)
+def test_on_dataflow(s3, pets, out, dataflow, cli):
+    command = ["convert", f"{s3.url}/in/pets.csv", f"{s3.url}/out", *dataflow.flags]
+    refused = cli(*command)
+    assert refused.status == 2 and "have no credentials" in refused.err and not dataflow.jobs
+    # The image gives credentials. The endpoint comes with the job.
+    dataflow.image = {"AWS_ACCESS_KEY_ID": "the image's", "AWS_SECRET_ACCESS_KEY": "own"}
+    assert cli(*command, "--sdk_container_image", "example.com/w:1").status == 0
     shardwright.convert(pets, out)
     assert stored(s3) == files(out)
+
+
+def refusal(status, code):
+    return status, {}, f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode()
+
+
+def altering(line, change):
+    """Makes the proxy pass each answer through `change(request, status, headers, body)`."""
+    line.answer = lambda request, forward=line.answer: change(request, *forward(request))
+
+
+@pytest.mark.parametrize("header", [{"ETag": f'"{"a" * 32}"'}, {"x-amz-meta-crc32c": "4gcgLQ=="}])
+def test_what_only_looks_like_a_checksum(s3, line, out, header):
+    def change(request, status, headers, body):
+        kept = {k: v for k, v in headers.items() if "checksum" not in k.lower() and k not in header}
+        return status, kept | header, body
+
+    altering(line, change)
+    assert shardwright.convert(f"{s3.url}/in/pets.csv", out).written == 12
+    assert storage.checksum(f"{s3.url}/in/pets.csv")[0] == len(
+        storage.read(f"{s3.url}/in/pets.csv")
+    )
+
+
+def test_a_bucket_whose_reader_pays(s3, line, out, monkeypatch):
+    def change(request, *answer):
+        pays = request.headers.get("x-amz-request-payer") == "requester"
+        is_signed = "x-amz-request-payer" in request.headers["Authorization"]
+        return answer if pays and is_signed else refusal(403, "AccessDenied")
+
+    altering(line, change)
+    with pytest.raises(shardwright.StorageError, match="SHARDWRIGHT_S3_REQUESTER_PAYS=1"):
+        shardwright.convert(f"{s3.url}/in/pets.csv", out)
+    monkeypatch.setenv("SHARDWRIGHT_S3_REQUESTER_PAYS", "1")
+    assert shardwright.convert(f"{s3.url}/in/pets.csv", out).written == 12
+
+
+def test_a_missing_key_where_the_bucket_cannot_be_listed(s3, line, out):
+    def change(request, status, *rest):
+        is_refused = status == 404 or "list-type" in request.path or revoked
+        return refusal(403, "AccessDenied") if is_refused else (status, *rest)
+
+    def revoke_at_the_last(_method, path):
+        revoked.extend([True] * path.endswith("011.jpg"))
+
+    revoked = []
+    s3.Object("in/img/007.jpg").delete()
+    altering(line, change)
+    for _ in range(2):
+        summary = shardwright.convert(f"{s3.url}/in/pets.csv", out, max_rejected=1)
+        assert summary.reasons == {"rejected": {"missing_file": 1}}
+    line.fault = revoke_at_the_last
+    with pytest.raises(shardwright.StorageError, match="access is denied"):
+        shardwright.convert(f"{s3.url}/in/pets.csv", out, max_rejected="100%", fresh=True)
+
+
+def test_a_server_without_conditional_copies_is_refused_at_once(s3, line, pets):
+    def answer(request, forward=line.answer):
+        is_copy = "x-amz-copy-source" in request.headers
+        return refusal(501, "NotImplemented") if is_copy else forward(request)
+
+    line.answer = answer
+    with pytest.raises(shardwright.StorageError, match="lacks the conditional writes and copies"):
+        shardwright.convert(pets, f"{s3.url}/out")
+    assert not list(s3.objects.filter(Prefix="out/"))
+
+
+def test_a_bucket_that_lists_in_no_order(s3, monkeypatch):
+    from shardwright.storage.s3 import S3Store
+
+    expected, listing = list(storage.walk(f"{s3.url}/in")), S3Store._list
+    monkeypatch.setattr(S3Store, "_list", lambda *a: reversed(list(listing(*a))))
+    assert list(storage.walk(f"{s3.url}/in")) == expected == sorted(expected)

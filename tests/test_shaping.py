@@ -67,7 +67,9 @@ def test_a_step_gets_upright_pixels_before_the_resize(tmp_path, out, orientation
 
 def test_the_code_is_part_of_what_a_rerun_compares(pets, steps, out, tmp_path):
     def convert(into=out):
-        return shardwright.convert(pets, into, transform=f"{steps}:brighter", encoding="png")
+        return shardwright.convert(
+            pets, into, transform=f"{steps}:brighter", encoding="png", reuse_transformed=True
+        )
 
     assert (convert().decoded, convert().decoded) == (12, 0)
     before = by_id(out)["img/000.jpg"]
@@ -85,7 +87,8 @@ def test_the_code_is_part_of_what_a_rerun_compares(pets, steps, out, tmp_path):
 
 def test_a_callable_is_compared_with_what_it_closes_over(pets, out):
     def convert(level):
-        return shardwright.convert(pets, out, transform=lambda p: np.full_like(p, level)).decoded
+        options = {"transform": lambda p: np.full_like(p, level), "reuse_transformed": True}
+        return shardwright.convert(pets, out, **options).decoded
 
     assert [convert(level) for level in (1, 1, 2)] == [12, 0, 12]
 
@@ -99,7 +102,8 @@ def test_a_step_reads_cells_and_leaves_rows_out(pets, steps, out):
         ("transform", "no birds")
     }
     put(pets, pets.read_text().replace("000.jpg,cat,abc", "000.jpg,cat,abcde"))
-    assert shardwright.convert(pets, out, transform=f"{steps}:by_row", encoding="png").decoded == 1
+    options = {"transform": f"{steps}:by_row", "encoding": "png", "reuse_transformed": True}
+    assert shardwright.convert(pets, out, **options).decoded == 1
     assert sorted(int(pixels.max()) for pixels in by_id(out).values()) == [3] * 7 + [5]
     report = shardwright.validate(out, against_sources=True)
     assert report.ok and "not_compared" in {warning.kind for warning in report.warnings}

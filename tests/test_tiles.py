@@ -33,7 +33,7 @@ def rebuilt(out, key):
 
 
 @pytest.fixture
-def by_windows(monkeypatch):
+def by_windows(in_this_process, monkeypatch):
     monkeypatch.setattr(rasters, "SMALL_PIXELS", 4000)
 
 
@@ -257,3 +257,12 @@ def test_tiles_as_a_source_are_not_cut_again(pets, out, tmp_path, cli):
     assert shardwright.diff(out, tmp_path / "table").same
     cli("extract", out, tmp_path / "x")
     assert "img/000.jpg@32,16" in (tmp_path / "x/manifest.csv").read_text()
+
+
+def test_a_child_process_reads_a_large_tiff_in_a_bucket_by_windows(bucket, out):
+    pixels = np.asarray(photo(0, (5000, 4000)))
+    tifffile.imwrite(file := io.BytesIO(), pixels, tile=(512, 512), compression="jpeg")
+    bucket.put("in/a/slide.tif", file.getvalue())
+    options = {"tile": 1000, "max_pixels": 2_000_000}  # It could not be decoded whole.
+    assert shardwright.convert(f"{bucket.url}/in", out, **options).splits == {"train": 20}
+    assert np.abs(rebuilt(out, "image")[::9, ::9] - pixels[::9, ::9].astype(int)).mean() < 2

@@ -350,6 +350,9 @@ def test_each_sample_once_under_tf_distribute(manifest, folder, out, monkeypatch
         (str(out), "train", {"shuffle": True, "flip": True, "seed": 1}),
         (str(out), "train", {}),
     ]
+    for format in ("webdataset", "arrayrecord", "parquet"):
+        shardwright.convert(manifest, out.with_name(format), shards=4, format=format)
+        cases.append((str(out.with_name(format)), "train", {"shuffle": True}))
     cluster, workers = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}, []
     for index in range(2):
         monkeypatch.setenv(

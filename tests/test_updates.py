@@ -53,6 +53,7 @@ def src(tmp_path):
     [{}, {"batch": 4}, {"compression": "gzip"}, {"no_shuffle": True, "index": True}],
     ids=str,
 )
+@pytest.mark.usefixtures("in_this_process")
 def test_only_new_and_changed_images_are_decoded(src, out, options, monkeypatch):
     options = options | {"resize": "short:16", "shards": 3}
     assert shardwright.convert(src, out, **options).changes is None

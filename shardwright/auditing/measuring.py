@@ -28,6 +28,7 @@ from shardwright.planning.earlier import Entry
 from shardwright.planning.job import Job
 from shardwright.planning.plan import Shard
 from shardwright.runtime import parallel
+from shardwright.web import urls
 from shardwright.writing import versions
 from shardwright.writing.pool import for_each_row
 from shardwright.writing.samples import with_enough_memory
@@ -117,8 +118,10 @@ def of_listed(line: ListedRow) -> Measured:
 
 def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
     row = loaded.row
+    # An audit is not stored with a dataset, so it names a file by the path that finds it.
+    name = row.id if urls.is_address(row.private_id) else row.private_id or row.id
     seen = functools.partial(
-        Seen, row.id, row.split, tuple(dict.fromkeys(map(loaded.name, row.labels))), row=row.index
+        Seen, name, row.split, tuple(dict.fromkeys(map(loaded.name, row.labels))), row=row.index
     )
     try:
         found, hashed = with_enough_memory(lambda: looks.of(source_picture(job, loaded)), loaded)

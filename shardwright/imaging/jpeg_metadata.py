@@ -6,8 +6,9 @@ _START, _END = b"\xff\xd8", b"\xff\xd9"
 _END_MARKER, _COMMENT = 0xD9, 0xFE
 _JFIF, _ICC, _ADOBE = 0xE0, 0xE2, 0xEE
 _APPLICATION = range(0xE0, 0xF0)
-_RESTARTS = range(0xD0, 0xD8)
-_LEAST_MARKER = 0xC0
+# By the byte after a 0xFF. Inside a scan, that is a zero or one of the eight restart markers.
+_ENDS_A_SCAN = np.isin(np.arange(256), [*range(0xC0, 0xD0), *range(0xD8, 0xFF)])
+_WINDOW = 1 << 17  # So many bytes stay in the cache.
 _FIELD_BYTES = 12  # Of the JFIF segment before its thumbnail, and of Adobe's whole.
 
 
@@ -51,21 +52,13 @@ def _needed_part(marker: int, segment: memoryview) -> bytes | memoryview:
 def _next_marker(data: bytes, at: int) -> int:
     """Returns the place of the next marker that is no part of a scan, or else the file's size."""
     last = len(data) - 1
-    if at < last and data[at] == 0xFF and _ends_a_scan(data[at + 1]):
+    if at < last and data[at] == 0xFF and _ENDS_A_SCAN[data[at + 1]]:
         return at
-    # Inside a scan, a 0xFF is followed by a zero. NumPy finds the others ten times as fast as a
-    # regular expression. The window keeps its work in the cache.
-    values, window = np.frombuffer(data, np.uint8), 1 << 17
-    while at < last:
-        part = values[at : at + window + 1]
-        found = part[:-1] == 0xFF
-        found &= part[1:] >= _LEAST_MARKER
-        for offset in found.nonzero()[0].tolist():
-            if _ends_a_scan(data[at + offset + 1]):
-                return int(at + offset)
-        at += window
+    # NumPy finds it several times as fast as a regular expression, and lets go of the GIL.
+    values = np.frombuffer(data, np.uint8)
+    for start in range(at, last, _WINDOW):
+        part = values[start : start + _WINDOW + 1]
+        places = (part[:-1] == 0xFF).nonzero()[0]
+        if (found := places[_ENDS_A_SCAN[part[1:][places]]]).size:
+            return start + int(found[0])
     return len(data)
-
-
-def _ends_a_scan(marker: int) -> bool:
-    return _LEAST_MARKER <= marker < 0xFF and marker not in _RESTARTS

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import Reject, StorageError
+from shardwright.errors import DataError, Reject, StorageError
 from shardwright.imaging import decode
 from shardwright.imaging.deep import Meaning
 from shardwright.imaging.geometry import Region, Size
@@ -55,7 +55,7 @@ class Raster:
         return cls(path, stamp, page) if stamp and page else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Raster.open, (self._path,)
+        return _reopened, (self._path, self.stamp)
 
     def sha256(self) -> str:
         with admission.without_deadline(), _whole_file:
@@ -221,3 +221,10 @@ def _fitted(path: str, stamp: str, window: Window) -> Window:
 def _sha256(path: str, _stamp: str) -> str:
     with disk_errors(path), storage.at(path).open(path) as file:
         return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
+
+
+def _reopened(path: str, stamp: str) -> Raster:
+    raster = Raster.open(path)
+    if not raster or raster.stamp != stamp:
+        raise DataError(f"{path} changed while the job ran. Run it again.")
+    return raster

@@ -17,6 +17,10 @@ READY = b"shardwright is ready\n"
 IDLE_SECONDS = 60.0
 HUNG = 1
 """The status with which faulthandler ends a process."""
+FAILED = 3
+"""The status of a child whose own code has failed."""
+SIZE_BYTES = 8
+"""Each request starts with its size."""
 GC_THRESHOLDS = (200_000, 20, 20)
 """Imports and rows make many objects and few cycles."""
 
@@ -54,32 +58,38 @@ def serve(budget_folder: str) -> None:
     gc.set_threshold(*GC_THRESHOLDS)
     admission.share_with_other_processes(budget_folder)
     threading.Thread(target=_watch, args=(relay, os.getppid()), daemon=True).start()
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    status = FAILED
+    try:
         relay.pipe.write(READY)
         relay.pipe.flush()
         while True:
-            _answer(relay)
-    sys.stdout.flush()
-    os._exit(0)  # An orderly exit would wait for a decoder that hangs.
+            relay.idle_since = time.monotonic()
+            size = int.from_bytes(sys.stdin.buffer.read(SIZE_BYTES))
+            if not size:  # The parent has closed the pipe.
+                break
+            relay.idle_since = None
+            _answer(relay, size)
+        status = 0
+    finally:
+        sys.stdout.flush()
+        os._exit(status)  # An orderly exit would wait for a decoder that hangs.
 
 
-def _answer(relay: _Relay) -> None:
-    relay.idle_since = time.monotonic()
-    token, context, work, arguments = pickle.load(sys.stdin.buffer)
-    relay.idle_since = None
-    if context:
-        os.environ.clear()
-        os.environ.update(context[0])
-        os.chdir(context[1])
-    progress.follow(token, relay)
+def _answer(relay: _Relay, size: int) -> None:
     try:
-        answer = "result", work(*arguments)
+        token, context, work, arguments = pickle.loads(sys.stdin.buffer.read(size))
+        if context:
+            os.environ.clear()
+            os.environ.update(context[0])
+            os.chdir(context[1])
+        progress.follow(token, relay)
+        result = work(*arguments)
+        if relay.done:
+            relay.flush()
+        relay.send(("result", result))
     except Exception as error:
         error.add_note(traceback.format_exc())
-        answer = "error", error
-    if relay.done:
-        relay.flush()
-    relay.send(answer)
+        relay.send(("error", error))
 
 
 def _watch(relay: _Relay, parent: int) -> None:

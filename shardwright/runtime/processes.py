@@ -69,7 +69,7 @@ class _Forked:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 child_main.serve(folder)
             finally:
-                os._exit(2)
+                os._exit(child_main.FAILED)
         os.close(their_input)
         os.close(their_output)
         self._pid, self.stdin, self.stdout = (
@@ -120,6 +120,7 @@ class Child:
         context = None if token == self._token else (dict(os.environ), os.getcwd())
         self._token, request = token, pickle.dumps((token, context, work, arguments), -1)
         try:
+            to.write(len(request).to_bytes(child_main.SIZE_BYTES))
             to.write(request)
             to.flush()
             del request
@@ -156,6 +157,8 @@ class Child:
 
     def _died(self) -> Exception:
         status = self.dismiss()
+        if status == child_main.FAILED:  # No file is to blame for that.
+            return ShardwrightError(str(Died(status)))
         return DecoderHung("a file") if status == child_main.HUNG else Died(status)
 
 
