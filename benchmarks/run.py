@@ -20,7 +20,7 @@ from harness import Bench
 SUITES = {
     "speed": speed.run,
     "quality": quality.run,
-    "gil": speed.gil_share,
+    "metadata": speed.metadata,
     "memory": scale.memory,
     "large": scale.large_images,
     "rows": rows.run,

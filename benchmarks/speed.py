@@ -2,8 +2,6 @@
 
 import functools
 import io
-import re
-import subprocess
 import sys
 
 import numpy as np
@@ -134,34 +132,20 @@ def _psnr(bench, make, manifest):
     return f"{min(values):.1f} / {np.mean(values):.1f}"
 
 
-def gil_share(bench):
-    """Samples a real conversion on one worker: all active stacks, and those that hold the GIL."""
+def metadata(bench):
+    """Measures what leaving the metadata out adds to a conversion that keeps each JPEG."""
+
+    def convert(manifest, *flags):
+        return measure(*SHARDWRIGHT, "convert", manifest, bench.fresh("metadata"), *flags)
+
     rows = []
     for job, manifest in (("800x600", bench.web_photos()), ("camera", bench.camera_photos())):
-        held, active = (_samples(bench, manifest, *flags) for flags in (["--gil"], []))
-        rows.append([job, held, active, f"{held / active:.1%}"])
-    print_table(["job", "samples holding the GIL", "active samples", "share"], rows)
-
-
-def _samples(bench, manifest, *flags):
-    spy = bench.python("py-spy", ["py-spy"]).with_name("py-spy")
-    profile = bench.work / "profile.txt"
-    convert = [
-        *SHARDWRIGHT,
-        "convert",
-        manifest,
-        bench.fresh("gil"),
-        *_OPTIONS["jpeg"],
-        "--workers",
-        "1",
-    ]
-    record = [spy, "record", "--nonblocking", "-r", "400", "-f", "raw", "-o", profile, *flags, "--"]
-    subprocess.run([*record, *convert], capture_output=True, check=False)
-    # Per-image work is in the pool's threads, and in the shard's stream of DoFns.
-    per_image = re.compile(
-        r"writing/samples\.py|stream\.py|shard_file\.py|transforms/write\.py|parallel\.py"
-    )
-    stacks = (line.rpartition(" ") for line in profile.read_text().splitlines())
-    return sum(
-        int(n) for stack, _, n in stacks if per_image.search(stack) and "importlib" not in stack
-    )
+        stripped, whole = bench.interleaved(
+            {
+                "stripped": functools.partial(convert, manifest),
+                "whole": functools.partial(convert, manifest, "--keep-metadata"),
+            }
+        ).values()
+        ratio = stripped.seconds / whole.seconds
+        rows.append([job, f"{stripped.seconds:.2f}", f"{whole.seconds:.2f}", f"{ratio:.3f}"])
+    print_table(["photos", "seconds", "with --keep-metadata", "ratio"], rows)

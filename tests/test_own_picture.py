@@ -3,6 +3,7 @@
 import email.utils
 import gzip
 import io
+import json
 import os
 import re
 import shutil
@@ -315,8 +316,9 @@ def test_what_a_transform_reads_may_have_changed(pets, tmp_path, out, cli):
     assert run("3", "--reuse-transformed")[1] == [2] * 12
     failed, levels = run("fails")
     assert failed.status == 1 and levels == [2] * 12
+    finished = len(list(out.glob(".shardwright/runs/*/*.staged")))
     resumed, levels = run("7")
-    assert levels == [7] * 12 and '"reused_shards": 3' in resumed.out
+    assert levels == [7] * 12 and json.loads(resumed.out)["reused_shards"] == finished > 0
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])

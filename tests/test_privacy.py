@@ -229,13 +229,13 @@ def test_pillows_own_limit_is_left_alone(tmp_path, out, kind):
     program = """
 import sys, shardwright
 from PIL import Image
-Image.MAX_IMAGE_PIXELS = 1000
+Image.MAX_IMAGE_PIXELS = 300_000
 shardwright.convert(*sys.argv[1:], encoding="png", transform=lambda pixels: pixels)
 (record,) = shardwright.open(sys.argv[2]).records()
 print(Image.MAX_IMAGE_PIXELS, record["image"].shape)
 """
     said = succeed(sys.executable, "-c", program, tmp_path / "in", out)
-    assert said.strip() == "1000 (1500, 1000, 3)"
+    assert said.strip() == "300000 (1500, 1000, 3)"
 
 
 @linux

@@ -60,7 +60,7 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
 def _recorded_source(output: str, settings: Settings, given: Source) -> Source:
     found = [locations.find(one, output) for one in (settings.source, *settings.other_sources)]
     if None in found:
-        raise UsageError(f"{output} was made from a source on another machine. Pass --source.")
+        raise UsageError(f"{output} has a source that is not on this machine. Pass --source.")
     root = locations.find(settings.image_root, output)
     if not given.image_root and (root is None or urls.is_masked(root)):
         raise UsageError(

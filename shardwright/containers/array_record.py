@@ -39,7 +39,7 @@ class ArrayRecord(Container):
     def recognises(self, path: str) -> bool:
         return storage.at(path).read_range(path, 0, len(_MAGIC)) == _MAGIC
 
-    def check(self, columns: Sequence[Column], splits: Iterable[str]) -> None:
+    def check(self, columns: Sequence[Column]) -> None:
         _library()
 
     def serialize(self, fields: Iterable[tuple[str, Field]]) -> bytes:

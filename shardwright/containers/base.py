@@ -100,7 +100,7 @@ class Container(abc.ABC):
     def read(self, file: IO[bytes], skip: int = 0) -> Iterator[Record]:
         """The records after the first `skip`. Damage raises `BadRecord`."""
 
-    def check(self, columns: Sequence[Column], splits: Iterable[str]) -> None:
+    def check(self, columns: Sequence[Column]) -> None:
         """Raises `ValueError` with what it cannot hold."""
         return
 

@@ -23,7 +23,7 @@ class WithColumns(Container):
     def described(self, columns: Sequence[Column], shard: str) -> Container:
         return type(self)(columns, shard)
 
-    def check(self, columns: Sequence[Column], splits: Iterable[str]) -> None:
+    def check(self, columns: Sequence[Column]) -> None:
         for column in columns:
             if column.holds == "image" and column.encoding in ("raw", "base64"):
                 raise ValueError(f"{column.key!r} as {column.encoding} pixels")

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from shardwright import storage
@@ -38,12 +38,6 @@ class Parquet(WithColumns):
 
     def recognises(self, path: str) -> bool:
         return storage.at(path).read_range(path, 0, 4) == b"PAR1"
-
-    def check(self, columns: Sequence[Column], splits: Iterable[str]) -> None:
-        super().check(columns, splits)
-        for split in splits:
-            if not re.fullmatch(r"\w+(\.\w+)*", split) or split == "all":
-                raise ValueError(f"a split named {split!r}, which Hugging Face would not find")
 
     def writer(self, write: Write, compression: Compression) -> RecordWriter:
         return _Writer(self, write)

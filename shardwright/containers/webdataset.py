@@ -12,7 +12,7 @@ import json
 import re
 import tarfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, cast
 
 import google_crc32c
@@ -55,8 +55,8 @@ class WebDataset(WithColumns):
     def recognises(self, path: str) -> bool:
         return storage.at(path).read_range(path, 257, 5) == b"ustar"
 
-    def check(self, columns: Sequence[Column], splits: Iterable[str]) -> None:
-        super().check(columns, splits)
+    def check(self, columns: Sequence[Column]) -> None:
+        super().check(columns)
         if taken := {KEYS, CHECK} & {column.key for column in columns}:
             raise ValueError(f"a key named {min(taken)!r}")
 

@@ -1,7 +1,5 @@
 """A dataset's keys, as a format with columns is told them."""
 
-from collections.abc import Iterable
-
 from shardwright.containers import CONTAINERS
 from shardwright.containers.base import Column
 from shardwright.errors import UsageError
@@ -28,7 +26,7 @@ def columns_of(features: Features, vocabulary: Vocabulary) -> list[Column]:
     ]
 
 
-def check(recipe: Recipe, splits: Iterable[str]) -> None:
+def check(recipe: Recipe) -> None:
     """Refuses what the shards' format cannot hold."""
     shards, container = recipe.shards, CONTAINERS[recipe.shards.format]
     try:
@@ -36,7 +34,7 @@ def check(recipe: Recipe, splits: Iterable[str]) -> None:
             raise ValueError("an --index" if shards.index else "--compression")
         if container.has_columns and shards.batch:
             raise ValueError("a --batch of samples in one record")
-        container.check(columns_of(recipe.features, Vocabulary()), splits)
+        container.check(columns_of(recipe.features, Vocabulary()))
     except UsageError:
         raise
     except ValueError as error:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.dataset import columns
 from shardwright.dataset.exports import exports_for
 from shardwright.errors import UsageError, some
 from shardwright.manifest.columns import PATH
@@ -100,6 +99,5 @@ def _check_names(job: Job, plan: Plan) -> None:
             f"Two shards would be named {clash}. Put {{split}} and {{shard}} into --name, "
             "and give splits names that differ in more than letter case."
         )
-    columns.check(job.recipe, plan.labelled)
     for export in exports_for(job.recipe):
         export.check(job.recipe, plan.labelled, Vocabulary.of(plan.vocabulary))

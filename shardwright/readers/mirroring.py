@@ -7,7 +7,8 @@ from shardwright.features.instances import InstancesFeature
 
 # left_eye, LeftEye and eye-L, but not the "right" of "upright".
 _SIDE = re.compile(
-    r"(?<![a-zA-Z])(?i:left|right)|(?<=[a-z])(?:Left|Right)|(?<![a-zA-Z])[lrLR](?![a-z])(?![A-Z]{2})"
+    r"(?<![a-zA-Z])(?i:left|right)|(?<=[a-z])(?:Left|Right|[LR](?![a-z]))"
+    r"|(?<![a-zA-Z])[lrLR](?![a-z])(?![A-Z]{2})"
 )
 _OTHER = {"left": "right", "right": "left", "l": "r", "r": "l"}
 

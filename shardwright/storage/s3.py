@@ -184,7 +184,7 @@ class S3Store(BucketStore):
             if error.is_about_the_key and self._hides_missing_keys(path):
                 raise MissingOrDenied(
                     f"{path} does not exist, or needs s3:GetObject. Without s3:ListBucket, S3 "
-                    "does not say which"
+                    f"does not say which. A requester-pays bucket needs {REQUESTER_PAYS}=1"
                 ) from error
             raise
         _readable[bucket] = path

@@ -51,9 +51,9 @@ def find(recorded: str, output: str) -> str | None:
             return near
     with contextlib.suppress(ShardwrightError):
         noted = storage.read(_note(found["digest"])).decode()
-        if not near or storage.is_folder(noted) or storage.matching(noted):
+        if not near or _exists(noted):
             return noted
-    return near  # The source and the output have moved together.
+    return near if near and _exists(near) else None  # It may have moved with the output.
 
 
 def identity(recorded: str) -> str:
@@ -99,6 +99,10 @@ def _with_templates(value: Any, change: Callable[[str], str], key: str = "") -> 
     if isinstance(value, list):
         return [_with_templates(item, change, key) for item in value]
     return change(value) if key == "from" and isinstance(value, str) else value
+
+
+def _exists(path: str) -> bool:
+    return storage.is_folder(path) or bool(storage.matching(path))
 
 
 def _way(path: str, output: str) -> str:

@@ -325,6 +325,6 @@ def _check(recipe: Recipe) -> None:
         if any(spec.count is None for spec in schema.values()):
             raise UsageError(f"{key} varies in length, so it cannot go into a batch.")
     check_record_size(recipe, 0)
-    dataset_columns.check(recipe, recipe.splits.shares)
+    dataset_columns.check(recipe)
     for export in exports_for(recipe):
         export.check(recipe, dict.fromkeys(recipe.splits.shares, True), Vocabulary())
