@@ -348,7 +348,8 @@ def test_rows_left_out_of_a_tiled_dataset_are_not_missing(pets, tmp_path, out, o
     ("options", "expected"),
     [
         ({"format": "parquet", "folds": 3, "name": "kaggle"}, {"fold0", "fold1", "fold2"}),
-        ({"format": "parquet", "name": "{split}_{shard}", "split": "train=.5,holdout=.5"}, {"train", "holdout"}),
+        ({"format": "parquet", "name": "{split}_{shard}", "split": "train=.5,holdout=.5"},
+         {"train", "holdout"}),
         ({"format": "parquet", "split": "train=.5,test-dev=.5"}, {"train", "test_dev"}),
         ({"format": "webdataset", "split": "all=.5,test-dev=.5"}, {"all_", "test_dev"}),
     ],

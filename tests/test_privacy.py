@@ -63,7 +63,8 @@ def with_secrets(plain):
     exif[0x013B] = SECRET.decode()
     headers = [
         segment(0xE0, b"JFXX\0\x10" + thumbnail), segment(0xE1, exif.tobytes() + thumbnail),
-        segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + SECRET), segment(0xE2, b"FPXR\0" + SECRET),
+        segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + SECRET),
+        segment(0xE2, b"FPXR\0" + SECRET),
         segment(0xED, b"Photoshop 3.0\0" + SECRET), segment(0xEB, SECRET), segment(0xFE, SECRET),
     ]  # fmt: skip
     start, scan, rest = plain[20:-2].rpartition(b"\xff\xda")
@@ -127,11 +128,18 @@ def test_stripping_survives_any_damage(at, noise, cut):
 @pytest.mark.parametrize(
     "link",
     [
-        *(f"HOST/PIC?{name}=SECRET" for name in ["authorization", "accessKey", "clientSecret", "sessionid"]),
-        "HOST/PIC?t=SECRET0123456789", "HOST/PIC#access_token=SECRET", "HOST/PIC;jsessionid=SECRET",
-        "HOST/PIC?next=http%3A%2F%2Fme%3ASECRET%40there%2Fa.jpg", "me:SECRET@HOST/PIC", "SECRET@HOST/PIC",
+        "HOST/PIC?authorization=SECRET",
+        "HOST/PIC?accessKey=SECRET",
+        "HOST/PIC?clientSecret=SECRET",
+        "HOST/PIC?sessionid=SECRET",
+        "HOST/PIC?t=SECRET0123456789",
+        "HOST/PIC#access_token=SECRET",
+        "HOST/PIC;jsessionid=SECRET",
+        "HOST/PIC?next=http%3A%2F%2Fme%3ASECRET%40there%2Fa.jpg",
+        "me:SECRET@HOST/PIC",
+        "SECRET@HOST/PIC",
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("from_python", [False, True])
 def test_no_secret_of_a_link_is_stored(shop, tmp_path, out, link, from_python):  # noqa: F811
     url = "http://" + link.replace("HOST", f"127.0.0.1:{shop.port}").replace(

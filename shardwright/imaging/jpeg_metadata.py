@@ -8,7 +8,7 @@ _JFIF, _ICC, _ADOBE = 0xE0, 0xE2, 0xEE
 _APPLICATION = range(0xE0, 0xF0)
 # By the byte after a 0xFF. Inside a scan, that is a zero or one of the eight restart markers.
 _ENDS_A_SCAN = np.isin(np.arange(256), [*range(0xC0, 0xD0), *range(0xD8, 0xFF)])
-_WINDOW = 1 << 17  # So many bytes stay in the cache.
+_WINDOW = 1 << 16  # So many bytes stay in the cache.
 _FIELD_BYTES = 12  # Of the JFIF segment before its thumbnail, and of Adobe's whole.
 
 
