@@ -155,6 +155,22 @@ def test_a_renewed_token_is_fetched_again_and_keeps_its_split(shop, tmp_path, ou
     assert (changes.added, changes.moved, len(shop.asked)) == (0, 0, 24)
 
 
+@pytest.mark.parametrize(("suffix", "has_base"), [(".jpg", False), ("", True)])
+def test_links_with_a_new_expiry_stay_in_their_splits(shop, tmp_path, out, suffix, has_base):
+    def convert_on(day, **options):
+        rows = [[f"{shop.url}/pic{n}{suffix}?expires={day}&token=t{day}"] for n in range(20)]
+        source = write_csv(tmp_path / "a.csv", [["url"], *rows])
+        base = out if has_base else None
+        return convert(source, out, split="train=0.5,val=0.5", base=base, max_rejected=1, **options)
+
+    convert_on(1)
+    changes, shop.dead = convert_on(2).changes, {3}
+    assert (changes.added, changes.moved) == (0, 0)
+    with pytest.raises(shardwright.DataError, match="cannot be had now"):
+        convert_on(3)
+    assert convert_on(4, exclude=put(tmp_path / "x.txt", f"{shop.url}/pic3{suffix}")).filtered == 1
+
+
 def test_the_same_rows_under_another_site(shop, tmp_path, out):
     source = write_csv(tmp_path / "a.csv", [("id", "path"), (0, "a.jpg")])
     for number in (1, 2):

@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -153,14 +154,53 @@ def test_no_secret_of_a_link_is_stored(shop, tmp_path, out, link, from_python): 
     assert shardwright.validate(out, against_sources=True, allow_private_hosts=True).ok
 
 
-@pytest.mark.parametrize("password", ["a/SECRET", "SECRET/a", "a?SECRET", "SECRET#a", "a@SECRET"])
-def test_a_password_that_is_not_escaped(shop, tmp_path, out, cli, password):  # noqa: F811
-    url = f"http://localhost:{password}@127.0.0.1:{shop.port}/pic1".replace(
-        "SECRET", SECRET.decode()
-    )
+@pytest.mark.parametrize(
+    "password",
+    ["a@b/SECRET", "12/SECRET", "a/SECRET", "SECRET/a", "a?SECRET", "SECRET#a", "a@SECRET"],
+)
+def test_a_password_that_is_not_escaped(shop, tmp_path, out, cli, password, monkeypatch):  # noqa: F811
+    url = f"http://me:{password}@127.0.0.1:{shop.port}/pic1".replace("SECRET", SECRET.decode())
     shop.dead = {1}
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
     result = cli("convert", put(tmp_path / "a.csv", f"url\n{url}\n"), out, "--allow-private-hosts")
     assert result.status == 1 and SECRET not in everything_in(out) + result.err.encode()
+
+
+def only_loopback(host, *arguments, resolve=socket.getaddrinfo, **options):
+    """A password that is not escaped makes a part of the login the host."""
+    if host != "127.0.0.1":
+        raise socket.gaierror
+    return resolve(host, *arguments, **options)
+
+
+def test_an_at_sign_in_a_files_name_is_no_login():
+    from shardwright.web import urls
+
+    for url in ("http://minio:9000/b/logo@2x.png", "https://cdn.test/@me/a.b/logo@2x.png"):
+        assert urls.shown(url) == urls.seed_of(url) == url
+
+
+@pytest.mark.parametrize("template", ["p", "HOST{p}", "HOST{p}&w=5"])
+def test_a_secret_in_a_part_of_a_link(shop, tmp_path, out, template):  # noqa: F811
+    source = put(tmp_path / "a.csv", f"p\n/pic1.jpg?token={SECRET.decode()}\n")
+    options = {"image": template.replace("HOST", shop.url), "image_root": shop.url, "keep": "p"}
+    assert shardwright.convert(source, out, allow_private_hosts=True, **options).written == 1
+    assert SECRET not in everything_in(out)
+
+
+def test_paths_that_other_machines_left_in_a_source(tmp_path):
+    far, picture = f"/home/{SECRET.decode()}/photos/7.jpg", encoded(photo(0))
+    table = pa.table({"image": [{"bytes": picture, "path": far}]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    put(tmp_path / "yolo/images/1.jpg", picture)
+    put(tmp_path / "yolo/labels/1.txt", "0 .5 .5 .2 .2")
+    put(tmp_path / "yolo/train.txt", f"images/1.jpg\n{far}\n")
+    put(tmp_path / "a.csv", f"path\nyolo/images/1.jpg\nfile://{far}\n")
+    for name in ("a.parquet", "yolo", "a.csv"):
+        assert shardwright.convert(
+            tmp_path / name, out := tmp_path / f"{name}.out", max_rejected=1
+        ).written
+        assert SECRET not in everything_in(out), name
 
 
 def test_a_secret_in_the_image_root(shop, tmp_path, out):  # noqa: F811
@@ -291,6 +331,27 @@ def tar_of_chained_names(path):
     return put(path / "a.tar", (long_name_header(1) + bytes(512)) * 3000)
 
 
+def tar_of_many_long_names(path):
+    with tarfile.open(path / "a.tar.gz", "w:gz", format=tarfile.GNU_FORMAT) as tar:
+        tar.addfile(tarfile.TarInfo("x" * (15 << 20)))
+    return path / "a.tar.gz"
+
+
+def parquet_with_a_note(path, note):
+    table = pa.table({"path": ["a.jpg"] * len(note), "note": note})
+    pq.write_table(table, path / "a.parquet", compression="zstd")
+    return path / "a.parquet"
+
+
+def parquet_of_long_lists(path):
+    values = pa.array(np.zeros(200 * 100_000, np.int8))
+    return parquet_with_a_note(path, pa.FixedSizeListArray.from_arrays(values, 100_000))
+
+
+def parquet_of_wide_values(path):
+    return parquet_with_a_note(path, pa.array([bytes(900_000)] * 200, pa.binary(900_000)))
+
+
 def repeated(value, count):
     return pa.DictionaryArray.from_arrays(pa.array([0] * count, pa.int32()), pa.array([value]))
 
@@ -318,8 +379,11 @@ def parquet_of_a_repeated_image(path):
     [
         (tar_with_a_long_name, "with one of over 16 MB"),
         (tar_of_chained_names, "with over 8 headers"),
-        (parquet_of_repeated_text, "128 MB of text"),
-        (lambda path: parquet_of_repeated_text(path, in_a_list=True), "128 MB of text"),
+        (tar_of_many_long_names, "a name of over 4,096"),
+        (parquet_of_long_lists, "128 MB in 1,024 rows"),
+        (parquet_of_wide_values, "128 MB in 1,024 rows"),
+        (parquet_of_repeated_text, "128 MB in 1,024 rows"),
+        (lambda path: parquet_of_repeated_text(path, in_a_list=True), "128 MB in 1,024 rows"),
         (parquet_of_a_repeated_image, "unpacks to over 100 times"),
     ],
 )

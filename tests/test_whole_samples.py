@@ -51,6 +51,23 @@ def test_all_images_of_a_sample_change_together(tmp_path, out, factor):
         assert all(np.abs(s["target"] - s["image"].astype(int)).mean() < 4 for s in samples)
 
 
+def test_only_arrays_that_lie_over_the_image_follow_it(tmp_path, out):
+    image = photo(0, (32, 32))
+    arrays = {"depth": np.asarray(image)[..., 0], "matrix": np.eye(3), "vector": np.arange(5.0)}
+    recipe = '[features.image]\ntype = "image"\nencoding = "png"\n'
+    for name, values in arrays.items():
+        np.save(tmp_path / f"1_{name}.npy", values)
+        recipe += f'[features.{name}]\ntype = "array"\nfrom = "{{id}}_{name}.npy"\n'
+    put(tmp_path / "a.png", encoded(image, "PNG"))
+    source = put(tmp_path / "a.csv", "id,image\n" + "1,a.png\n" * 12)
+    shardwright.convert(source, out, put(tmp_path / "r.toml", recipe))
+    for samples in readers(shardwright.open(out), flip=True, seed=0):
+        assert len({sample["image"].tobytes() for sample in samples}) == 2
+        for sample in samples:
+            assert np.array_equal(sample["depth"], sample["image"][..., 0])
+            assert all(np.array_equal(sample[key], arrays[key]) for key in ("matrix", "vector"))
+
+
 def array_dataset(tmp_path, out, values):
     np.save(tmp_path / "a.npy", values)
     recipe = put(tmp_path / "r.toml", '[features.x]\ntype = "array"\nfrom = "path"')

@@ -119,7 +119,7 @@ def of_listed(line: ListedRow) -> Measured:
 def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
     row = loaded.row
     # An audit is not stored with a dataset, so it names a file by the path that finds it.
-    name = row.id if urls.is_address(row.private_id) else row.private_id or row.id
+    name = row.id if urls.is_address(row.id) else row.private_id or row.id
     seen = functools.partial(
         Seen, name, row.split, tuple(dict.fromkeys(map(loaded.name, row.labels))), row=row.index
     )

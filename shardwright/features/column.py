@@ -54,7 +54,8 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
 
     def encode(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> Fields:
         text = (fill(self.source, loaded.row) if self.source else self.value) or self.fill or ""
-        if text in loaded.paths:  # The link to a row's file may hold the secret that opens it.
+        # The link to a row's file may hold the secret that opens it.
+        if urls.is_address(text) and any(text in name for name in loaded.paths):
             text = urls.shown(text)
         try:
             values = [self._parse(item, loaded.row.decimal_comma) for item in self._items(text)]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from shardwright.web import urls
 
-_ABSOLUTE = re.compile(r"[/\\]|[a-zA-Z]:[/\\]")
+_ABSOLUTE = re.compile(r"(file://)?(/?[a-zA-Z]:)?[/\\]", re.IGNORECASE)
 # In /home/name/a.jpg the last folder is the user's. Below that, it is often the class.
 _PRIVATE_DEPTH = 2
 
@@ -17,11 +17,16 @@ def public_name(name: str) -> str:
 
     A relative path stays as it is. `/home/name/pets/cat/1.jpg` becomes `~DIGEST/cat/1.jpg`.
     """
-    if not (root := _ABSOLUTE.match(name)):
-        return urls.shown(name)
+    if not (root := _ABSOLUTE.match(name := urls.shown(name))):
+        return name
     *folders, file = re.split(r"[/\\]", name[root.end() :])
     kept = folders[-1:] if len(folders) > _PRIVATE_DEPTH else []
     return "/".join([_digest(name.removesuffix(file)), *kept, file])
+
+
+def is_local_file(name: str) -> bool:
+    """True for an id that is an absolute path, and not only shaped like one, as `/m/01g317` is."""
+    return bool(_ABSOLUTE.match(name)) and ("." in name or len(re.findall(r"[/\\]", name)) > 2)
 
 
 def without_file(text: str, name: str) -> str:

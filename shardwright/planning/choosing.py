@@ -19,6 +19,7 @@ from shardwright.planning.plan import Plan
 from shardwright.runtime.dtypes import Array
 from shardwright.runtime.linking import groups_of
 from shardwright.sources import exclusions
+from shardwright.web import urls
 
 Copies = list[list[tuple[int, str]]]
 """Groups of rows by their index and id, each with its best first."""
@@ -46,7 +47,7 @@ class Chooser:
                 raise DataError(
                     f"{self._job.source.location} changed while the job ran. Run it again."
                 )
-            if name := self._spellings.get(row.id) or self._spellings.get(row.path):
+            if self._marks and (name := self._listed_as(row)):
                 self._named[name].append((row.index, row.split))
             elif (
                 self._marks
@@ -55,6 +56,10 @@ class Chooser:
             ):
                 self._unpadded[bare].append((row.index, row.split))  # As a spreadsheet saves it.
             yield row
+
+    def _listed_as(self, row: Row) -> str | None:
+        names = (row.id, row.path, urls.without_credentials(row.id))
+        return next((self._spellings[name] for name in names if name in self._spellings), None)
 
     def excluded(self, plan: Plan) -> list[int]:
         if self._job.recipe.source.duplicates != "keep" and not self._job.copies:

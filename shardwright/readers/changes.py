@@ -87,6 +87,8 @@ class Changes:
     features: Features
     name_key: str | None
     classes: int
+    other_arrays: frozenset[str] = frozenset()
+    """Those that do not lie over the first picture, such as a camera's matrix. They stay."""
 
     def __post_init__(self) -> None:
         options, features = self.options, self.features
@@ -124,11 +126,9 @@ class Changes:
 
     @functools.cached_property
     def pictures(self) -> list[str]:
-        """Those that are changed together. An array without a height and width stays as it is."""
+        """Those that are changed together."""
         keys = self.features.in_role("picture")
-        shapes = (getattr(self.features[key], "shape", None) for key in keys[1:])
-        others = zip(keys[1:], shapes, strict=True)
-        return [*keys[:1], *(key for key, shape in others if shape is None or len(shape) in (2, 3))]
+        return [key for key in keys if key not in self.other_arrays]
 
     @functools.cached_property
     def mirror_orders(self) -> dict[str, list[int]]:

@@ -1,10 +1,17 @@
 """Holds a reader's options against the rows that it was given."""
 
-from shardwright.dataset.selection import Stretch
+import math
+
+import numpy as np
+
+from shardwright.dataset.selection import Stretch, samples_of
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
 from shardwright.features.collection import Features
+from shardwright.features.protocols import Rendered
 from shardwright.readers.changes import Changes, Options
+
+_LEAST_SIDE = 16
 
 
 def changes_for(
@@ -23,4 +30,24 @@ def changes_for(
                 f"Only some splits have labels. Name one of: {', '.join(dataset.splits)}."
             )
         features = Features({k: f for k, f in features.items() if k not in keys or any(labelled)})
-    return Changes(options, features, dataset.name_key, dataset.vocabulary.classes)
+    others = frozenset[str]() if options == Options() else _other_arrays(dataset, chosen)
+    return Changes(options, features, dataset.name_key, dataset.vocabulary.classes, others)
+
+
+def _other_arrays(dataset: StoredDataset, chosen: list[Stretch]) -> frozenset[str]:
+    """Returns the further arrays whose shape, in the first sample, is not that of its picture."""
+    keys = dataset.features.in_role("picture")
+    arrays = [key for key in keys[1:] if key not in dataset.features.having(Rendered)]
+    samples = (fields for stretch in chosen for fields in samples_of(dataset, stretch))
+    if not (fields := next(samples, None) if arrays else None):
+        return frozenset(arrays)
+    values = dataset.features.decode(fields)
+    picture = np.shape(values[keys[0]])
+    return frozenset(key for key in arrays if not _lies_over(np.shape(values[key]), picture))
+
+
+def _lies_over(shape: tuple[int, ...], picture: tuple[int, ...]) -> bool:
+    if len(shape) not in (2, 3) or len(picture) < 2:
+        return False
+    is_in_proportion = math.isclose(shape[0] * picture[1], shape[1] * picture[0], rel_tol=0.02)
+    return shape[:2] == picture[:2] or (is_in_proportion and min(shape[:2]) >= _LEAST_SIDE)

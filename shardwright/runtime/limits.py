@@ -18,6 +18,7 @@ INFLATION = 100
 DEFLATED_DICOM_MB = 512  # pydicom inflates the whole file, and then copies its pixels.
 TAR_HEADER_MB = 16
 TAR_HEADERS_A_MEMBER = 8
+TAR_NAME_CHARACTERS = 4096
 PARQUET_TEXT_MB = 128  # In any 1,024 rows, beyond what the file's own size explains.
 PARQUET_FILES_MB = 512  # Beyond `INFLATION` times the file's size.
 DOWNLOAD_MB = 64

@@ -1,4 +1,4 @@
-"""Measures a Parquet file's text before it is expanded. One stored value may fill every row."""
+"""Measures a Parquet file's cells before they are expanded. One stored value may fill every row."""
 
 import itertools
 from collections.abc import Collection, Iterator
@@ -8,24 +8,30 @@ from shardwright.errors import DataError
 from shardwright.runtime import limits
 
 _ROWS = 1024
+_LEAST_VALUE_BYTES = 8
 
 
 def row_bytes(
     path: str, file: IO[bytes], parquet: Any, number: int, skipped: Collection[str]
 ) -> int:
-    """Returns how much text the rows of a row group hold at most, on average over 1,024 of them.
+    """Returns how many bytes the rows of a row group hold at most, on average over 1,024 of them.
 
-    `skipped` are the fields that hold files. Text past the limit raises `DataError`.
+    `skipped` are the fields that hold files. Cells past the limit raise `DataError`.
     """
     group, total = parquet.metadata.row_group(number), 0
-    for chunk in map(group.column, range(group.num_columns)):
-        if chunk.physical_type != "BYTE_ARRAY" or chunk.path_in_schema in skipped:
+    for at, chunk in enumerate(map(group.column, range(group.num_columns))):
+        if chunk.path_in_schema in skipped:
             continue
         most = (limits.PARQUET_TEXT_MB << 20) + 10 * chunk.total_compressed_size
-        total += (found := _largest_stretch(file, parquet, number, chunk, most))
-        if found > most or total > 4 * most:
+        # A list may hold any number of values, and even an empty one takes room once it is read.
+        width = max(_LEAST_VALUE_BYTES, parquet.schema.column(at).length)
+        found = width * chunk.num_values * _ROWS // max(_ROWS, group.num_rows)
+        if chunk.physical_type == "BYTE_ARRAY" and found <= most:
+            found += _largest_stretch(file, parquet, number, chunk, most)
+        total += found
+        if found > most or total > 2 * most:
             raise DataError(
-                f"{path} holds over {limits.PARQUET_TEXT_MB} MB of text in {_ROWS:,} rows of the "
+                f"{path} holds over {limits.PARQUET_TEXT_MB} MB in {_ROWS:,} rows of the "
                 f"column {chunk.path_in_schema!r}. Save the table without that column."
             )
     return total // _ROWS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
 from shardwright.features.protocols import HasBoxes, MayBeUnlabelled, NamesLabels
 from shardwright.manifest.columns import ID, columns_in, fill
-from shardwright.manifest.privacy import public_name
+from shardwright.manifest.privacy import is_local_file, public_name
 from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
@@ -91,13 +91,19 @@ def _encodable(row: Row) -> Row:
 def _name_file(row: Row, file: str) -> None:
     """Gives the row the path and the id that may be stored."""
     row.path = public_name(file)
+    if row.place == file:  # A list of images has no other way to point at its line.
+        row.place = row.path
     name = row.id or file
     if name == file:
         row.id = row.path
-    elif "://" in name or (row.path != file and (name in file or file in name)):
+    elif (
+        "://" in name
+        or is_local_file(name)
+        or (row.path != file and (name in file or file in name))
+    ):
         row.id = public_name(name)
     if row.id != name:
-        row.private_id = urls.without_login(name)
+        row.private_id = urls.seed_of(name)
 
 
 def _identify(row: Row, recipe: Recipe) -> None:

@@ -51,11 +51,19 @@ _SECRET_NAME = re.compile(
 _LONG_VALUE = 16
 _PLAIN_VALUE = re.compile(r"\d{1,20}|[^?=@]*\.[a-zA-Z][a-zA-Z0-9]{1,3}")
 _DIGEST = re.compile(r"~[0-9a-f]{12,16}")
-_HOST = r"(?:[^\s/?#@:\[\]]+|\[[0-9a-fA-F:.]+\])(?::\d*)?(?=[/?#]|$)"
+# These come with a secret, and change when it is renewed.
+_COMPANION_NAME = re.compile(
+    r"x-(amz|goog)-.*|exp(ires?|iry|iration)?|ts|timestamp|nonce|o[eh]|s[etpvr]|spr"
+    r"|sk(oid|tid|[etsv])",
+    re.IGNORECASE,
+)
+_NAMES_A_FILE = re.compile(r".*/.*\.(jpe?g|png|webp|gif|bmp|tiff?|avif|heic|dcm|npy)", re.I)
 _LOGIN = re.compile(r"[^/?#]*@")
-# People paste passwords that hold a slash, a ? or a # without escaping them.
-_UNESCAPED_LOGIN = re.compile(rf"[^/?#:]*:.*@(?={_HOST})")
-_HOST_WITH_A_PORT = re.compile(r"(?:[^/?#:]*\.[^/?#:]*|localhost):\d+[/?#]|\[")
+# People paste passwords that hold a slash, a ? or a # without escaping them. What stands before
+# such a character is no full host's name, and what follows the @ is one, with a path.
+_FULL_HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:.]+\])(?::\d+)?"
+_STARTS_WITH_A_HOST = re.compile(rf"(?:[^/?#]*@)?{_FULL_HOST}(?:[/?#]|$)")
+_UNESCAPED_LOGIN = re.compile(r"[^/?#:]*:(?!\d+/).*@|" + rf"[^/?#:]*:.*@(?={_FULL_HOST}/)")
 
 
 class _Parts(NamedTuple):
@@ -86,9 +94,18 @@ def identity(text: str) -> str:
     return _parse(text).joined() if is_address(text) else text
 
 
-def without_login(text: str) -> str:
-    """Returns the `identity` without its user and password."""
-    return _parse(text)._replace(login="").joined() if is_address(text) else text
+def seed_of(text: str) -> str:
+    """Returns the part of a name that decides its row's place in the shuffle, and its split.
+
+    A renewed token must not move a picture. But where the path names no file, the token may be
+    all that tells the rows apart.
+    """
+    if not is_address(text):
+        return text
+    parts = _parse(text)
+    if _NAMES_A_FILE.fullmatch(f"/{parts.path}"):
+        return without_credentials(text)
+    return parts._replace(login="").joined()
 
 
 def shown(text: str) -> str:
@@ -108,7 +125,11 @@ def without_credentials(text: str) -> str:
     if not is_address(text):
         return text
     parts = _parse(text)
-    kept = [one for one in parts.parameters if not _SECRET_NAME.search(_name(one))]
+    kept = [
+        one
+        for one in parts.parameters
+        if not (_SECRET_NAME.search(_name(one)) or _COMPANION_NAME.fullmatch(_name(one)))
+    ]
     return parts._replace(login="", parameters=kept).joined()
 
 
@@ -138,9 +159,8 @@ def _parse(text: str) -> _Parts:
 def _login_in(rest: str) -> str:
     if "@" not in rest:
         return ""
-    found = _LOGIN.match(rest)
-    if not found and not _HOST_WITH_A_PORT.match(rest):
-        found = _UNESCAPED_LOGIN.match(rest)
+    unescaped = None if _STARTS_WITH_A_HOST.match(rest) else _UNESCAPED_LOGIN.match(rest)
+    found = unescaped or _LOGIN.match(rest)
     return found[0] if found else ""
 
 

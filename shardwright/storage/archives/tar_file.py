@@ -109,8 +109,9 @@ def _explained(path: str, walk: Callable[[], Members]) -> Members:
         return walk()
     except _TooLarge:
         raise DataError(
-            f"{path} has a member with over {limits.TAR_HEADERS_A_MEMBER} headers, or with one "
-            f"of over {limits.TAR_HEADER_MB} MB. No tool writes that, so get the archive again."
+            f"{path} has a member with over {limits.TAR_HEADERS_A_MEMBER} headers, with one of "
+            f"over {limits.TAR_HEADER_MB} MB, or with a name of over "
+            f"{limits.TAR_NAME_CHARACTERS:,} characters. No tool writes that, so get it again."
         ) from None
     except _DAMAGE as error:
         raise DataError(f"{path} is cut short or damaged ({error}). Download it again.") from error
@@ -121,6 +122,8 @@ def _members(tar: tarfile.TarFile, *, with_crcs: bool) -> Members:
     members, links = Members(), dict[str, str]()
     while entry := tar.next():
         tar.members.clear()  # type: ignore[attr-defined]
+        if max(len(entry.name), len(entry.linkname)) > limits.TAR_NAME_CHARACTERS:
+            raise _TooLarge
         name = member_name(entry.name)
         if entry.islnk() or entry.issym():
             links[name] = link_target(name if entry.issym() else "", entry.linkname)
