@@ -162,7 +162,14 @@ def check_call(
     runner.require_reachable(output.folder, writes=True)
     runner.require_reachable(*filter(None, (output.base, output.exclude)))
     given = runner.reachable(
-        Source(location, image_root, allow_pickle, allow_private_hosts, others=tuple(others))
+        Source(
+            location,
+            image_root,
+            allow_pickle,
+            allow_private_hosts,
+            others=tuple(others),
+            is_from_memory=not paths,
+        )
     )
     prepared = make_job(given, recipe, options, output=output, workers=runner.threads)
     job = prepared.job

@@ -73,3 +73,35 @@ def test_a_process_that_the_system_kills_blames_no_file(tmp_path, out, faulty):
     result = run(*COMMAND, "convert", source_with(tmp_path, "kill"), out, **faulty)
     assert result.status == 1 and "Memory ran out" in result.err
     assert not (out / "rejected.csv").exists()
+
+
+@pytest.mark.parametrize("ending", ["ctypes.string_at(0)", "ctypes.CDLL(None).exit(1)"])
+def test_a_transform_that_crashes_blames_no_file(pets, tmp_path, out, cli, ending):
+    step = put(tmp_path / "steps.py", f"import ctypes\ndef step(pixels):\n    {ending}")
+    result = cli("convert", pets, out, "--transform", f"{step}:step", "--max-rejected", "100%")
+    assert result.status == 1 and "steps.py:step ends its process" in result.err
+
+
+def test_a_transform_may_hold_the_gil_for_long(tmp_path, out):
+    put(tmp_path / "in/a/1.jpg", encoded(photo(0)))
+    slow = "import ctypes\ndef step(pixels):\n    ctypes.PyDLL(None).sleep(13)\n    return pixels"
+    flags = ["--transform", f"{put(tmp_path / 'steps.py', slow)}:step"]
+    succeed(*COMMAND, "convert", tmp_path / "in", out, *flags, SHARDWRIGHT_DECODE_TIMEOUT="0.4")
+    assert meta(out)["rows"]["written"] == 1
+
+
+def test_a_pause_is_no_hang(monkeypatch):
+    from shardwright.runtime import processes
+
+    program = """
+import os, signal, subprocess, time
+from shardwright.runtime import admission, parallel
+def work(_):
+    admission.current().start("sound.jpg")
+    subprocess.Popen(["sh", "-c", f"sleep 4; kill -CONT {os.getpid()}"])
+    os.kill(os.getpid(), signal.SIGSTOP)
+    time.sleep(1.2)
+parallel.on_one_thread(lambda: list(parallel.compute(work, [0], 1)))
+"""
+    monkeypatch.setenv("SHARDWRIGHT_DECODE_TIMEOUT", "3")
+    assert processes.call("paused", exec, program, {}) is None

@@ -337,6 +337,18 @@ def test_what_a_transform_reads_may_have_changed(pets, tmp_path, out, cli):
     assert levels == [7] * 12 and json.loads(resumed.out)["reused_shards"] == finished > 0
 
 
+@pytest.mark.parametrize("module", ["steps", "tables"])
+def test_so_may_what_it_reads_when_it_is_imported(pets, tmp_path, out, module):
+    reading = f"LEVEL = int(open({str(tmp_path / 'level.txt')!r}).read())\n"
+    put(tmp_path / "tables.py", reading)
+    start = reading if module == "steps" else "from tables import LEVEL\n"
+    step = put(tmp_path / "steps.py", f"{start}def paint(pixels):\n    return pixels * 0 + LEVEL")
+    for level in (10, 200):
+        put(tmp_path / "level.txt", str(level))
+        shardwright.convert(pets, out, transform=f"{step}:paint", encoding="png")
+        assert {int(one["image"].max()) for one in shardwright.open(out).records()} == {level}
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 def test_an_orientation_in_xmp_alone_turns_nothing(tmp_path, out, kind):
     import cv2

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import tarfile
+import tempfile
 import time
 import zlib
 
@@ -252,6 +253,17 @@ def test_every_layout_keeps_its_folder_to_itself(tmp_path):
         assert SECRET not in everything_in(out), case
 
 
+def test_only_the_last_rows_from_python_are_kept(tmp_path, out, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(put(tmp_path / "no folder", "")))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    rows = [{"image": encoded(photo(n))} for n in range(3)]
+    shardwright.convert(rows[:2], out)
+    with pytest.raises(shardwright.UsageError, match="Give it as `base`"):
+        shardwright.convert(rows, out)
+    assert shardwright.convert(rows, out, base=out).changes.added == 1
+    assert len(list(tmp_path.glob("shardwright-rows-*/*"))) == 1
+
+
 def test_an_absolute_path_still_finds_its_sample(pets, tmp_path, out):
     paths = [f"{pets.parent}/img/{n:03d}.jpg" for n in range(3)]
     source = write_csv(tmp_path / "a.csv", [["path"], *([path] for path in paths)])
@@ -408,7 +420,14 @@ def test_the_next_job_removes_a_killed_ones_temporary_folders(pets, tmp_path, ou
         return {path for path in temporary.iterdir() if "locks" not in path.name}
 
     temporary = put(tmp_path / "tmp/.keep", "").parent
-    stalls = "import time\ndef step(pixels):\n    open('begun', 'w').close()\n    time.sleep(99)"
+    stalls = """
+import time
+def step(pixels, row):
+    if row["id"] == "img/011.jpg":
+        open("begun", "w").close()
+        time.sleep(99)
+    return pixels
+"""
     command = [*COMMAND, "convert", pets, tmp_path / "killed", "--transform", "steps.py:step"]
     put(tmp_path / "steps.py", stalls)
     job = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(temporary)})

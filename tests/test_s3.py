@@ -139,6 +139,16 @@ def test_on_dataflow(s3, pets, out, dataflow, cli):
     assert stored(s3) == files(out)
 
 
+def test_dataflow_refuses_private_files_that_only_cells_name(s3, line, bucket, dataflow, cli):
+    def change(request, *answer):
+        return answer if "Authorization" in request.headers else refusal(403, "AccessDenied")
+
+    source = bucket.put("a.csv", f"path\n{s3.url}/in/img/000.jpg\n")
+    altering(line, change)
+    result = cli("convert", source, f"{bucket.url}/out", *dataflow.flags)
+    assert result.status == 2 and "have no credentials" in result.err and not dataflow.jobs
+
+
 def refusal(status, code):
     return status, {}, f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode()
 

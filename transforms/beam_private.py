@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import contextvars
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -46,6 +47,12 @@ def job_exists_error() -> type[Exception]:
     from apache_beam.runners.dataflow.internal import apiclient
 
     return apiclient.DataflowJobAlreadyExistsError
+
+
+def move_temporary_folder(graph: pipeline.Pipeline, into: str) -> None:
+    """Beam removes its own only at an orderly end. Ours are removed after a kill too."""
+    if made := getattr(graph, "local_tempdir", None):
+        graph.local_tempdir = shutil.move(made, into)
 
 
 def shorten_sampling(milliseconds: int) -> None:

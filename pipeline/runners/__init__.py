@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import msgspec
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, StorageError, UsageError
+from shardwright.errors import Reject, ShardwrightError, StorageError, UsageError
 from shardwright.features.collection import Features
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
@@ -26,6 +27,7 @@ from shardwright.web import hosts
 T = TypeVar("T")
 
 _WAITING_STREAMS = 16
+_ROWS_EXAMINED = 200
 _LOCAL_RUNNERS = ("", "direct", "directrunner", "fnapirunner")
 
 if TYPE_CHECKING:
@@ -100,10 +102,10 @@ class Runner:
         if not self.is_dataflow:
             return job
         variables = job.environment.variables
+        places = [job.source.location, job.root, *_buckets_of_first_rows(job)]
+        self.require_reachable(*places[2:])
         if any(
-            path.startswith("s3://")
-            for path in (job.source.location, job.root, job.output and job.output.folder)
-            if path
+            path.startswith("s3://") for path in [*places, job.output.folder if job.output else ""]
         ):
             from shardwright.storage import s3
 
@@ -140,6 +142,7 @@ class Runner:
                 pipeline = beam.Pipeline(runner, options)
             except ValueError as error:
                 raise UsageError(f"Beam refused its options: {error}") from error
+            beam_private.move_temporary_folder(pipeline, scratch)
             build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, f"{shared}/result.json")
             show = self._show and self.is_local
             with progress.watching(task.token, task.verb, task.unit, show=show):
@@ -203,3 +206,13 @@ class Runner:
             k: v for k, v in defaults.items() if k not in self._given or k == "extra_packages"
         }
         return runner, PipelineOptions(self._args, **chosen)
+
+
+def _buckets_of_first_rows(job: Job) -> list[str]:
+    """Returns one file of each bucket that the cells of the first rows name."""
+    found: dict[tuple[str, ...], str] = {}
+    for row in itertools.islice(job.open().rows, _ROWS_EXAMINED):
+        with contextlib.suppress(Reject):
+            paths = () if row.problem else job.paths(row).values()
+            found |= {tuple(path.split("/")[:3]): path for path in paths}
+    return list(found.values())

@@ -48,6 +48,8 @@ class Code:
     token: str = ""
     pickled: bytes = b""
     """With `token`, of a function that was given in Python. Empty if it cannot be pickled."""
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Each job runs the files anew, since they may read other data when they are imported."""
 
     @property
     def can_travel(self) -> bool:
@@ -65,7 +67,7 @@ class Code:
             return function(pixels, cells) if takes_cells else function(pixels)
 
     def _loaded(self) -> tuple[Function, bool]:
-        if getattr(_per_thread, "code", None) != (key := (self.digest, self.token)):
+        if getattr(_per_thread, "code", None) != (key := self.job):
             with _loading:
                 function = _with_row_in_place(self._load())
             _per_thread.code, _per_thread.loaded = (
@@ -258,7 +260,7 @@ def _installed_source(function: Function, module: str) -> list[str]:
 
 def _in_place(code: Code) -> str:
     """A folder on the import path that holds the code's files: their own, or a worker's copy."""
-    if code.digest not in _folders:
+    if code.job not in _folders:
         folder, files = code.folder, code.files.items()
         if not all(
             Path(folder, n).is_file() and Path(folder, n).read_bytes() == text for n, text in files
@@ -270,11 +272,11 @@ def _in_place(code: Code) -> str:
         for name in list(code.files)[1:]:  # A notebook may hold an older version of a helper.
             sys.modules.pop(_module_of(name), None)
         if len(code.files) > 1:
-            sys.path.insert(0, folder)
+            sys.path[:] = [folder, *(path for path in sys.path if path != folder)]
             importlib.invalidate_caches()
         _folders.clear()
-        _folders[code.digest] = folder
-    return _folders[code.digest]
+        _folders[code.job] = folder
+    return _folders[code.job]
 
 
 def _digest(data: bytes) -> str:

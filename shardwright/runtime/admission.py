@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from shardwright.runtime import environment
+from shardwright.runtime import environment, watchdog
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -110,7 +110,8 @@ def without_deadline() -> Iterator[None]:
     """For a user's own code, which may take as long as it likes."""
     (ticket := current()).since = None
     try:
-        yield
+        with watchdog.suspended():
+            yield
     finally:
         ticket.since = time.monotonic()
 

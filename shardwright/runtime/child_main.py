@@ -1,7 +1,6 @@
 """What a child process runs: it answers its parent's requests, one at a time."""
 
 import contextlib
-import faulthandler
 import gc
 import os
 import pickle
@@ -11,12 +10,11 @@ import time
 import traceback
 from typing import IO
 
-from shardwright.runtime import admission, progress
+from shardwright.errors import UsageError
+from shardwright.runtime import admission, progress, watchdog
 
 READY = b"shardwright is ready\n"
 IDLE_SECONDS = 60.0
-HUNG = 1
-"""The status with which faulthandler ends a process."""
 FAILED = 3
 """The status of a child whose own code has failed."""
 SIZE_BYTES = 8
@@ -94,14 +92,10 @@ def _answer(relay: _Relay, size: int) -> None:
 
 def _watch(relay: _Relay, parent: int) -> None:
     """Ends a child that is not needed, or whose decoder hangs and holds the GIL."""
-    with open(os.devnull, "w") as nowhere:
-        while os.getppid() == parent:
-            if (since := relay.idle_since) and time.monotonic() - since > IDLE_SECONDS:
-                break
-            # This timer needs no GIL. It fires only if this loop stops running.
-            with contextlib.suppress(Exception):  # The job itself reports a bad time limit.
-                faulthandler.dump_traceback_later(
-                    10 + 4 * admission.time_limit(), exit=True, file=nowhere
-                )
-            time.sleep(1)
+    while os.getppid() == parent:
+        if (since := relay.idle_since) and time.monotonic() - since > IDLE_SECONDS:
+            break
+        with contextlib.suppress(UsageError):  # The job itself reports a bad time limit.
+            watchdog.reset(4 * admission.time_limit())
+        time.sleep(1)
     os._exit(0)

@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,8 @@ U = TypeVar("U")
 
 CONCURRENT_READS = 32
 _BYTES_IN_FLIGHT = 128 << 20  # For each thread.
+
+_SECONDS_OF_A_PAUSE = 3.0
 
 _own = threading.local()
 
@@ -97,7 +100,12 @@ def on_one_thread(work: Callable[..., U], *arguments: object) -> U:
 
 
 def _wait(future: Future[U], running: set[admission.Ticket]) -> U:
+    asked = time.monotonic()
     while not futures.wait([future], 1).done:
+        waited, asked = time.monotonic() - asked, time.monotonic()
+        if waited > _SECONDS_OF_A_PAUSE:  # The process was stopped, and no decoder could work.
+            for ticket in running.copy():
+                ticket.since = ticket.since and asked
         if late := next((ticket for ticket in running.copy() if ticket.is_overdue()), None):
             admission.release(late)
             _pool.cache_clear()  # That thread is lost to its pool.

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 from shardwright.errors import DecoderHung, ShardwrightError
-from shardwright.runtime import child_main, progress, temporary
+from shardwright.runtime import child_main, progress, temporary, watchdog
 
 T = TypeVar("T")
 
@@ -119,6 +119,7 @@ class Child:
         # A child may serve many jobs, and each may have its own settings and working folder.
         context = None if token == self._token else (dict(os.environ), os.getcwd())
         self._token, request = token, pickle.dumps((token, context, work, arguments), -1)
+        started = time.monotonic()
         try:
             to.write(len(request).to_bytes(child_main.SIZE_BYTES))
             to.write(request)
@@ -127,7 +128,7 @@ class Child:
             while (answer := pickle.load(answers))[0] == "count":
                 progress.of(token).advance(answer[1])
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._died() from None
+            raise self._died(time.monotonic() - started) from None
         self.idle_since = time.monotonic()
         if answer[0] == "error":
             raise answer[1]
@@ -155,11 +156,11 @@ class Child:
                     "A worker process could not start. If memory ran out, use fewer --workers."
                 )
 
-    def _died(self) -> Exception:
+    def _died(self, seconds: float) -> Exception:
         status = self.dismiss()
         if status == child_main.FAILED:  # No file is to blame for that.
             return ShardwrightError(str(Died(status)))
-        return DecoderHung("a file") if status == child_main.HUNG else Died(status)
+        return DecoderHung("a file") if watchdog.has_fired(status, seconds) else Died(status)
 
 
 _idle: list[Child] = []

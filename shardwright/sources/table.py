@@ -37,6 +37,8 @@ class Source:
     """Where a finished conversion found the images, which settles a choice between folders."""
     others: tuple[str, ...] = ()
     """Further datasets, which are merged with the first."""
+    is_from_memory: bool = False
+    """The user gave rows, and `location` is where we have saved them."""
     is_remote: bool = False
     """Other machines read it, so none of its files may lie on this one's disk."""
 

@@ -56,6 +56,13 @@ def refuse_other_settings(job: Job) -> None:
     if not output.overwrite and (
         differences := old.changes_to(Settings.of(job), output.folder, ignored)
     ):
+        if job.source.is_from_memory and not old.changes_to(
+            Settings.of(job), output.folder, _OF_AN_UPDATE
+        ):
+            raise UsageError(
+                f"{workspace.folder} holds a dataset of other rows. Give it as `base` to update it "
+                "and keep its splits, or pass overwrite=True to replace it."
+            )
         raise UsageError(
             f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
             "Pass --overwrite to replace it, or choose another output."

@@ -34,24 +34,30 @@ _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 def folder_for(output: str, temp_location: str | None) -> str:
     """Returns the folder for one output's rows. Other machines need the `temp_location`."""
+    first, *others = _folders(output, temp_location)
+    if others:
+        try:
+            storage.write(f"{first}/{_OUTPUT}", output.encode())
+        except StorageError:  # Many containers have no home to write to.
+            return others[0]
+    return first
+
+
+def _folders(output: str, temp_location: str | None) -> list[str]:
     name = digest(output)[:24]
     if temp_location:
-        return f"{temp_location}/shardwright-rows/{name}"
-    try:
-        storage.write(f"{_own_folder()}/{name}/{_OUTPUT}", output.encode())
-    except StorageError:  # Many containers have no home to write to.
-        return f"{storage.absolute(tempfile.gettempdir())}/shardwright-rows-{name}"
-    return f"{_own_folder()}/{name}"
+        return [f"{temp_location}/shardwright-rows/{name}"]
+    temporary = storage.absolute(tempfile.gettempdir())
+    return [f"{_own_folder()}/{name}", f"{temporary}/shardwright-rows-{name}"]
 
 
 def tidy(output: str, temp_location: str | None, source: str) -> None:
     """Removes the rows that the finished dataset no longer needs, and those of deleted outputs."""
-    start = f"{temp_location}/shardwright-rows" if temp_location else _own_folder()
-    folder = f"{start}/{digest(output)[:24]}"
-    with contextlib.suppress(StorageError):
-        for name in storage.children(folder):
-            if name != _OUTPUT and not f"{source}/".startswith(f"{folder}/{name}/"):
-                storage.writable(folder).delete(f"{folder}/{name}")
+    for folder in _folders(output, temp_location):
+        with contextlib.suppress(StorageError):
+            for name in storage.children(folder):
+                if name != _OUTPUT and not f"{source}/".startswith(f"{folder}/{name}/"):
+                    storage.writable(folder).delete(f"{folder}/{name}")
     for note in Path(_own_folder()).glob(f"*/{_OUTPUT}"):
         with contextlib.suppress(OSError):
             other, is_old = note.read_bytes().decode(), time.time() - note.stat().st_mtime > _DAY

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 
 from shardwright import storage
-from shardwright.errors import DecoderHung, Reject, ShardwrightError
+from shardwright.errors import DataError, DecoderHung, Reject, ShardwrightError
 from shardwright.features.base import LoadedRow
 from shardwright.imaging.decoders import open_picture
 from shardwright.manifest.rows import Row
@@ -88,6 +88,12 @@ class _Work(Generic[T]):
     def after_failure(self, item: Item, failure: Exception) -> T:
         """Returns the result for a row whose files must not be decoded here."""
         loaded = self.load(item)
+        is_crash = isinstance(failure, processes.Died) and not failure.lacked_memory
+        if is_crash and self.job.code and not _failure_in_decoding(self.job, loaded):
+            raise DataError(
+                f"Row {loaded.row.place} ({loaded.row.id}): {self.job.code.name} ends its process, "
+                "on a file that decodes. Mend it, or raise shardwright.Skip for such rows."
+            )
         if not isinstance(failure, processes.Died):
             loaded.problem = Reject("decoder_hung", "Decoding it does not end. Replace the file.")
         elif failure.lacked_memory:
@@ -107,12 +113,10 @@ def _compute(work: _Work[T], items: Iterable[Item]) -> Iterator[T]:
     if _can_travel(job):
         each_batch = functools.partial(_in_a_child, work, _packed(work))
         return parallel.in_batches(each_batch, items, job.workers, size)
-    # The user's own objects stay in this process, so a child only tries the files first.
-    trial = _packed(functools.partial(_decode_files, job.recipe.features.max_pixels))
 
     def tried_first(item: Item) -> T:
-        loaded = work.load(item)
-        (failure,) = _guarded(job.token, trial, [(loaded.origin, loaded.files)])
+        """The user's own objects stay in this process, so a child only tries the files first."""
+        failure = _failure_in_decoding(job, loaded := work.load(item))
         return work.after_failure(loaded, failure) if failure else work(loaded)
 
     return parallel.compute(tried_first, items, job.workers, size)
@@ -127,18 +131,28 @@ def _in_a_child(work: _Work[T], packed: bytes, batch: list[Item]) -> list[T]:
 
 
 def _guarded(token: str, packed: bytes, batch: list[U]) -> list[Any]:
-    """Returns each item's result, or the failure with which it ended a child."""
+    """Returns each item's result, or the failure with which it ends a child again and again."""
     try:
         return processes.call(token, _run, packed, batch)
+    except (processes.Died, DecoderHung):
+        return [_tried_alone(token, packed, item) for item in batch]
+
+
+def _tried_alone(token: str, packed: bytes, item: object) -> object:
+    try:
+        with contextlib.suppress(processes.Died):
+            return processes.call(token, _run, packed, [item])[0]
+        # An earlier file may have damaged that child's memory.
+        return processes.call_alone(token, _run, packed, [item])[0]
     except (processes.Died, DecoderHung) as failure:
-        if len(batch) > 1:
-            return [result for item in batch for result in _guarded(token, packed, [item])]
-        if isinstance(failure, DecoderHung):
-            return [failure]
-    try:  # An earlier file may have damaged that child's memory.
-        return processes.call_alone(token, _run, packed, batch)
-    except (processes.Died, DecoderHung) as failure:
-        return [failure]
+        return failure
+
+
+def _failure_in_decoding(job: Job, loaded: LoadedRow) -> Exception | None:
+    """Decodes a row's files in a child and does nothing else, to see whether that survives."""
+    trial = _packed(functools.partial(_decode_files, job.recipe.features.max_pixels))
+    failure: Exception | None = _guarded(job.token, trial, [(loaded.origin, loaded.files)])[0]
+    return failure
 
 
 def _packed(function: object) -> bytes:
