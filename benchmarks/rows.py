@@ -7,12 +7,12 @@ import sys
 from harness import PEERS, SHARDWRIGHT, measure, print_table
 from PIL import Image
 
-_LANDMARKS = ["--recipe", "landmarks", "--image", "{id[0:3]}.jpg"]
+LANDMARKS = ["--recipe", "landmarks", "--image", "{id[0:3]}.jpg"]
 _STRATIFIED = ["--folds", "5", "--stratify"]
 _GROUPED = [*_STRATIFIED, "--group", "place"]
 
 
-def _manifest(bench, count, size=(16, 12), labels=81_313):
+def manifest_of(bench, count, size=(16, 12), labels=81_313):
     def make(folder):
         for number in range(4096):
             pixels = random.Random(number).randbytes(4 * 4 * 3)
@@ -32,7 +32,9 @@ def run(bench):
     table = []
     for count, more in ((100_000, []), (1_000_000, []), (1_000_000, _GROUPED)):
         out = bench.fresh("rows")
-        written = measure(*SHARDWRIGHT, "convert", _manifest(bench, count), out, *_LANDMARKS, *more)
+        written = measure(
+            *SHARDWRIGHT, "convert", manifest_of(bench, count), out, *LANDMARKS, *more
+        )
         checked = measure(*SHARDWRIGHT, "validate", out, "--json")
         assert json.loads(checked.output)["records"] == count
         row = [f"{count:,} {' '.join(more)}".strip()]
@@ -50,7 +52,7 @@ def run(bench):
 
 
 def cores(bench):
-    source = _manifest(bench, 150_000, (32, 32), 10)
+    source = manifest_of(bench, 150_000, (32, 32), 10)
 
     def on(cpus):
         command = ["taskset", "-c", cpus, *SHARDWRIGHT, "convert", source]
@@ -69,7 +71,7 @@ def plan(bench):
     jobs = [(count, more) for more in ([], _STRATIFIED) for count in (1_000_000, 10_000_000)]
     table = []
     for count, more in [*jobs, (1_000_000, _GROUPED)]:
-        source = _manifest(bench, count)
+        source = manifest_of(bench, count)
         done = measure(sys.executable, PEERS / "plan_alone.py", source, bench.fresh("rows"), *more)
         assert int(done.output) == count
         figures = [

@@ -9,6 +9,7 @@ import audits
 import formats
 import quality
 import readers
+import release
 import rows
 import scale
 import shaping
@@ -19,6 +20,7 @@ from harness import Bench
 
 SUITES = {
     "speed": speed.run,
+    "release": release.run,
     "quality": quality.run,
     "metadata": speed.metadata,
     "memory": scale.memory,

@@ -93,6 +93,15 @@ def test_a_jpeg_that_is_kept_loses_all_but_its_picture(tmp_path, out, options):
     assert shardwright.validate(tmp_path / "again", against_sources=True).ok
 
 
+def test_a_tiny_file_loses_a_single_secret_wherever_it_is():
+    from shardwright.imaging import jpeg_metadata
+
+    plain, comment = encoded(photo(0, (8, 8))), segment(0xFE, SECRET)
+    for at in (2, 20, plain.index(b"\xff\xda"), len(plain) - 2, len(plain)):
+        assert jpeg_metadata.strip(plain[:at] + comment + plain[at:]) == plain
+    assert jpeg_metadata.strip(plain + plain) == jpeg_metadata.strip(plain) == plain
+
+
 def test_records_that_lose_metadata_get_their_new_digest(tmp_path, out):
     put(tmp_path / "a.jpg", with_secrets(encoded(photo(0))))
     rows = [("path", "label", "xmin", "ymin", "xmax", "ymax"), ("a.jpg", "a", 1, 1, 9, 9)]

@@ -1,5 +1,7 @@
 """Takes everything out of a JPEG that is not its picture, without encoding it again."""
 
+import re
+
 import numpy as np
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
@@ -9,6 +11,14 @@ _APPLICATION = range(0xE0, 0xF0)
 # By the byte after a 0xFF. Inside a scan, that is a zero or one of the eight restart markers.
 _ENDS_A_SCAN = np.isin(np.arange(256), [*range(0xC0, 0xD0), *range(0xD8, 0xFF)])
 _WINDOW = 1 << 16  # So many bytes stay in the cache.
+# Walking its segments would take an eighth of a tiny image's time. So a small file is first
+# searched: after a plain JFIF segment, it may hold no marker that could start another, or end it.
+_SMALL_BYTES = 8000
+_BARE_FILE = re.compile(
+    rb"\xff\xd8(?:\xff\xe0\0\x10JFIF\0.{9})?(?:[^\xff]*+\xff(?![\xd9\xe0-\xef\xfe]))*+"
+    rb"[^\xff]*+\xff\xd9",
+    re.DOTALL,
+)
 _FIELD_BYTES = 12  # Of the JFIF segment before its thumbnail, and of Adobe's whole.
 
 
@@ -20,6 +30,8 @@ def strip(data: bytes) -> bytes | None:
     """
     if not data.startswith(_START):
         return None
+    if len(data) < _SMALL_BYTES and _BARE_FILE.fullmatch(data):
+        return data
     view, kept, at, size = memoryview(data), [], len(_START), len(data)
     start = 0  # Of the bytes that are being kept in one piece.
     while (at := _next_marker(data, at)) < size and (marker := data[at + 1]) != _END_MARKER:
