@@ -50,7 +50,6 @@ def convert(
     exclude: _Path | None = None,
     dry_run: bool = False,
     quiet: bool = True,
-    progress: bool = False,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
     image_root: _Path | None = None,
@@ -118,7 +117,7 @@ def convert(
     """Converts a manifest, a folder, TFRecords, a DataFrame, or a list of dicts or of datasets.
 
     The keywords are the flags that `shardwright convert --help-all` explains, with underscores.
-    `quiet=False`, or `progress=True`, shows progress. `beam_args` is a list of Beam's flags.
+    `quiet=False` shows progress. `beam_args` is a list of Beam's flags.
     With `dry_run`, nothing is written, and the summary is that of the plan.
     """
     given = dict(locals())
@@ -148,7 +147,7 @@ def convert(
         exclude=storage.absolute(exclude) if exclude else "",
     )
     run = job.dry_run if dry_run else job.convert
-    with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
+    with Runner(beam_args, workers, show_progress=not quiet) as runner:
         return run(source, target, recipe, runner, **options, **misspelt)
 
 
@@ -164,7 +163,6 @@ def validate(
     allow_private_hosts: bool = False,
     report: _Path | None = None,
     quiet: bool = True,
-    progress: bool = False,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
 ) -> "Report":
@@ -172,7 +170,7 @@ def validate(
     from shardwright.pipeline import validate as job
     from shardwright.pipeline.runners import Runner
 
-    with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
+    with Runner(beam_args, workers, show_progress=not quiet) as runner:
         return job.validate(
             target, runner, label_key=label_key, strict=strict, against_sources=against_sources,
             source=source, image_root=image_root, allow_pickle=allow_pickle, report=report,
@@ -187,7 +185,6 @@ def audit(
     report: _Path | None = None,
     label_key: str | None = None,
     quiet: bool = True,
-    progress: bool = False,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
     **options: Any,
@@ -199,7 +196,7 @@ def audit(
     from shardwright.pipeline import audit as job
     from shardwright.pipeline.runners import Runner
 
-    with Runner(beam_args, workers, show_progress=progress or not quiet) as runner:
+    with Runner(beam_args, workers, show_progress=not quiet) as runner:
         return job.audit(target, runner, csv=csv, report=report, label_key=label_key, **options)
 
 

@@ -42,9 +42,7 @@ def test_a_dry_run_gives_the_plan_and_writes_nothing(pets, out):
         assert getattr(planned, name) == getattr(done, name)
 
 
-@pytest.mark.parametrize(
-    ("given", "shown"), [({}, False), ({"quiet": False}, True), ({"progress": True}, True)]
-)
+@pytest.mark.parametrize(("given", "shown"), [({}, False), ({"quiet": False}, True)])
 def test_progress_is_shown_on_request(pets, out, capsys, given, shown):
     shardwright.convert(pets, out, **given)
     assert ("Converting" in capsys.readouterr().err) == shown

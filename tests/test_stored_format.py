@@ -53,12 +53,9 @@ def old_output(tmp_path):
     return tmp_path / "source/manifest.csv", tmp_path / "old"
 
 
-@pytest.mark.parametrize("finished", [True, False])
-def test_an_output_of_the_first_release_can_be_run_again(old_output, out, finished):
+def test_an_output_of_the_first_release_can_be_run_again(old_output, out):
     source, old = old_output
     assert shardwright.validate(old, against_sources=True).ok
-    if not finished:
-        (old / "dataset.json").unlink()
     with pytest.raises(shardwright.UsageError, match=r"settings: seed was 0 and is now 1\. "):
         shardwright.convert(source, old, STORED / "recipe.toml", max_rejected=1, seed=1)
     for folder in (old, out):
@@ -68,9 +65,9 @@ def test_an_output_of_the_first_release_can_be_run_again(old_output, out, finish
 
 def test_overwriting_an_output_of_the_first_release_leaves_none_of_it(old_output, pets):
     _, old = old_output
-    (old / "dataset.json").unlink()
     shardwright.convert(pets, old, name="kaggle", overwrite=True)
     assert set(files(old)) == {"dataset.json", "train-00000-of-00001-12.tfrec"}
+    assert {path.name for path in old.glob(".shardwright/*")} == {"lock", "runs", "settings.json"}
 
 
 def edit(path, change):

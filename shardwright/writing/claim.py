@@ -136,7 +136,7 @@ def _finished(workspace: Workspace, state: State | None) -> Metadata | None:
     except metadata.Unfinished:
         return None
     except DataError as error:
-        ours = state and (state.finished or not state.run)
+        ours = state and state.finished
         if ours and (workspace.output.overwrite or not isinstance(error, metadata.Unsupported)):
             return None
         raise UsageError(f"{error} Move that file away, or choose another output.") from error

@@ -29,7 +29,7 @@ from shardwright.writing.summary import Summary
 
 T = TypeVar("T")
 
-_STATE = "settings.json"
+_STATE, _LOCK, _RUNS = "settings.json", "lock", "runs"
 _STAGED, _PLACED = ".staged", ".placed"
 DRAFT = "draft"
 PARTS = "lists"
@@ -54,8 +54,8 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "listed": "notes"}):
     """How many rows gave the samples."""
     added: list[tuple[tuple[str, Kind, int], int]] = []
     checksums: dict[str, Checksum] = {}
-    placed: list[str] | None = None
-    """The files that an earlier release put straight into the output. None stands for all."""
+    placed: list[str] = []
+    """Release d41480d listed here the files that went straight into the output."""
     remarks: dict[str, int] = {}
     copied: int = 0
     """Rows for which no image was decoded."""
@@ -125,16 +125,15 @@ class Workspace:
         return self.path(f"{metadata.WORK_FOLDER}/{name}")
 
     def own(self, name: str, run: str | None = None) -> str:
-        """The run "" stands for the first release, which kept all receipts in one folder."""
-        run = self.run if run is None else run
-        return self.work(f"runs/{run}/{name}" if run else f"receipts/{name}")
+        """Returns the path of a file in a run's folder, by default in this run's."""
+        return self.work(f"{_RUNS}/{self.run if run is None else run}/{name}")
 
     def staged(self, name: str, checksum: Checksum, run: str | None = None) -> str:
         return self.own(f"{digest([name, checksum])[:24]}{_STAGED}", run)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with self.store.lock(self.work("lock")) as acquired:
+        with self.store.lock(self.work(_LOCK)) as acquired:
             if not acquired:
                 raise ShardwrightError(f"Another job is writing to {self.folder}. Wait for it.")
             yield
@@ -171,10 +170,10 @@ class Workspace:
         return plan
 
     def runs(self) -> list[str]:
-        return [name[:-1] for name in storage.children(self.work("runs")) if name.endswith("/")]
+        return [name[:-1] for name in storage.children(self.work(_RUNS)) if name.endswith("/")]
 
     def receipt(self, shard_id: ShardId, run: str) -> Receipt | None:
-        return _load(self.own(f"{shard_id.key}.json", run), Receipt)
+        return _load(self.own(f"{shard_id.key}.json", run), Receipt) if run else None
 
     def ledger(self, shard_id: ShardId, run: str | None = None) -> str:
         """Change the "a" with the fields of an entry, so that older ledgers count as absent."""
@@ -207,35 +206,46 @@ class Workspace:
             found = _load(self.own(name, run), Receipt) if "-of-" in name else None
             if found is None:
                 return []
-            return found.files if found.placed is None or run == state.finished else found.placed
+            return found.files if run == state.finished else found.placed
 
-        runs = ["", *self.runs()]
+        runs = self.runs()
         receipts = [
             (run, name) for run in runs for name in storage.children(self.own("", run)[:-1])
         ]
         placed = itertools.chain.from_iterable(parallel.fetch(lambda one: names(*one), receipts))
-        old = _load(self.work("files.json"), list[str]) or ()
-        return set(filter(metadata.is_inside, (*placed, *state.side_files, *old)))
+        return set(filter(metadata.is_inside, (*placed, *state.side_files)))
 
     def tidy(self, state: State) -> None:
-        """Removes what earlier runs left, once `state.run` has finished the dataset."""
-        folders = [self.work(name) for name in ("scratch", "frames", "unpacked", DRAFT)]
-        folders += [self.own("", run)[:-1] for run in ("", *state.earlier)]
-        paths = [f"{folder}/{name}" for folder in folders for name in storage.walk(folder)]
-        paths += map(self.work, ("files.json", "outline.json"))
+        """Removes what is no longer needed, once `state.run` has finished the dataset."""
+        kept = (_STATE, _LOCK, f"{_RUNS}/")
+        # A runner keeps each job's result here under a name of its own, and removes it itself.
+        others = [
+            self.work(name)
+            for name in storage.children(self.work("")[:-1])
+            if name not in kept and not name.startswith("shardwright-")
+        ]
+        others += (self.own("", run) for run in state.earlier)
         # An attempt at a shard that the runner did not choose may have left a file.
         own = storage.children(self.own("", state.run)[:-1])
-        paths += (self.own(name, state.run) for name in own if name.endswith((_STAGED, _PLACED)))
-        for folder in (self.folder, self.work("")[:-1]) if self.store.locks else ():
-            paths += (f"{folder}/{name}" for name in storage.children(folder) if is_draft(name))
-        list(parallel.fetch(self.store.delete, paths))
-        inner = {path.rpartition("/")[0] for path in paths if path.startswith(self.work(DRAFT))}
-        inner |= {
-            folder.rpartition("/")[0] for folder in inner if "/runs/" in folder[len(self.folder) :]
-        }
-        inner |= {self.own(PARTS, run) for run in state.earlier}
-        for folder in sorted({*folders, *inner}, reverse=True):
-            self.store.prune(folder)
+        others += (self.own(name, state.run) for name in own if name.endswith((_STAGED, _PLACED)))
+        if self.store.locks:
+            others += map(self.path, filter(is_draft, storage.children(self.folder)))
+        self._remove(others)
+
+    def _remove(self, paths: list[str]) -> None:
+        """Removes files, and folders with all that they hold. A folder's path ends in a slash."""
+        folders = [path[:-1] for path in paths if path.endswith("/")]
+        files = [path for path in paths if not path.endswith("/")]
+        files += (f"{folder}/{name}" for folder in folders for name in storage.walk(folder))
+        list(parallel.fetch(self.store.delete, files))
+        for folder in folders if self.store.locks else ():  # A bucket has no empty folders.
+            self._prune(folder)
+
+    def _prune(self, folder: str) -> None:
+        for name in storage.children(folder):
+            if name.endswith("/"):
+                self._prune(f"{folder}/{name[:-1]}")
+        self.store.prune(folder)
 
 
 def _load(path: str, kind: type[T]) -> T | None:
