@@ -204,7 +204,7 @@ def _recipe(command: argparse.ArgumentParser) -> None:
 
 
 def _add_source(command: argparse.ArgumentParser, *, several: bool = False) -> None:
-    merged = "; or several datasets to merge" * several
+    merged = "; or several datasets to merge" if several else ""
     command.add_argument(
         "source", metavar="SOURCE", nargs="+" if several else None, help=_SOURCE + merged
     )

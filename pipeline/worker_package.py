@@ -44,7 +44,8 @@ def requirements() -> list[str]:
         for extra in ("pillow-heif", "pydicom", "array-record")
         if extra in pinned
     )
-    needed += [Requirement("boto3>=1.41")] * bool(importlib.util.find_spec("boto3"))
+    if importlib.util.find_spec("boto3"):
+        needed.append(Requirement("boto3>=1.41"))
     for one in needed:
         if version := versions.get(canonicalize_name(one.name)):
             one.specifier = SpecifierSet(f"=={version}")

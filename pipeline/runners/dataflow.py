@@ -67,7 +67,7 @@ def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
     try:
         failure = service.follow(job)
     except KeyboardInterrupt:
-        again = " The same command waits for it again, if it has not ended." * bool(task.output)
+        again = " The same command waits for it again, if it has not ended." if task.output else ""
         raise StillRunning(f"The job goes on. Cancel it at {service.url(job)}{again}") from None
     with contextlib.suppress(StorageError):
         storage.writable(launches).delete(f"{launches}/{job}.json")

@@ -72,7 +72,8 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
     found = collections.defaultdict[str, list[tuple[Trace, Trace]]](list)
     for one, other in sorted((p for p in pairs if p[0] != p[1]), key=lambda pair: pair[1].id):
         for kind in traces.differences(one, other):
-            found[kind] += [(one, other)] * (named or kind != "renamed")
+            if named or kind != "renamed":
+                found[kind].append((one, other))
     used = {label for trace in after for label in trace.labels}
     classes = traces.renamed_classes(
         {(a.labels, b.labels) for a, b in pairs}, old.vocabulary.numbers, used

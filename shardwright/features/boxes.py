@@ -74,7 +74,8 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         assert annotation
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
         width, height = (1, 1) if annotation.fractions else turned(geometry.upright, turn)
-        loaded.remarks += ["box"] * len(annotation.boxes) * (not loaded.row.first_tile)
+        if not loaded.row.first_tile:
+            loaded.remarks += ["box"] * len(annotation.boxes)
         found = ((box, _inside(box, width, height, loaded)) for box in annotation.boxes)
         return [(box, turn_corners(inside, turn)) for box, inside in found if inside]
 

@@ -64,7 +64,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         for cells in survey.cells(*names, whole=True):
             flags = list(map(flag, cells))
             values.update(flags)
-            counts.update([sum(TRUTHS.get(one, 0) for one in flags)] * any(flags))
+            if any(flags):
+                counts.update([sum(TRUTHS.get(one, 0) for one in flags)])
             if len(values) > 100:
                 break
         first = {flag(cell) for cells in survey.cells(*names) for cell in cells}

@@ -93,7 +93,8 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
                 self._classes(trial.file(self.source), trial.max_pixels)
                 return self
             except Reject as reject:
-                refusals += [reject.detail] * (reject.reason == "colour_mask")
+                if reject.reason == "colour_mask":
+                    refusals.append(reject.detail)
             except KeyError:  # The file is missing, which its own row will report.
                 continue
         if refusals:

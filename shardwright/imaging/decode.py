@@ -114,7 +114,7 @@ def admit(size: tuple[int, int], max_pixels: int, pixel_bytes: float) -> None:
 
 def _decoding_bytes(image: Image.Image) -> float:
     if image.format in ("JPEG", "MPO"):  # A progressive one holds two bytes for each sample.
-        return 8 + 2 * len(image.getbands()) * ("progressive" in image.info)
+        return 8 + 2 * len(image.getbands()) if "progressive" in image.info else 8
     return _DECODING_BYTES.get(image.format or "", 8)
 
 

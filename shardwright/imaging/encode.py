@@ -77,5 +77,5 @@ def _plain_jpeg(data: bytes, exact: bool, channels: int) -> Array | None:
         jpeg.limit_scans(data, header)
     if header is None or header.channels not in ((channels,) if exact else (1, 3)):
         return None
-    decode.admit(header.size, limits.STORED_PIXELS, 3 + 6 * header.progressive)
+    decode.admit(header.size, limits.STORED_PIXELS, 9 if header.progressive else 3)
     return jpeg.decode(data, header.size, colours="RGB" if channels == 3 else "GRAY")

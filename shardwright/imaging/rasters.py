@@ -107,7 +107,8 @@ class Raster:
             pixels = meaning._replace(nodata=None).pixels(
                 values, Window(0, 2**self._page.bitspersample - 1, False)
             )
-            remarks.update(["black_16_bit"] * bool(values.itemsize > 1 and 0 < values.max() < 4096))
+            if values.itemsize > 1 and 0 < values.max() < 4096:
+                remarks.add("black_16_bit")
             return pixels
 
         return Picture(
@@ -193,7 +194,9 @@ def _large_page(path: str, _stamp: str) -> Any:
             raise
         except Exception:
             return None
-    kinds = (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, *[_YCBCR] * (page.compression == _JPEG))
+    kinds = [_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE]
+    if page.compression == _JPEG:
+        kinds.append(_YCBCR)
     usual = page.photometric in kinds and page.tags.valueof(_ORIENTATION_TAG, 1) == 1
     usual &= page.imagedepth == 1 and page.dtype is not None and page.bitspersample >= 8
     return (

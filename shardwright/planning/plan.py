@@ -35,7 +35,8 @@ class ShardId(msgspec.Struct, frozen=True):
         size = next((image.size_name() for image in images), "full")
         name, container = shards.name, CONTAINERS[shards.format]
         if shards.format != DEFAULT_FORMAT:
-            name = container.folder * (name == naming.DEFAULT) + naming.STYLES.get(name, name)
+            folder = container.folder if name == naming.DEFAULT else ""
+            name = folder + naming.STYLES.get(name, name)
             name = (
                 re.sub(r"\.tfrec\w*$", "", name).removesuffix(container.suffix) + container.suffix
             )

@@ -16,7 +16,9 @@ def shard_sizes(rows: int, split: str, settings: Shards, sample_bytes: int) -> l
     records = math.ceil(rows / batch)
     if settings.records:
         full, rest = divmod(records, settings.records)
-        sizes = [settings.records] * full + [rest] * bool(rest)
+        sizes = [settings.records] * full
+        if rest:
+            sizes.append(rest)
     else:
         count = _count(records, split, settings, sample_bytes * batch)
         small, larger = divmod(records, count)

@@ -40,7 +40,7 @@ class Tree:
 
     def wrappers(self) -> list[str]:
         inner = (start for top, start in self._starts.items() if start != f"{self._root}{top}/")
-        return [self._root] * bool(self._root) + list(inner)[:3]
+        return ([self._root] if self._root else []) + list(inner)[:3]
 
     def folders_of(self, name: str) -> list[str]:
         """Its split, if there are splits, and then its class."""

@@ -84,7 +84,11 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
     shift = first if 0 in names and "background" not in names[0].lower() else 0
     raised = f"The categories' ids were raised by {shift}, since the recipe counts from there."
     keypoints = _Keypoints(coco) if shaped and recipe.features.having(HasBoxes) else None
-    warnings = [raised] * bool(shift) + list(_doubts(coco, data, shaped, bool(keypoints)))
+    warnings = [raised] if shift else []
+    warnings += _doubts(coco, data, shaped, bool(keypoints))
+    attributes = ["is_crowd", "area"]
+    if shaped and OUTLINE.search(data):
+        attributes.append("mask")
     return Table(
         ["id", "image"],
         _rows(coco, names, keypoints, needs_boxes=bool(recipe.features.having(HasBoxes))),
@@ -93,7 +97,7 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
         else _image_folder(path, coco.images, source, warnings),
         Vocabulary.of({name: id_ + shift for id_, name in names.items()}) if names else None,
         warnings,
-        box_attributes=("is_crowd", "area", *["mask"] * bool(shaped and OUTLINE.search(data))),
+        box_attributes=tuple(attributes),
         keypoints=keypoints.names if keypoints else (),
     )
 

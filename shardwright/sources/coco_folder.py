@@ -52,7 +52,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 yield row
             earlier |= ids
 
-    table = found.table(rows(), export.FILES * any(files), first.vocabulary, attributes)
+    table = found.table(rows(), export.FILES if any(files) else "", first.vocabulary, attributes)
     table.keypoints = first.keypoints
     return table
 

@@ -66,7 +66,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             yield row
 
     every = (row for item in files.items() for row in rows(*item))
-    return found.table(every, export.FILES * any(files))
+    return found.table(every, export.FILES if any(files) else "")
 
 
 LAYOUT = export.layout(_read, _claims)

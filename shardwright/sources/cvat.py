@@ -35,7 +35,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
     subsets = (_subset(image) for root in roots.values() for image in root.iterfind("image"))
     named = any(subset != "default" for subset in subsets if subset)
-    splits_from = "CVAT's subsets" if named else export.FILES * any(files)
+    splits_from = "CVAT's subsets" if named else export.FILES if any(files) else ""
     return found.table(
         rows(), splits_from, export.numbered(dict(enumerate(names)), recipe, found.folder)
     )

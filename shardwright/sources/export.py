@@ -131,7 +131,7 @@ class Export:
             names = [name for name in self.names if name not in self._used]
             self.warnings += unused(names, f"are no part of the {self.title} export")
 
-        columns = ["id", "image", *["split"] * bool(splits_from)]
+        columns = ["id", "image", "split"] if splits_from else ["id", "image"]
         table = Table(columns, accounted(), self.folder, vocabulary, self.warnings, attributes)
         table.splits_from = splits_from
         return table

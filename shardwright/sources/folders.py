@@ -33,7 +33,11 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 "--layout folders takes them for classes, and --split-column split for splits."
             )
         tree.splits = {}
-    columns = ["path", *["split"] * bool(tree.splits), *["label"] * tree.has_folders]
+    columns = ["path"]
+    if tree.splits:
+        columns.append("split")
+    if tree.has_folders:
+        columns.append("label")
     warnings = [f"{name} only wraps other folders, so it is no class." for name in tree.wrappers()]
 
     def rows() -> Iterator[Row]:
@@ -49,7 +53,8 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 if any(name.endswith(one) for one in lists):
                     continue
                 skipped += 1
-                unused += [name] * (len(unused) < _FILES_NAMED and is_annotation(name))
+                if len(unused) < _FILES_NAMED and is_annotation(name):
+                    unused.append(name)
                 continue
             text = _printable(name)
             cells = dict(zip(columns, parts := [text, *tree.folders_of(text)], strict=False))

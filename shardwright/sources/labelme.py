@@ -77,7 +77,9 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             name, cells, None, Annotation(boxes, (width, height) if width and height else None)
         )
 
-    return found.table(found.each(row, names), export.FOLDERS * any(map(split_of_folder, names)))
+    return found.table(
+        found.each(row, names), export.FOLDERS if any(map(split_of_folder, names)) else ""
+    )
 
 
 def _boxes(file: _File, found: export.Export) -> list[Box]:

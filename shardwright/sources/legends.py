@@ -60,7 +60,7 @@ def take(source: Source, recipe: Recipe, table: Table, names: list[str], mask: s
     if known and (not image or image.mode != "P" or _is_mapped_elsewhere(image, known)):
         table.colours = known
     table.warnings.append(
-        f"The classes{' and their colours' * bool(table.colours)} are those of {name}."
+        f"The classes{' and their colours' if table.colours else ''} are those of {name}."
     )
     return list(found)
 

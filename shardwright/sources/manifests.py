@@ -153,7 +153,8 @@ def _joined(
             folder = posixpath.relpath(f"/{table.root}", f"/{root}")
             if folder == "." or (source.image_root and beside):
                 folder = ""
-            file, split = f"{path[common:]}:" * bool(paths[1:]), splits[path] * named
+            file = f"{path[common:]}:" if len(paths) > 1 else ""
+            split = splits[path] if named else ""
             id_from = template if searched and folder else None
             yield blocks.through(
                 functools.partial(_in_file, file, folder, split, id_from), table.rows
@@ -164,10 +165,9 @@ def _joined(
         rows = blocks.Cuttable(
             rows, lambda: (b for part in parts() for b in blocks.of(part)), paths
         )
-    said = "the names of the tables and their folders" * named
-    return dataclasses.replace(
-        first, columns=first.columns + ["split"] * named, rows=rows, root=root, splits_from=said
-    )
+    said = "the names of the tables and their folders" if named else ""
+    names = [*first.columns, "split"] if named else first.columns
+    return dataclasses.replace(first, columns=names, rows=rows, root=root, splits_from=said)
 
 
 def _in_file(
@@ -268,7 +268,9 @@ def _label_columns(recipe: Recipe) -> list[str]:
     features = recipe.features
     labels = [features[key] for key in features.having(Labelled) if features[key].role == "label"]
     given = [name for f in labels for t in f.templates() for name in columns.columns_in(t)]
-    usual = [*columns.LABEL_COLUMNS] * bool(labels) + ["objects"] * bool(features.having(HasBoxes))
+    usual = [*columns.LABEL_COLUMNS] if labels else []
+    if features.having(HasBoxes):
+        usual.append("objects")
     return given or usual
 
 

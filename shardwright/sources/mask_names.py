@@ -37,7 +37,8 @@ def place_of(folder: str) -> Place:
     for part in folder.lower().split("/"):
         words += [found[0] for found in _MASK_FOLDER.finditer(part)]
         rest = _IMAGE_FOLDER.sub("", _MASK_FOLDER.sub("", part)).strip("_- ")
-        parts += [split_name(rest)] * bool(rest)
+        if rest:
+            parts.append(split_name(rest))
     return Place("/".join(parts), "_".join(words))
 
 

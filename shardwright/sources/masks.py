@@ -110,7 +110,7 @@ def _paired(source: Source, recipe: Recipe) -> Table:
                 row.problem = Reject("ambiguous_image", detail)
             yield row
 
-    table = found.table(rows(), export.FOLDERS * any(splits.values()), None, None)
+    table = found.table(rows(), export.FOLDERS if any(splits.values()) else "", None, None)
     table.columns.append(column)
     first = f"{found.folder}/{next(iter(pairs))}"
     lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)

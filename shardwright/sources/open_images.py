@@ -55,7 +55,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             yield row
 
     has_splits = any(map(split_of_list, files)) or any(map(split_of_folder, found.images))
-    return found.table(rows(), export.FILES * has_splits, None, tuple(_ATTRIBUTES))
+    return found.table(rows(), export.FILES if has_splits else "", None, tuple(_ATTRIBUTES))
 
 
 def _class_names(found: export.Export, encoding: str) -> dict[str, str]:

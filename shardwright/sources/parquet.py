@@ -120,7 +120,8 @@ def _objects(
             counts = (
                 group.column(leaves.index(field)).statistics if f"{name}.path" in leaves else None
             )
-            columns += [field] * bool(counts and counts.has_null_count and counts.null_count)
+            if counts and counts.has_null_count and counts.null_count:
+                columns.append(field)
         if not columns:
             yield from ({} for _ in range(group.num_rows))
         size = 1024 if columns == plain else 1

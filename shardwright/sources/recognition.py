@@ -47,7 +47,7 @@ def recognise(source: Source, recipe: Recipe) -> str:
 def refuse_if_missed(source: Source, names: list[str]) -> None:
     """For files that the full listing of class folders met, and the bounded look could not."""
     for name in (f"{source.location}/{name}"[len(source.folder) + 1 :] for name in names):
-        folder = name.rpartition("/")[0] + "/" * ("/" in name)
+        folder = name[: name.rfind("/") + 1]
         if folder in source.seen.cut_short and name not in source.seen.heads:
             heads = {name: glance.head_of(f"{source.folder}/{name}")}
             late = dataclasses.replace(source.seen, heads=heads)

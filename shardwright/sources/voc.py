@@ -66,7 +66,7 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
 
 def _unused_fields(tags: set[str]) -> list[str]:
-    return [f"These fields of the objects were not used: {some(sorted(tags), 10)}."] * bool(tags)
+    return [f"These fields of the objects were not used: {some(sorted(tags), 10)}."] if tags else []
 
 
 def _boxes_in_folders(source: Source, recipe: Recipe) -> Table:
@@ -95,7 +95,9 @@ def _boxes_in_folders(source: Source, recipe: Recipe) -> Table:
         yield from found.each(row, names)
         found.warnings += _unused_fields(passed_over)
 
-    return found.table(rows(), export.FOLDERS * any(map(split_of_folder, names)), None, _ATTRIBUTES)
+    return found.table(
+        rows(), export.FOLDERS if any(map(split_of_folder, names)) else "", None, _ATTRIBUTES
+    )
 
 
 def _claims(name: str, head: bytes) -> bool:

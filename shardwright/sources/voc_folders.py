@@ -66,16 +66,16 @@ class Splits:
 
     def warnings(self) -> list[str]:
         said = f"{self.twice:,} image(s) are in several lists of {self.source}, and went into "
-        return [said + "the last of train, val and test."] * bool(self.twice)
+        return [said + "the last of train, val and test."] if self.twice else []
 
 
 def unused_folders(root: str, known: Collection[str | None]) -> list[str]:
     others = (f"{root}/{name}" for name in files.subfolders(root) if name.lower() != "imagesets")
     found = [path for path in others if path not in known]
     found = [path for path in found if not storage.is_folder(f"{path}/{metadata.WORK_FOLDER}")]
-    return [f"These folders were not used: {some(posixpath.basename(f) for f in found)}."] * bool(
-        found
-    )
+    if not found:
+        return []
+    return [f"These folders were not used: {some(map(posixpath.basename, found))}."]
 
 
 def with_train(splits: dict[str, str]) -> dict[str, str]:

@@ -29,7 +29,7 @@ def tars_of(source: Source) -> list[str]:
         found = source.files()
         return found if all(map(TAR.search, found)) else []
     if storage.exists(source.location):
-        return [source.location] * bool(TAR.search(source.location))
+        return [source.location] if TAR.search(source.location) else []
     if source.seen.images:
         return []
     folders = (f"{source.folder}/{name}"[:-1] for name in source.seen.folders)

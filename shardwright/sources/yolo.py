@@ -64,7 +64,9 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
     splits_from = "YOLO's settings and lists" if config.entries else export.FOLDERS
     vocabulary = _vocabulary(found, config, recipe)
-    table = found.table(found.each(row, splits), splits_from * any(splits.values()), vocabulary)
+    table = found.table(
+        found.each(row, splits), splits_from if any(splits.values()) else "", vocabulary
+    )
     table.keypoints, table.flip_idx = config.keypoints, config.flip_idx if config.keypoints else ()
     return table
 
@@ -110,7 +112,7 @@ def _keypoints(found: export.Export, values: list[float], fields: int) -> tuple[
         return tuple(values)
     # Without a visibility, a point that is absent is negative, or at the origin.
     points = zip(values[::2], values[1::2], strict=True)
-    return tuple(v for x, y in points for v in (x, y, 2 * (min(x, y) >= 0 and max(x, y) > 0)))
+    return tuple(v for x, y in points for v in (x, y, 2 if min(x, y) >= 0 and max(x, y) > 0 else 0))
 
 
 LAYOUT = export.layout(_read, _claims)

@@ -54,7 +54,7 @@ def is_url(path: str) -> bool:
 def require_known(path: str) -> None:
     scheme, found, _ = path.partition("://")
     if found and scheme not in STORES:
-        cells = " Only a manifest's cells may be web addresses." * is_url(path)
+        cells = " Only a manifest's cells may be web addresses." if is_url(path) else ""
         known = " or ".join(f"{name}://" for name in STORES)
         raise UsageError(
             f"{path}: the scheme {scheme}:// is not supported here.{cells} Download it, or "

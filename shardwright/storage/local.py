@@ -66,7 +66,8 @@ class LocalStore(WritableStore):
             return []
         with disk_errors(folder), os.scandir(folder) as entries:
             return sorted(
-                entry.name + "/" * _is_folder(entry) for entry in itertools.islice(entries, most)
+                f"{entry.name}/" if _is_folder(entry) else entry.name
+                for entry in itertools.islice(entries, most)
             )
 
     def first_children(self, folder: str) -> list[str]:

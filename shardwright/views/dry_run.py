@@ -16,7 +16,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
     plan = plan_here(job)
     summary = planned_summary(job, plan)
     reads = {
-        k: f.templates() or ["its objects"] * (f.role in ("boxes", "mask"))
+        k: f.templates() or (["its objects"] if f.role in ("boxes", "mask") else [])
         for k, f in job.recipe.features.items()
     }
     used = (f"{key} from {some(templates, 2)}" for key, templates in reads.items() if templates)
@@ -26,6 +26,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
     )
     labels = (f"{cut(name, 40)} ({number})" for name, number in plan.vocabulary.items())
     estimate = f"about {text.size(summary.size)}" if job.sample_bytes else "unknown"
+    tiles = [["tiles", f"{sum(plan.sizes):,}"]] if job.recipe.features.tiling else []
     yield from text.table(
         [
             ["source", job.source.location],
@@ -33,7 +34,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
             ["columns", some(prepared.columns, 20)],
             ["features", "; ".join(used).replace("@id", job.recipe.source.id or "the path")],
             ["rows", f"{plan.rows:,}"],
-            *[["tiles", f"{sum(plan.sizes):,}"]] * bool(job.recipe.features.tiling),
+            *tiles,
             *([kind, text.reasons(counts)] for kind, counts in summary.reasons.items()),
             [
                 "labels",
@@ -61,6 +62,6 @@ def _paths(prepared: Prepared) -> Iterator[list[str]]:
                 unreachable = prepared.not_found or not (
                     storage.is_url(path) or storage.exists(path)
                 )
-                yield [f"row {row.place}", brief(path, 400) + " (missing)" * bool(unreachable)]
+                yield [f"row {row.place}", brief(path, 400) + (" (missing)" if unreachable else "")]
             if said := steps.describe(prepared.job, row):
                 yield ["  steps", said]

@@ -241,7 +241,7 @@ def _compose(dataset: StoredDataset, cells: list[Cell], columns: int, side: int)
             )
         pen.text((left, top + tallest + 2), _shortened(title, 13, side), "black", font(13))
         pen.text(
-            (left, top + tallest + 2 + 16 * bool(title)),
+            (left, top + tallest + 2 + (16 if title else 0)),
             _shortened(subtitle, 11, side),
             "#666",
             font(11),

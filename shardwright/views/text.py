@@ -83,7 +83,7 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
     )
     splits = some((f"{printable(name)} {count:,}" for name, count in done.splits.items()), 12)
     names = ", ".join(printable(cut(name, 24)) for name in done.label_names[:5])
-    labels = f"{counted(done.labels, 'label')}: {names}{', ...' * (done.labels > 5)}"
+    labels = f"{counted(done.labels, 'label')}: {names}{', ...' if done.labels > 5 else ''}"
     yield f"  {splits}; {labels if done.labels else 'no class labels'}"
     origin = f"splits from {printable(done.splits_from)}" if done.splits_from else "no splits given"
     yield f"  layout {done.layout}; {origin}"
@@ -119,9 +119,8 @@ def difference(found: "Diff") -> Iterator[str]:
         rows = [[name, c.old, c.new, c.added, c.removed] for name, c in ranked[:_LABELS_SHOWN]]
         if rows and not found.same:
             yield from table([[title, "old", "new", "added", "removed"], *rows])
-            yield from [f"and {len(counts) - len(rows):,} more (see --json)"] * (
-                len(counts) > len(rows)
-            )
+            if len(counts) > len(rows):
+                yield f"and {len(counts) - len(rows):,} more (see --json)"
             yield ""
     for kind in _KINDS_OF_CHANGE:
         listed = getattr(found, kind)
@@ -154,7 +153,8 @@ def validation(report: Report) -> Iterator[str]:
         has_boxes = any(split.boxes for split in splits.values())
         rows = _label_rows("label", {n: {} if has_boxes else s.labels for n, s in splits.items()})
         rows = rows or [["", *splits]]
-        rows += [["samples", *(s.samples for s in splits.values())]] * batched
+        if batched:
+            rows.append(["samples", *(s.samples for s in splits.values())])
         yield from table(_narrow([*rows, ["records", *(s.records for s in splits.values())]]))
         for title in ("boxes", "pixels"):
             if rows := _label_rows(title, {n: getattr(s, title) for n, s in splits.items()}):
@@ -196,7 +196,7 @@ def audit(found: "Audit") -> Iterator[str]:
     splits = some((f"{printable(name)} {count:,}" for name, count in found.splits.items()), 12)
     yield (
         f"{counted(len(found.findings), 'finding')} in "
-        f"{counted(found.images, 'image')}{f' ({splits})' * bool(splits)}."
+        f"{counted(found.images, 'image')}{f' ({splits})' if splits else ''}."
     )
 
 
@@ -246,4 +246,4 @@ def first_of_each_kind(problems: list[Problem], most: int) -> Iterator[Problem]:
 def _findings(word: str, problems: list[Problem]) -> Iterator[str]:
     for problem in first_of_each_kind(problems, _SHOWN_OF_A_KIND):
         line = ": ".join(filter(None, (word, problem.file, problem.message)))
-        yield printable(line[:_LONGEST_LINE] + "..." * (len(line) > _LONGEST_LINE))
+        yield printable(f"{line[:_LONGEST_LINE]}..." if len(line) > _LONGEST_LINE else line)

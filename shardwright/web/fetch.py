@@ -157,7 +157,7 @@ def _parsed(url: str) -> tuple[Origin, str, dict[str, str]]:
     port = parts.port or (443 if parts.scheme == "https" else 80)
     headers = {"User-Agent": _user_agent(), "Accept": "*/*"}
     if parts.auth:
-        login = urllib.parse.unquote_to_bytes(parts.auth + ":" * (":" not in parts.auth))
+        login = urllib.parse.unquote_to_bytes(parts.auth if ":" in parts.auth else f"{parts.auth}:")
         headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
     return Origin(parts.scheme, parts.host.strip("[]"), port), parts.request_uri, headers
 

@@ -25,7 +25,7 @@ from shardwright.writing.workspace import Receipt
 
 def rows_of(receipts: list[Receipt], *, decoded: bool = False) -> int:
     cut = {index for r in receipts for index, anew in r.runs.items() if anew or not decoded}
-    return len(cut) + sum(r.rows - r.copied * decoded for r in receipts)
+    return len(cut) + sum(r.rows - r.copied if decoded else r.rows for r in receipts)
 
 
 def describe(job: Job, plan: Plan, receipts: list[Receipt], totals: Totals) -> Metadata:
@@ -85,19 +85,20 @@ def why_it_fails(dataset: Metadata, totals: Totals, setting: str, folder: str) -
         counts = (f"{count:,} {reason}" for reason, count in dataset.reasons["rejected"].items())
         remedy = " Mend them, or raise --max-rejected; finished shards are kept."
         passing = sum(dataset.reasons["rejected"].get(reason, 0) for reason in fetch.PASSING)
-        hint = f" {fetch.THE_NETWORK}" * (passing > 0.9 * rows.read)
+        hint = f" {fetch.THE_NETWORK}" if passing > 0.9 * rows.read else ""
         return (
             f"{rows.rejected:,} of {rows.read:,} rows were rejected ({some(counts)}), "
             + (f"more than --max-rejected {setting}. " if too_many else "and none was written. ")
             + f"The first is row {first.row}, {first.path or first.id}: {first.detail} "
-            f"All are listed in {folder}/rejected.csv.{remedy * bool(rows.written)}{hint}"
+            f"All are listed in {folder}/rejected.csv.{remedy if rows.written else ''}{hint}"
         )
     return None if rows.written else f"The filters left no row. See {folder}/filtered.csv."
 
 
 def _kinds(features: Features) -> list[str]:
     is_grey = any(image.channels == 1 for image in features.having(ImageFeature).values())
-    return [*map(tag_of, features.values()), *[metadata.GREY] * is_grey]
+    kinds = [*map(tag_of, features.values())]
+    return [*kinds, metadata.GREY] if is_grey else kinds
 
 
 def _added_features(receipts: list[Receipt], samples: int) -> dict[str, Feature]:

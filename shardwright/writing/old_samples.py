@@ -80,7 +80,8 @@ def _stretches(spans: Iterable[_Span]) -> Iterator[list[_Span]]:
             yield run
             run = []
         run.append(span)
-    yield from [run] * bool(run)
+    if run:
+        yield run
 
 
 def _read(spans: Sequence[_Span]) -> list[list[Fields]]:

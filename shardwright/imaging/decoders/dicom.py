@@ -71,7 +71,7 @@ def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) 
     padding = dicom_files.is_padding(header, values)
     shares = None if window else _own_window(header)
     if not (shares or window) and values.itemsize == 1:
-        ends = np.array([0, 2**header.BitsStored - 1]) - (values.dtype.kind == "i") * 128
+        ends = np.array([0, 2**header.BitsStored - 1]) - (128 if values.dtype.kind == "i" else 0)
         shares = windows.MINMAX.fitted(rescaled(ends)).shares
     elif not shares:
         remarks |= set() if window else {"no_window"}

@@ -13,7 +13,7 @@ def open_picture(data: bytes, max_pixels: int) -> Picture | None:
     jpeg.limit_scans(data, header)
     if header is None:
         return None
-    decode.admit(header.size, max_pixels, 4 + 2 * header.channels * header.progressive)
+    decode.admit(header.size, max_pixels, 4 + 2 * header.channels if header.progressive else 4)
     opened = decode.open_header(data) if header.has_metadata else None
     size, orientation = (opened.size, decode.orientation_of(opened)) if opened else (header.size, 1)
 
