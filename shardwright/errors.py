@@ -42,7 +42,10 @@ class StorageError(ShardwrightError):
 
 
 class DecoderHung(ShardwrightError):
-    """Its one argument is the file. A thread cannot be stopped, so its process has to end."""
+    """A decoder has passed its deadline on the file that is the one argument.
+
+    A thread cannot be stopped, so its process has to end.
+    """
 
 
 class StillRunning(KeyboardInterrupt):

@@ -102,7 +102,7 @@ Picked = dict[int, Pick]
 
 
 def pick(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
-    """Of one chunk, the images that may be copies, or are flawed."""
+    """Yields the images of one chunk that may be copies, or are flawed."""
     if key == _TOTALS:
         yield from ((0, value) for value in values)
         return

@@ -26,7 +26,7 @@ class Looks(NamedTuple):
 
 
 def of(picture: Picture, *, padded: bool = False) -> tuple[Looks, bytes]:
-    """With its hash, which is the same however the image is turned."""
+    """Measures a picture, and returns a hash too, which is the same however it is turned."""
     longest, shortest = max(picture.size), min(picture.size)
     shrink = next(
         (n for n in (8, 4, 2) if longest >= n * _SIDE * 0.9 and shortest >= n * _SIDE // 4),

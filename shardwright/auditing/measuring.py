@@ -101,7 +101,7 @@ def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
 
 
 def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[Entry | None]:
-    """For each sample, what the ledger knows of its source."""
+    """Yields, for each sample, what the ledger knows of its source."""
     for entry in filter(None, versions.ledger_of(dataset, shard)):
         yield from [entry] * entry.samples
     yield from itertools.repeat(None)

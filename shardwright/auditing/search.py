@@ -64,7 +64,7 @@ def _directions(cells: int) -> Array:
 
 
 def file_away(numbers: Array, hashes: Array, cells: int) -> Iterator[tuple[int, Filed]]:
-    """By the part of the search that each cell belongs to."""
+    """Groups hashes by the part of the search that each one's cell belongs to."""
     squares, filed = hashes.reshape(-1, signature.TERMS, signature.TERMS), []
     for view, margin in enumerate(_MARGINS):
         coarse = signature.coarse(signature.cropped(signature.terms_of(hashes), margin))
@@ -104,7 +104,10 @@ def find_links(pieces: Iterable[Filed]) -> Links:
 
 
 def needed(crowd: Array | float) -> Array:
-    """Where an image's neighbours are all much like it, as X-rays are, a copy must stand out."""
+    """Returns the similarity that makes two images copies.
+
+    Where an image's neighbours are all much like it, as X-rays are, a copy must stand out.
+    """
     return np.asarray(np.clip(crowd + 0.45 * (1 - crowd), _ALIKE, _SURELY))
 
 

@@ -45,7 +45,7 @@ def transform(grey: Array) -> Array:
 
 
 def spread(terms: Array) -> float:
-    """From the darkest to the lightest part of the picture that the terms describe."""
+    """Returns the range from the darkest to the lightest part of the picture in the terms."""
     values = _basis(TERMS, TERMS).T @ terms @ _basis(TERMS, TERMS)
     return float(values.max() - values.min()) * TERMS**2
 
@@ -58,13 +58,13 @@ def of(terms: Array) -> bytes:
 
 
 def terms_of(hashes: Array) -> Array:
-    """From rows of bytes to squares of terms."""
+    """Turns hashes, which are rows of bytes, into squares of terms."""
     roots = hashes.reshape(-1, TERMS, TERMS).astype(np.float32)
     return np.asarray(roots * np.abs(roots) / np.maximum(_weights(TERMS, 1), 1))
 
 
 def turned(terms: Array, turn: int) -> Array:
-    """One of the eight mirrorings and quarter turns."""
+    """Returns the terms after one of the eight mirrorings and quarter turns."""
     signs = (-1) ** np.arange(terms.shape[-1], dtype=np.int8)
     terms = terms.swapaxes(-1, -2) if turn & 4 else terms
     terms = terms * signs[:, None] if turn & 2 else terms
@@ -111,7 +111,7 @@ def _dot(one: Array, other: Array) -> Array:
 
 @functools.cache
 def _crops() -> list[Array]:
-    """For each of two images, the crop that goes with each pair of `_EDGES`."""
+    """Returns, for each of two images, the crop that goes with each pair of `_EDGES`."""
     edges = list(itertools.product(_EDGES, repeat=2))
     return [
         np.array([_cropping(_COMPARED, max(0, side * a), 1 - max(0, side * b)) for a, b in edges])
@@ -120,7 +120,7 @@ def _crops() -> list[Array]:
 
 
 def similarity(one: Array, other: Array) -> Array:
-    """Of pairs of terms, up to 1, at the crop where they agree best."""
+    """Returns how alike pairs of terms are, up to 1, at the crop where they agree best."""
     sides, count = list(zip((one, other), _crops(), strict=True)), len(_EDGES) ** 2
     down = across = np.full(len(one), count // 2)
     for step in range(3):  # Each axis in turn, at the best crop of the other, on fewer terms.

@@ -104,7 +104,7 @@ def measure_rows(job: Job, rows: list[Row]) -> Partial:
 
 
 def combine(partials: Iterable[Partial]) -> Stats:
-    """In the source's order, so that the last digits are the same on every run."""
+    """Adds the parts up in the source's order, so that every run gives the same last digits."""
     total = functools.reduce(Partial.add, sorted(partials, key=lambda p: p.first), Partial(0))
     if not total.features:
         why = "".join(f" Row {line.row}: {line.detail}" for line in total.rejected[:1])

@@ -23,6 +23,9 @@ def any_format_by_name(path: str) -> str | None:
 
 
 def format_by_name(path: str) -> str | None:
-    """Only of files that can be nothing but records. A tar or a table may be much else."""
+    """Returns the format of a file whose name can mean nothing but records.
+
+    A tar or a table may be much else, and gives None.
+    """
     name = any_format_by_name(path)
     return None if name and CONTAINERS[name].has_columns else name

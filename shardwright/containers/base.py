@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
 
 class Pointer(NamedTuple):
-    """Where a record lies, so that a row can stand for it without holding its pixels."""
+    """The place of a record, so that a row can stand for it without holding its pixels."""
 
     format: str
     path: str
@@ -45,7 +45,7 @@ class Pointer(NamedTuple):
 
 
 class Column(NamedTuple):
-    """One key, for a format that lays samples out by what they hold."""
+    """The description of a key, for a format that lays samples out by what they hold."""
 
     key: str
     kind: Kind
@@ -105,29 +105,29 @@ class Container(abc.ABC):
         return
 
     def described(self, columns: Sequence[Column], shard: str) -> "Container":
-        """For writing the shard that is so named."""
+        """Returns the container, set up to write these columns into the shard that is so named."""
         return self
 
     def label_names(self, path: str, key: str) -> Sequence[str]:
-        """By number, where the file states them."""
+        """Returns the labels' names in the order of their numbers, if the file states them."""
         return ()
 
     def compression(self, path: str) -> Compression:
         return "none"
 
     def examine(self, payload: bytes) -> tuple[Fields, FeatureLists | None]:
-        """Like `parse`, for a payload that may be anything. It also gives a sequence's lists."""
+        """Parses a payload that may be anything, and returns a sequence's lists too."""
         return self.parse(payload), None
 
     def find(self, pointer: Pointer) -> Fields:
         return self.parse(pointer.checked(next(self.read_file(pointer.path, pointer.number))))
 
     def places(self, path: str) -> Sequence[int] | None:
-        """Where each record starts, and where the last ends. None if it must be read in turn."""
+        """Returns where each record starts and the last ends, or None without random access."""
         return None
 
     def stated_count(self, path: str) -> int | None:
-        """Of its records, where that is known without walking the file."""
+        """Returns the number of records, if that is known without walking the file."""
         return None
 
     def read_at(self, path: str, start: int, end: int) -> bytes:

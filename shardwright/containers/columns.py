@@ -29,7 +29,7 @@ class WithColumns(Container):
                 raise ValueError(f"{column.key!r} as {column.encoding} pixels")
 
     def serialize(self, fields: Iterable[tuple[str, Field]]) -> bytes:
-        """It is never stored. Floats are rounded as in an Example."""
+        """Packs a sample in a form that is never stored, with floats rounded as in an Example."""
         return msgspec.msgpack.encode(
             [
                 (key, kind, array.array("f", held).tolist() if kind == "float" else held)
@@ -61,7 +61,10 @@ def from_npy(data: bytes, encoding: str) -> bytes:
 
 
 def fields_of(key: str, value: Any) -> Iterator[tuple[str, Field]]:
-    """Of anybody's cell. An object gives a key for each of its own, and lists are flattened."""
+    """Yields the fields of a cell in anybody's file.
+
+    An object gives a key for each of its own, and lists are flattened.
+    """
     items = list(_flat(value))
     if objects := [item for item in items if isinstance(item, dict)]:
         for name in dict.fromkeys(name for one in objects for name in one):

@@ -22,7 +22,7 @@ _GROUP_BYTES, _GROUP_ROWS, _ROWS_READ = 8 << 20, 10_000, 16
 
 
 def dtype_of(column: Column) -> str:
-    """In Hugging Face's words."""
+    """Returns the name that Hugging Face has for the column's type."""
     if column.kind != "bytes":
         return {"int64": "int64", "float": "float32"}[column.kind]
     if column.encoding in ("jpeg", "png", "webp"):

@@ -33,7 +33,7 @@ _KINDS = ("bytes", "int64", "float")
 
 
 def members_of(described: Sequence[Column]) -> dict[str, str]:
-    """By key, the field of its file. The first image and label get the usual, bare names."""
+    """Returns the field of each key's file. The first image and label get the usual, bare names."""
     found: dict[str, str] = {}
     for column in described:
         suffix = "npy" if column.encoding in ("raw", "tensor") else _SUFFIXES.get(column.encoding)
@@ -197,13 +197,13 @@ def _anybodys(key: str, members: dict[str, bytes], held: Any) -> Fields:
 
 
 def _free(usual: str, member: str, members: dict[str, bytes]) -> str:
-    """Of several images with bare names, the first is the image."""
+    """Returns a name for a member. Readers take the first bare name for the sample's image."""
     return usual if member == next(name for name in _IMAGES if name in members) else member
 
 
 @functools.cache
 def _blank_header() -> bytes:
-    """With no time and no owner."""
+    """Returns a tar header with no time and no owner."""
     return tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
 
 
@@ -216,7 +216,7 @@ def _header(name: str, size: int) -> bytes:
 
 
 def _samples(file: IO[bytes], skip: int) -> Iterator[tuple[int, str, dict[str, bytes]]]:
-    """Each with its offset and key. The files of the first `skip` are not read."""
+    """Yields each sample's offset, key and files. The files of the first `skip` are not read."""
 
     def key_of(member: tarfile.TarInfo) -> str:
         folder, slash, name = member.name.rpartition("/")

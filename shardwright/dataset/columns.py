@@ -44,7 +44,7 @@ def check(recipe: Recipe) -> None:
 
 
 def class_names(vocabulary: Vocabulary) -> list[str]:
-    """By number from 0. Empty where the numbers do not allow that."""
+    """Returns the names in the order of their numbers from 0, or none if the numbers forbid it."""
     if min(vocabulary.names, default=0) < 0 or vocabulary.classes > limits.ONE_HOT_CLASSES:
         return []
     return [vocabulary.names.get(n, f"unused_{n}") for n in range(vocabulary.classes)]

@@ -72,7 +72,7 @@ def _agreed(vocabularies: dict[str, Vocabulary]) -> Vocabulary:
 
 
 def common_features(parts: list[StoredDataset]) -> Features:
-    """Those of the part that has most. Another may lack only the label."""
+    """Returns the features of the part that has most. Another may lack only the label."""
 
     def shape(part: StoredDataset) -> object:
         features = part.features

@@ -58,7 +58,7 @@ class StoredShard:
             raise BadRecord(f"{message} Run `shardwright validate`.", "record_count")
 
     def first_records(self) -> Iterator[Record]:
-        """In a bucket, at most a tenth of a large file is fetched for them."""
+        """Returns the first records. In a bucket, at most a tenth of a large file is fetched."""
         store = storage.at(self.path)
         if (
             store.slow
@@ -176,7 +176,10 @@ class StoredDataset:
         return [shard for shard in self.shards if shard.split == name]
 
     def require(self, shard: StoredShard, *, by_size: bool) -> None:
-        """On a disk a checksum means reading the file. A size that is unique is quicker."""
+        """Raises unless the shard is the one that `dataset.json` lists.
+
+        On a disk a checksum means reading the file, so `by_size` lets a unique size suffice.
+        """
         store, entry = storage.at(shard.path), shard.entry
         if not entry:
             return

@@ -95,7 +95,10 @@ def pair(
     new: list[New],
     *passes: tuple[Callable[[Old], Hashable], Callable[[New], Hashable]],
 ) -> tuple[list[tuple[Old, New]], list[Old], list[New]]:
-    """One to one and in order, by each pair of keys in turn. Also gives what is left of each."""
+    """Pairs old with new items, one to one and in order, by each pair of keys in turn.
+
+    Returns the pairs, and what is left of each side.
+    """
     pairs = []
     for old_key, new_key in passes:
         if not (old and new):
@@ -125,7 +128,7 @@ def differences(old: Trace, new: Trace) -> list[str]:
 
 
 def renamed_classes(pairs: Pairs, before: Collection[str], used: Collection[str]) -> dict[str, str]:
-    """Those no longer `used` whose images all have one and the same new name.
+    """Returns the classes no longer `used` whose images all have one and the same new name.
 
     `pairs` has the old and the new labels of images.
     """

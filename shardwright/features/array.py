@@ -337,7 +337,7 @@ def _index(text: str | None) -> tuple[Any, ...]:
 
 
 def _unfit(values: Array, dtype: str) -> Array:
-    """Where a cast would overflow."""
+    """Marks the values that a cast to `dtype` would overflow."""
     if np.can_cast(values.dtype, dtype):
         return np.zeros(values.shape, bool)
     if dtype == "bool":

@@ -82,7 +82,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
     def _kept(
         self, key: str, loaded: LoadedRow, geometry: Geometry
     ) -> list[tuple[Box, Corners, float]]:
-        """Each with its new corners, and the factor of its area."""
+        """Returns the boxes that stay, each with its new corners and the factor of its area."""
         boxes, kept = loaded.once(key, lambda: self._upright_boxes(loaded, geometry)), []
         if loaded.tile and boxes:  # There may be thousands, of which few are near.
             edges = loaded.once(

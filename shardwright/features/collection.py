@@ -19,7 +19,7 @@ _NO_NAMES = Vocabulary()
 
 
 class Features(dict[str, Feature]):
-    """It is not changed once made, so what follows from it is worked out once."""
+    """The features by key. They never change, so what follows from them is worked out once."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (dict(self),)
@@ -50,7 +50,7 @@ class Features(dict[str, Feature]):
 
     @functools.cached_property
     def outlined(self) -> list[str]:
-        """Those that are drawn from the outlines of a source's objects."""
+        """The keys of the features that are drawn from the outlines of a source's objects."""
         return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]
 
     @functools.cached_property
@@ -76,7 +76,7 @@ class Features(dict[str, Feature]):
 
     @functools.cached_property
     def columns(self) -> list[str]:
-        """All that are read."""
+        """The names of all the columns that the features read."""
         templates = (t for f in self.values() for t in (*f.templates(), *f.cells()))
         return [name for template in templates for name in columns_in(template)]
 
@@ -99,7 +99,10 @@ class Features(dict[str, Feature]):
         return {role: [key for key, f in self.items() if f.role == role] for role in roles}
 
     def changed(self, protocol: type[P], change: Callable[[str, P], Feature | None]) -> "Features":
-        """With those that follow `protocol` replaced, or left out where `change` gives None."""
+        """Returns a copy in which `change` has replaced the features that follow `protocol`.
+
+        A feature for which it gives None is left out.
+        """
         changed = {key: change(key, feature) for key, feature in self.having(protocol).items()}
         return Features({key: new for key, f in self.items() if (new := changed.get(key, f))})
 
@@ -107,7 +110,7 @@ class Features(dict[str, Feature]):
         return self.changed(SizedByClasses, lambda _, feature: feature.with_classes(classes))
 
     def present(self, fields: Fields) -> Iterator[tuple[str, Feature]]:
-        """All but the label of an unlabelled sample."""
+        """Yields the features that a sample holds: all but the label of an unlabelled one."""
         return ((key, f) for key, f in self.items() if f.role != "label" or key in fields)
 
     def naming_column(self) -> str | None:

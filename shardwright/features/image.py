@@ -141,7 +141,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
 
     @property
     def usual_bytes(self) -> int:
-        """Of a stored photo, where none can be tried."""
+        """The likely size of a stored photo, for a job that can try none."""
         _, width, height = parse_resize(self.resize or "1000x800")
         return round(width * height * {"jpeg": 0.3, "webp": 0.2, "png": 2}.get(self.encoding, 3))
 
@@ -269,7 +269,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def _shaped(
         self, picture: Picture, geometry: Geometry, loaded: LoadedRow
     ) -> tuple[Picture, Geometry]:
-        """After the user's own step."""
+        """Returns the picture and its geometry after the user's own step."""
         if not (self.transform and loaded.code):
             return picture, geometry
         plain = Geometry.plan(picture.size, picture.orientation, None, False)

@@ -148,7 +148,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         )
 
     def _drawn(self, loaded: LoadedRow, geometry: Geometry) -> Array:
-        """Where objects overlap, the later one wins."""
+        """Draws the objects into a mask of classes. Where they overlap, the later one wins."""
         annotation = loaded.row.annotation
         assert annotation
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")

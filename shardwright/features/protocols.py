@@ -46,13 +46,13 @@ class Geometric(Protocol):
         """The field `size` of shard names."""
 
     def for_preview(self, side: int) -> Feature:
-        """Itself, set to show the whole source."""
+        """Returns the feature, set to show the whole source."""
 
 
 @runtime_checkable
 class Tiled(Protocol):
     def extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
-        """Its upright size, and the part of it that is cut into tiles."""
+        """Returns the picture's upright size, and the part of it that is cut into tiles."""
 
 
 @runtime_checkable
@@ -70,7 +70,7 @@ class Transcoded(Protocol):
 @runtime_checkable
 class Resettable(Protocol):
     def as_source(self) -> Feature:
-        """Itself for records that are converted again, asking for no change to them."""
+        """Returns the feature for records that are converted again, asking for no change."""
 
 
 @runtime_checkable
@@ -95,7 +95,7 @@ class Renumbered(Protocol):
 @runtime_checkable
 class NamesLabels(Protocol):
     def label_names(self, row: Row) -> list[str]:
-        """Those that need a number."""
+        """Returns the row's labels that need a number."""
 
 
 @runtime_checkable
@@ -106,14 +106,14 @@ class MayBeUnlabelled(Protocol):
 @runtime_checkable
 class Tabulated(Protocol):
     def cell(self, key: str, fields: Fields) -> str:
-        """Its value, for a caption or a manifest."""
+        """Returns the feature's value as text, for a caption or a manifest."""
 
 
 @runtime_checkable
 class HasVocabulary(Protocol):
     @property
     def vocabulary(self) -> Vocabulary:
-        """Its own, apart from the dataset's."""
+        """The feature's own labels, which are numbered apart from the dataset's."""
 
 
 @runtime_checkable

@@ -111,7 +111,10 @@ def _png(data: bytes, name: str, limit: int) -> Array:
 
 
 def _dicom(data: bytes, name: str, limit: int) -> Array:
-    """In the modality's units. Grey is float32, since the files of one set differ in type."""
+    """Returns a DICOM file's values in the modality's units.
+
+    Grey is float32, since the files of one set differ in type.
+    """
     header = dicom_files.read_image(data)
     count = dicom_files.frames(header)
     _require_room(8 * count * header.Rows * header.Columns * header.SamplesPerPixel, name, limit)

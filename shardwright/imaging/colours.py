@@ -32,7 +32,7 @@ def packed(colour: str) -> int:
 
 
 def legend(text: str) -> Legend | None:
-    """Each class with its colour, in order. None unless the text is such a list."""
+    """Parses a list of classes with their colours, or returns None if the text is none."""
     lines = [line for raw in text.splitlines() if (line := raw.strip(" \t,;"))]
     lines = [line for line in lines if not line.startswith("# ") and len(line) < 500]
     for pattern in _LINES:

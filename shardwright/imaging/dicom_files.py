@@ -76,7 +76,7 @@ def read_image(data: bytes) -> Any:
 
 
 def stored_values(header: Any, frame: int | None) -> Array:
-    """Of one frame, or else of all. Colour comes as RGB."""
+    """Decodes one frame, or all if `frame` is None. Colour comes as RGB."""
     from pydicom import uid
     from pydicom.pixels import as_pixel_options
 
@@ -119,7 +119,7 @@ def signed(word: int) -> int:
 
 
 def rescaled(header: Any, values: Array, frame: int = 0) -> Array:
-    """In the modality's units, such as Hounsfield's."""
+    """Returns stored values in the modality's units, such as Hounsfield's."""
     own = settings(header, "PixelValueTransformationSequence", frame)
     if own.get("ModalityLUTSequence"):
         from pydicom.pixels import apply_modality_lut

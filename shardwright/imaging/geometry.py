@@ -114,7 +114,7 @@ class Geometry:
         return cls(orientation, upright, upright, scaled, target if mode == "pad" else scaled)
 
     def placed(self, region: Region, upright: Size, orientation: int) -> "Geometry":
-        """From the geometry of a part to that of the image which it is cut from."""
+        """Turns the geometry of a part into that of the image which it is cut from."""
         corner = (self.crop[0] + region[0], self.crop[1] + region[1])
         return Geometry(orientation, upright, self.window, self.scaled, self.canvas, corner, region)
 
@@ -154,7 +154,7 @@ class Geometry:
         return self.orientation if as_stored else 1
 
     def move(self, corners: Corners) -> Corners | None:
-        """From fractions of the upright source to fractions of the result; None if cropped away."""
+        """Maps fractions of the upright source to those of the result, or None if cropped away."""
         x0, x1 = (self._along(0, x) for x in corners[0::2])
         y0, y1 = (self._along(1, y) for y in corners[1::2])
         # The margin is about what float32 can tell apart.

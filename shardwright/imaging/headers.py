@@ -14,7 +14,7 @@ _HEAD_BYTES = 1 << 18
 
 
 def size_of(path: str) -> Size | None:
-    """As it is stored, before any turn. None where the file does not tell."""
+    """Returns the size as it is stored, before any turn, or None if the file does not tell."""
     with disk_errors(path), open_in_parts(storage.at(path), path) as file:
         try:
             with decode.decoding():

@@ -50,7 +50,10 @@ def header_of(data: bytes) -> Header | None:
 
 
 def limit_scans(data: bytes, header: Header | None) -> None:
-    """Each scan walks the whole picture, so a small file of many could take minutes."""
+    """Rejects a JPEG of too many scans.
+
+    Each scan walks the whole picture, so a small file of many could take minutes.
+    """
     if len(data) < _SMALL_BYTES and data.count(b"\xff\xda") <= limits.JPEG_SCANS:
         return
     at, scans = 2, 0

@@ -127,7 +127,7 @@ def _polygon(points: Array, size: Size) -> Array:
 
 
 def _trace(corners: Array) -> tuple[Array, Array]:
-    """Each point of the fine grid on the closed path, in order."""
+    """Returns each point of the fine grid on the closed path, in order."""
     ends = np.roll(corners, -1, axis=0)
     sides = np.abs(ends - corners)
     edges, along = np.arange(len(corners)), (sides[:, 0] < sides[:, 1]).astype(int)

@@ -38,7 +38,7 @@ _one_call = threading.Lock()
 
 @dataclass(frozen=True)
 class Code:
-    """It travels with the job, so that workers need nothing but the libraries that it imports."""
+    """A user's function with its files, so that workers need only the libraries that it imports."""
 
     name: str
     digest: str
@@ -138,7 +138,7 @@ def of(given: str | Function, folder: str) -> Code:
 
 
 def name_of(given: str | Function) -> str:
-    """As the recipe stores it, with no folder of this machine."""
+    """Returns the function's name as the recipe stores it, with no folder of this machine."""
     if isinstance(given, str):
         return given.replace("\\", "/").rpartition("/")[2]
     named: Any = getattr(given, "func", given)
@@ -146,7 +146,7 @@ def name_of(given: str | Function) -> str:
 
 
 def described(error: BaseException) -> str:
-    """With the last line of the user's own that it passed."""
+    """Describes an error, with the last line of the user's own code that it passed."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_own(f.filename)]
     where = (
         f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
@@ -180,7 +180,7 @@ def _of_callable(function: Function) -> Code:
 
 
 def _with_row_in_place(function: Function) -> Function:
-    """For `def step(pixels, *, row)`."""
+    """Adapts `def step(pixels, *, row)`, so that it takes the row as its second argument."""
     with contextlib.suppress(TypeError, ValueError):
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind == parameter.KEYWORD_ONLY and name in ("row", "cells"):
@@ -219,7 +219,7 @@ def _is_own(path: str) -> bool:
 
 
 def _files_of(module: str, folder: str) -> list[str]:
-    """Those below `folder` that importing it runs."""
+    """Returns the files below `folder` that importing the module runs."""
     stems = itertools.accumulate(module.split("."), "{}/{}".format)
     names = (name for stem in stems for name in (f"{stem}.py", f"{stem}/__init__.py"))
     return [name for name in names if storage.exists(f"{folder}/{name}")]

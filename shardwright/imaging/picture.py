@@ -70,7 +70,7 @@ class Picture:
         return Picture(size, self.orientation, decode, remarks=self.remarks)
 
     def cuttable(self) -> "Picture":
-        """It is decoded once, however many parts are taken."""
+        """Returns a picture that is decoded once, however many parts are taken."""
         if self.decode_region:
             return self
         upright = functools.cache(lambda: turn_pixels(self.decode(1), self.orientation))
@@ -104,7 +104,7 @@ class Picture:
 
 
 def grey_of(pixels: Array) -> Array:
-    """With the weights of JPEG's own grey."""
+    """Converts pixels to grey, with the weights of JPEG's own grey."""
     if pixels.shape[2] == 1:
         return pixels
     mode, packed = "RGBX"[: pixels.shape[2]], np.ascontiguousarray(pixels)

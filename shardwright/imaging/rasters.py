@@ -208,7 +208,7 @@ def _large_page(path: str, _stamp: str) -> Any:
 
 @functools.lru_cache(64)
 def _fitted(path: str, stamp: str, window: Window) -> Window:
-    """One window for all of an image's tiles. No sample would find the least and greatest."""
+    """Fits one window to all of an image's tiles. No sample would find the extreme values."""
     page, found = _large_page(path, stamp), []
     for values in Raster(path, stamp, page).sample(None if window == MINMAX else _SAMPLED):
         held = Meaning.of_tiff(page).colours(values)

@@ -55,7 +55,7 @@ def move_mask(upright: Array, geometry: Geometry, padding: int) -> Array:
 
 
 def move_part(part: Array, geometry: Geometry, padding: int) -> Array:
-    """Of a mask that is cut to the geometry's region already."""
+    """Resizes and pads a mask that is already cut to the geometry's region."""
     geometry = geometry.of_part
     scaled = resample(part, geometry.crop, geometry.scaled, "nearest", simd=False)
     return geometry.pad(scaled, padding)

@@ -78,7 +78,7 @@ class Tile:
         return image
 
     def _outline(self, image: Image.Image, corners: Corners, name: str, tagged: set[str]) -> None:
-        """Only one box of each class gets a tag. The others have its colour."""
+        """Draws a box. Only one box of each class gets a tag, and the others have its colour."""
         ink = colour(self.vocabulary.numbers.get(name, zlib.crc32(name.encode())))
         x0, x1 = sorted(np.clip(np.nan_to_num(corners[0::2]), 0, 1) * (image.width - 1))
         y0, y1 = sorted(np.clip(np.nan_to_num(corners[1::2]), 0, 1) * (image.height - 1))

@@ -20,7 +20,7 @@ class Window(NamedTuple):
     """The two are percentiles of each image's own values."""
 
     def fitted(self, values: Array) -> "Window":
-        """All bands share one range, which keeps their balance."""
+        """Turns percentiles into values. All bands share one range, which keeps their balance."""
         if not self.is_relative:
             return self
         known = values[np.isfinite(values)] if values.dtype.kind == "f" else values

@@ -90,7 +90,7 @@ class Row(msgspec.Struct):
 
 
 class Rows(list[Row]):
-    """Of one kind. They are pickled as tuples, which takes half the time."""
+    """A list of rows of one class, which is pickled as tuples in half the time."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (type(self[0]) if self else Row, list(map(msgspec.structs.astuple, self)))
@@ -121,7 +121,7 @@ class ListedRow(msgspec.Struct):
 
 
 def in_stretches(lines: Iterable[ListedRow]) -> Iterable[tuple[int, list[ListedRow]]]:
-    """By the stretch of the source that they lie in, so that each can be sorted alone."""
+    """Groups lines by their stretch of the source, so that each group can be sorted alone."""
     stretches = collections.defaultdict(list)
     for line in lines:
         stretches[line.index // _STRETCH_ROWS].append(line)

@@ -27,13 +27,13 @@ def usual_order(name: str) -> tuple[int, int, str]:
 
 
 def split_of_folder(path: str) -> str:
-    """From the folders of a relative path, such as `train2017/` or darknet's `obj_val_data/`."""
+    """Returns the split that a path's folders name, as `train2017/` and `obj_val_data/` do."""
     folders = (re.sub(r"^obj_|_data$|\d{4}$", "", name) for name in path.lower().split("/")[:-1])
     return next((_USUAL[name] for name in folders if name in _USUAL), "")
 
 
 def split_of_list(path: str) -> str:
-    """Of a file that lists a whole split: its folder says, or else one word of its name."""
+    """Returns the split that a file lists, by its folder or else by one word of its name."""
     words = re.findall(r"[a-z]+", path.lower().rpartition("/")[2])
     named = {_USUAL[word] for word in words if word in _USUAL}
     return split_of_folder(path) or (named.pop() if len(named) == 1 else "")
@@ -48,7 +48,10 @@ def split_of_file(path: str) -> str:
 
 
 def splits_of_files(paths: list[str]) -> list[str]:
-    """Beside `val-00000-of-00001`, `val_hard-00000-of-00001` is a split of its own."""
+    """Returns the split of each shard, by its name.
+
+    Beside `val-00000-of-00001`, `val_hard-00000-of-00001` is a split of its own.
+    """
     found = [re.fullmatch(r"(?:.*/)?(.+)-\d{5}-of-\d{5}[^/]*", path) for path in paths]
     prefixes = [match[1] if match else "" for match in found]
     exact = {split_name(prefix) for prefix in prefixes if is_usual_split(prefix)}

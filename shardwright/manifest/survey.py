@@ -47,7 +47,7 @@ def flag(cell: str) -> str:
 
 
 def flag_columns(names: Iterable[str], head: list[Row]) -> list[str]:
-    """Those that hold only 0 and 1, where there are several."""
+    """Returns the columns that hold only 0 and 1, if there are several."""
 
     def holds_flags(name: str) -> bool:
         found = {flag(row.cells.get(name, "")) for row in head}

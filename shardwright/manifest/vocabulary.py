@@ -56,7 +56,10 @@ class Vocabulary:
         return self.part([label for label in seen if label in self.numbers])
 
     def renamed(self, names: Mapping[str, str]) -> "Vocabulary":
-        """Where the new name is taken, the old one stays too, so that its number stays taken."""
+        """Returns the vocabulary with classes renamed.
+
+        Where the new name is taken, the old one stays too, so that its number stays taken.
+        """
         numbers = dict(self.numbers)
         for old, new in names.items():
             if old in numbers and new not in numbers:

@@ -35,7 +35,7 @@ def calling_loader() -> Loader:
 
 
 def require_one_size(samples: Sequence[Any], picture: str, boxes: Sequence[str]) -> None:
-    """In place of `torch.stack`'s complaint, which names no remedy."""
+    """Refuses samples that cannot be stacked, since `torch.stack`'s complaint names no remedy."""
     images = (one[0] if isinstance(one, tuple) else one.get(picture) for one in samples)
     if len({getattr(image, "shape", None) for image in images}) > 1:
         raise UsageError(MIXED_SIZES)

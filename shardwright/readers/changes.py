@@ -59,7 +59,7 @@ class Axis(NamedTuple):
     canvas: Any
 
     def within(self, ops: Ops, fractions: Any) -> Any:
-        """As fractions of the window."""
+        """Turns fractions of the picture into fractions of the window."""
         return (ops.cast(fractions, "float64") * self.size - self.start) / self.window
 
     def placed(self, ops: Ops, within: Any) -> Any:
@@ -126,13 +126,13 @@ class Changes:
 
     @functools.cached_property
     def pictures(self) -> list[str]:
-        """Those that are changed together."""
+        """The keys of the pictures that are changed together."""
         keys = self.features.in_role("picture")
         return [key for key in keys if key not in self.other_arrays]
 
     @functools.cached_property
     def mirror_orders(self) -> dict[str, list[int]]:
-        """For the objects that have keypoints, the order of those after a flip."""
+        """The order of the keypoints after a flip, by the key of their objects."""
         orders = {}
         for key, feature in self.features.having(InstancesFeature).items():
             if feature.keypoints:
@@ -142,7 +142,7 @@ class Changes:
 
     @functools.cached_property
     def masks(self) -> dict[str, int]:
-        """Each with the value that pads it."""
+        """The value that pads each mask, by its key."""
         return {
             key: getattr(self.features[key], "ignore", 0) for key in self.features.in_role("mask")
         }
@@ -174,7 +174,10 @@ class Changes:
 
     @functools.cached_property
     def scalings(self) -> dict[str, Scaling]:
-        """By picture. A named scale leaves an array of floats beside an image as it is."""
+        """The means and deviations of each picture.
+
+        A named scale leaves an array of floats beside an image as it is.
+        """
         scale, scalings = self.options.scale, dict[str, Scaling]()
         if not scale:
             return scalings
@@ -295,7 +298,7 @@ class Changes:
 def _moved_keypoints(
     ops: Ops, key: str, values: Values, order: list[int], axes: tuple[Axis, Axis], flipped: Any
 ) -> Values:
-    """In a mirror, a left eye is a right eye."""
+    """Returns the keypoints in the new picture. In a mirror, a left eye is a right eye."""
     points = values[f"{key}/keypoints"]
     points = ops.where(flipped, ops.gather(points, order, 1), points)
     y, x = (axis.within(ops, points[..., at]) for at, axis in enumerate(axes))

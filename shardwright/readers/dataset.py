@@ -38,7 +38,7 @@ class Dataset:
 
     @property
     def vocabularies(self) -> dict[str, list[str] | dict[int, str]]:
-        """By key, the same for each label that is numbered apart."""
+        """The names, as in `labels`, of each key whose labels are numbered apart."""
         own = self._dataset.features.having(HasVocabulary)
         return {key: _by_number(feature.vocabulary) for key, feature in own.items()}
 
@@ -57,7 +57,7 @@ class Dataset:
         return "+".join(name for name in folds if name != f"fold{k}"), f"fold{k}"
 
     def class_weights(self, split: Choice = None) -> dict[int, float]:
-        """By label number, a weight that makes each label count alike. Keras takes it as it is."""
+        """Returns a weight for each label number that makes all count alike, as Keras takes it."""
         dataset, counts = self._dataset, collections.Counter[int]()
         for _, fields in selection.samples(dataset, split):
             counts.update(dataset.features.label_numbers(fields))
@@ -74,7 +74,7 @@ class Dataset:
         return frame.astype({"label": "Int64"}) if has_gaps else frame
 
     def records(self, split: Choice = None) -> Iterator[Values]:
-        """One pass over the samples as dicts of NumPy values, with every checksum checked."""
+        """Yields each sample once as a dict of NumPy values, with every checksum checked."""
         stored = selection.samples(self._dataset, split)
         return map(self._dataset.features.decode, (fields for _, fields in stored))
 

@@ -118,7 +118,7 @@ def _bands(values: Array, geometry: Geometry, *, is_resized: bool) -> Array:
 
 
 def _classes(mask: Array, geometry: Geometry, padding: int) -> Array:
-    """Of any type and depth."""
+    """Crops, resizes and pads a mask of any type and depth, without mixing its values."""
     columns, rows = (
         (start + (np.arange(scaled) + 0.5) * window / scaled).astype(int)
         for start, window, scaled in zip(

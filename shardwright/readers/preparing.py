@@ -17,7 +17,10 @@ _LEAST_SIDE = 16
 def changes_for(
     dataset: StoredDataset, chosen: list[Stretch], options: Options, *, one_form: bool
 ) -> Changes:
-    """With `one_form`, the label is in for all of these rows or for none."""
+    """Returns the changes that the options ask for, or refuses them.
+
+    With `one_form`, the label is in for all of these rows or for none.
+    """
     features = dataset.features
     if one_form and (keys := features.in_role("label")):
         shards = [stretch.shard for stretch in chosen]

@@ -50,7 +50,7 @@ class SampleSource:
         self._last_batch: tuple[object, list[Fields]] = None, []
 
     def __getstate__(self) -> dict[str, Any]:
-        """Each process finds the records of a shard when it first needs one."""
+        """Leaves out the places of the records, which each process finds when it needs them."""
         state = {k: v for k, v in vars(self).items() if k not in ("_places", "_ids", "_last_batch")}
         if not multiprocessing.context.get_spawning_popen():  # Only a new worker can share it.
             state["_epoch"] = self._epoch.value
@@ -116,7 +116,7 @@ class SampleSource:
         return map(self.__getitem__, range(len(self)))
 
     def set_epoch(self, epoch: int) -> None:
-        """With a `seed`, the crops and flips depend on it, on this, and on the sample's number."""
+        """Sets the epoch. With a `seed`, that and a sample's number decide its crop and flip."""
         self._epoch.value = epoch
 
     def index_of(self, id: str | bytes) -> int:
@@ -135,7 +135,10 @@ class SampleSource:
         return at
 
     def sample_weights(self) -> Array:
-        """For `WeightedRandomSampler`. A sample weighs what its rarest label does."""
+        """Returns weights for `WeightedRandomSampler`.
+
+        A sample weighs what its rarest label does.
+        """
         stored = selection.samples(self._dataset, self._split)
         labels = [self._dataset.features.label_numbers(fields) for _, fields in stored]
         weights = class_weights(collections.Counter(itertools.chain.from_iterable(labels)))
@@ -178,7 +181,7 @@ class SampleSource:
 
 
 def class_weights(counts: collections.Counter[int]) -> dict[int, float]:
-    """As scikit-learn's "balanced": every label then counts alike, and the total stays."""
+    """Returns scikit-learn's "balanced" weights: every label counts alike, and the total stays."""
     if not counts:
         raise UsageError("Weights need class labels, and these rows have none.")
     return {number: counts.total() / len(counts) / counts[number] for number in sorted(counts)}

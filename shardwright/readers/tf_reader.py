@@ -90,7 +90,10 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
 
 
 def _workers() -> int | None:
-    """Of `tf.distribute`, whose cluster is set up before any op runs. None if it is not known."""
+    """Returns how many workers `tf.distribute` has, or None if that is not known.
+
+    Its cluster is set up before any op runs.
+    """
     if "/job:localhost" in (tf.constant(0).device or "/job:localhost"):
         return 1
     cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})

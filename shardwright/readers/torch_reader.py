@@ -78,7 +78,7 @@ class TorchDataset(IterableDataset[Any]):
 
     @property
     def _stretch(self) -> range:
-        """This rank's places in an epoch. The process group may start after the dataset is made."""
+        """The places of this rank in an epoch. Its group may start after the dataset is made."""
         rank, world_size = self._given or ranks.current() or self._found
         spare = self._total % world_size
         change = {"drop": -spare, "pad": -spare % world_size, None: 0}[self._equal_length]
@@ -129,7 +129,7 @@ class TorchDataset(IterableDataset[Any]):
             yield result
 
     def _stored(self, stretch: range, seed: str, done: int) -> Iterator[tuple[Fields, int]]:
-        """All but the first `done` of a pass, each with a random number."""
+        """Yields all but the first `done` samples of a pass, each with a random number."""
         shards, start = list(self._shards), stretch.start
         if self._buffer and self._total:
             chance = random.Random(seed)

@@ -17,7 +17,10 @@ _LONGEST_BYTES = 120
 
 
 def safe(text: str) -> str:
-    """One path component that stays where it is put. Different texts give different results."""
+    """Turns text into one path component that stays where it is put.
+
+    Different texts give different results.
+    """
     name = _UNSAFE.sub(lambda found: "".join(f"%{b:02X}" for b in found[0].encode()), text) or "%"
     if len(name.encode()) <= _LONGEST_BYTES:
         return name
@@ -56,5 +59,8 @@ def check(template: str) -> None:
 
 
 def index_name(shard: str) -> str:
-    """In a folder of their own and without the shard's suffix, so that no shard glob matches."""
+    """Returns the name of a shard's index.
+
+    It has a folder of its own and lacks the shard's suffix, so that no shard glob matches.
+    """
     return "index/" + re.sub(r"\.tfrec[a-z]*", "", shard).replace("/", ".") + ".idx"

@@ -29,7 +29,7 @@ LARGEST_FRACTION = 1.5
 
 
 class _Objects(msgspec.Struct):
-    """As Hugging Face's `metadata.jsonl` holds them."""
+    """An image's objects, as Hugging Face's `metadata.jsonl` holds them."""
 
     bbox: list[tuple[float, float, float, float]]
     categories: list[str | int] = []

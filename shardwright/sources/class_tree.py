@@ -43,7 +43,7 @@ class Tree:
         return ([self._root] if self._root else []) + list(inner)[:3]
 
     def folders_of(self, name: str) -> list[str]:
-        """Its split, if there are splits, and then its class."""
+        """Returns a file's split, if there are splits, and then its class."""
         parts = name[len(self._root) :].split("/")[:-1]
         if not (parts and parts[0] in self.splits):
             return parts

@@ -110,7 +110,7 @@ def require_alike(first: Table, other: Table, files: str) -> None:
 
 
 class _Keypoints:
-    """Each object gets a place for the keypoints of every category."""
+    """The keypoints of all categories. Each object gets a place for every one of them."""
 
     def __init__(self, coco: "_File[Any]") -> None:
         self._own = {c.id: [*map(str, c.keypoints)] for c in coco.categories if c.keypoints}
@@ -145,7 +145,7 @@ def _doubts(coco: "_File[Any]", data: bytes, outlines: bool, keypoints: bool) ->
 
 
 def _first_keys(data: bytes) -> set[str]:
-    """Of the objects that fill the first 100 kB, since building them all takes gigabytes."""
+    """Returns the keys of the objects in the first 100 kB, since all would take gigabytes."""
     start, keys = re.search(rb'"annotations"\s*:\s*\[', data), set[str]()
     text, at = data[start.end() : start.end() + 100_000].decode("latin-1") if start else "", 0
     with contextlib.suppress(ValueError, RecursionError):
@@ -210,7 +210,7 @@ def _box(found: _Object, names: dict[int, str], keypoints: _Keypoints | None, ne
 
 
 def _image_folder(path: str, images: list[_Image], source: Source, warnings: list[str]) -> str:
-    """Beside the file, or where COCO and its exporters put them, as in `../train2017`."""
+    """Finds the images: beside the file, or where exporters put them, as in `../train2017`."""
     here = folder_of(path)
     part = path.rpartition("/")[2].partition(".")[0].rpartition("_")[2]
     above = folder_of(here)

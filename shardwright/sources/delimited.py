@@ -164,7 +164,7 @@ def _fit(head: list[str], separator: str, expected: grid.Expected) -> tuple[int,
 
 
 def _with_spaced_paths(lines: Iterable[grid.Line], width: int) -> Iterator[grid.Line]:
-    """In `my cat.jpg 3`, the spare spaces belong to the path."""
+    """Joins spare cells to the path, since the spaces in `my cat.jpg 3` belong to it."""
     for number, parts in lines:
         cells = list(filter(None, parts))
         spare = max(0, len(cells) - width) if not grid.names_file(cells[:1]) else 0

@@ -26,7 +26,7 @@ class Marks:
 
 
 def read(path: str) -> dict[str, Marks]:
-    """By id, for those that any line drops."""
+    """Returns the marks of each id that any line drops."""
     if not storage.exists(path):
         raise UsageError(f"--exclude {path}: there is no such file.")
     if suffix_of(path) == ".xlsx":

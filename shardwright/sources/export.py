@@ -77,7 +77,7 @@ class Export:
         return own
 
     def by_split(self, names: list[str]) -> dict[str, str]:
-        """Of files that each describe a whole split."""
+        """Returns the split of each file, for files that each describe a whole split."""
         found: dict[str, str] = {}
         for name in names:
             if (other := found.setdefault(split_of_list(name), name)) != name:

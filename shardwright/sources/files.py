@@ -49,7 +49,7 @@ def is_dicom(path: str) -> bool:
 
 
 def is_annotation(name: str) -> bool:
-    """By its name alone, so it may be something else."""
+    """True if the name suggests annotations. The file may still be something else."""
     notice = name.rpartition("/")[2].lower().startswith(("readme", "license", "licence"))
     return is_wanted(name, ANNOTATION_SUFFIXES) and not notice
 

@@ -83,7 +83,7 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
 
 def _samples(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
-    """Each subfolder is a row whose `id` is its name. Numbers are in numeric order."""
+    """Reads each subfolder as a row whose `id` is its name. Numbers are in numeric order."""
     folder = source.location
     names = sorted(subfolders(folder), key=lambda n: (0, int(n), n) if n.isdecimal() else (1, 0, n))
     rows = (Row(str(number), {"id": _printable(name)}) for number, name in enumerate(names, 1))

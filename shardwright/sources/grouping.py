@@ -18,7 +18,10 @@ def split_column(columns: Columns, given: str | None) -> str:
 def by_image(
     table: Table, image: str, split: str, add: Callable[[Row, Annotation], Annotation]
 ) -> list[Row]:
-    """One faulty row rejects its image, which would otherwise lack an object."""
+    """Returns a row for each image, with the objects of all the table's rows that name it.
+
+    One faulty row rejects its image, which would otherwise lack an object.
+    """
     images: dict[tuple[str, str], Row] = {}
     if image in table.embedded:  # Each row has a copy of it, so only an id tells.
         image = next(filter(table.columns.__contains__, ("image_id", "id")), image)

@@ -19,7 +19,7 @@ _FIRST_CELL = re.compile(r'^"?([^,;\t"\r\n]+)"?(?:[,;\t\r]|$)', re.MULTILINE)
 
 
 def tables_in(seen: Glance) -> list[str]:
-    """Those at the top or one folder down that name images, by their files or their stems."""
+    """Returns the tables at the top or one folder down that name images, by file or by stem."""
 
     def names_images(name: str, head: bytes) -> bool:
         if name.endswith(".parquet") and (not seen.images or _OF_THE_HUB.search(name)):
@@ -78,7 +78,10 @@ def tables_of(source: Source) -> list[str]:
 
 
 def image_template(source: Source, table: Table) -> str | None:
-    """Where the columns' names do not say which is the image, or its cells lack their suffix."""
+    """Returns a template for the images, or None where a column of a usual name will do.
+
+    One is needed where no name says which column it is, or where its cells lack their suffix.
+    """
     usual = [name for name in table.columns if name in IMAGE_COLUMNS]
     if not usual and "url" in table.columns and not (source.is_folder and source.seen.images):
         return "url"

@@ -48,7 +48,10 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
 
 def _is_webdataset(source: Source, recipe: Recipe) -> bool:
-    """One tar may as well be a folder, unless its images have classes or captions beside them."""
+    """True if the source is a WebDataset.
+
+    One tar may as well be a folder, unless its images have classes or captions beside them.
+    """
     if recipe.source.layout != "auto" or not (tars := webdataset.tars_of(source)):
         return False
     samples = webdataset.first_samples(tars[0])

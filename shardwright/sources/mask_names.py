@@ -81,7 +81,7 @@ def mask_folders(seen: Glance) -> list[str]:
 
 
 def possible_mask_folders(seen: Glance) -> list[str]:
-    """Only the files' names match."""
+    """Returns the folders that may hold masks, of which only the files' names match."""
     return [masks for masks, _ in _paired_folders(seen)]
 
 

@@ -122,7 +122,7 @@ def _paired(source: Source, recipe: Recipe) -> Table:
 def _nearest(
     mask: str, alike: list[str], places: dict[str, mask_names.Place], homes: set[str]
 ) -> list[str]:
-    """Of the images of a mask's name: those in the matching folder, if there is such a folder."""
+    """Narrows the images of a mask's name to those in the matching folder, if there is one."""
     folder, split = places[mask].folder, mask_names.split_of(mask)
     if folder in homes:
         return [name for name in alike if places[name].folder == folder]
@@ -134,7 +134,10 @@ def _nearest(
 def _chosen(
     folder: str, kinds: dict[str, dict[str, list[str]]], recipe: Recipe
 ) -> tuple[str, dict[str, list[str]]]:
-    """Where images have several masks each, their kinds are columns for --mask to choose from."""
+    """Chooses the masks to use.
+
+    Where images have several masks each, their kinds are columns for --mask to choose from.
+    """
     given = [t for key in recipe.features.in_role("mask") for t in recipe.features[key].templates()]
     if given and (kind := column_name(given[0])) in kinds:
         return kind, kinds[kind]

@@ -17,7 +17,7 @@ from shardwright.storage.base import FIRST_CHILDREN
 
 
 def dataset_folders(source: Source) -> list[str]:
-    """Those that were listed, that a pattern matches, or that are all that a folder holds."""
+    """Returns the datasets that were listed, match a pattern, or are all that a folder holds."""
     location = source.location
     if source.others:
         return [location, *source.others]

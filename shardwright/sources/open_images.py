@@ -59,7 +59,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
 
 
 def _class_names(found: export.Export, encoding: str) -> dict[str, str]:
-    """By ids such as `/m/01g317`. A name that two ids share keeps the id beside it."""
+    """Returns the name of each id such as `/m/01g317`. A shared name keeps the id beside it."""
     names: dict[str, str] = {}
     for file in found.names:
         if file.endswith(".csv") and ("class-descriptions" in file or file.endswith("classes.csv")):

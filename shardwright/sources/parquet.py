@@ -132,7 +132,7 @@ def _objects(
 
 
 def _class_names(parquet: Any, wanted: Collection[str]) -> dict[str, Any]:
-    """By column, Hugging Face's names: a list, or for a column of objects a dict of lists."""
+    """Returns Hugging Face's class names by column: a list, or for objects a dict of lists."""
 
     def names_in(feature: Any) -> Any:
         if isinstance(feature, list) and feature:

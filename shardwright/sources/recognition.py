@@ -45,7 +45,7 @@ def recognise(source: Source, recipe: Recipe) -> str:
 
 
 def refuse_if_missed(source: Source, names: list[str]) -> None:
-    """For files that the full listing of class folders met, and the bounded look could not."""
+    """Refuses files that the full listing of class folders met, and the bounded look could not."""
     for name in (f"{source.location}/{name}"[len(source.folder) + 1 :] for name in names):
         folder = name[: name.rfind("/") + 1]
         if folder in source.seen.cut_short and name not in source.seen.heads:
@@ -137,7 +137,7 @@ def _refuse_if_classes(source: Source, folders: set[str], what: str, layout: str
 
 
 def _exports(seen: Glance) -> dict[str, list[str]]:
-    """By layout, the files that it claims."""
+    """Returns the files that each layout claims."""
     found = {
         name: [file for file, head in seen.heads.items() if layout.claims(file, head)]
         for name, layout in LAYOUTS.items()
@@ -167,7 +167,10 @@ def _classes(folders: set[str]) -> set[str]:
 
 
 def _has_manifest(seen: Glance, recipe: Recipe) -> bool:
-    """Beside class folders a table is only a list, unless it says what folders cannot."""
+    """True if a table in the folder is the source.
+
+    Beside class folders a table is only a list, unless it says what folders cannot.
+    """
     tables = locating.tables_in(seen) if recipe.features.having(Geometric) else []
     few_classes = len(_classes(set(seen.images))) < 2
     return bool(tables) and (few_classes or all(_says_more(n, seen.heads[n]) for n in tables))

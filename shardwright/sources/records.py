@@ -49,7 +49,10 @@ def _features(source: Source) -> Features:
 
 
 def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
-    """Only plain TFRecord files are read by offset, so such copies of others go into `scratch`."""
+    """Gives a row for each record.
+
+    Only plain TFRecord files are read by offset, so such copies of others go into `scratch`.
+    """
     parts = merging.parts_of(source)
     if not parts[0].metadata:
         parts[0].features = recipe.features  # Inferring them again would fetch files again.

@@ -13,7 +13,10 @@ from shardwright.sources.table import Source, Table
 
 
 def lists_in(source: Source) -> dict[str, str]:
-    """By name, the split of each. They must lie in one folder, and name images that are there."""
+    """Returns the split of each list of images, by the list's name.
+
+    The lists must lie in one folder, and name images that are there.
+    """
     seen, found = source.seen, collections.defaultdict[str, dict[str, str]](dict)
     for name, head in seen.heads.items():
         folder, base = posixpath.split(name.lower())

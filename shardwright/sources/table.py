@@ -51,7 +51,7 @@ class Source:
 
     @functools.cached_property
     def folder(self) -> str:
-        """Below any folders that only wrap it, as those of an unpacked download do."""
+        """The source's folder, below any that only wrap it, as those of a download do."""
         return glance.unwrapped(self.location)
 
     @functools.cached_property

@@ -25,7 +25,7 @@ _OBJECTS_EXAMINED = 1000
 
 @contextlib.contextmanager
 def reading(path: str, what: str) -> Iterator[None]:
-    """These libraries raise all manner of exceptions for a damaged file."""
+    """Turns whatever a library raises for a damaged file into a `DataError`."""
     try:
         yield
     except (ShardwrightError, MemoryError):

@@ -25,7 +25,7 @@ def subfolder(folder: str, *names: str) -> str | None:
 
 
 def images(root: str) -> tuple[str, dict[str, list[str]]]:
-    """Their folder, and their names by stem."""
+    """Returns the images' folder, and their names by stem."""
     folder, found = subfolder(root, "jpegimages", "images") or root, collections.defaultdict(list)
     for name in files.files_in(folder, IMAGE_SUFFIXES):
         found[stem_of(name)].append(name)
@@ -79,7 +79,7 @@ def unused_folders(root: str, known: Collection[str | None]) -> list[str]:
 
 
 def with_train(splits: dict[str, str]) -> dict[str, str]:
-    """Beside `test/`, what lies at the top is for training, unless a folder is named for that."""
+    """Puts what lies at the top, beside `test/`, into train, unless a folder is named for that."""
     named = set(splits.values())
     rest = "train" if named - {""} and "train" not in named else ""
     return {name: split or rest for name, split in splits.items()}

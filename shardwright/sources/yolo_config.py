@@ -55,7 +55,7 @@ def read(found: Export, encoding: str) -> Config:
 
 
 def splits_of(found: Export, config: Config, encoding: str) -> dict[str, str]:
-    """Each image that is part of the dataset, with its split."""
+    """Returns the split of each image that is part of the dataset."""
     if not config.entries:
         return {image: split_of_folder(image) for image in found.images}
     splits: dict[str, str] = {}

@@ -47,7 +47,10 @@ def _plain_store(path: str) -> Store:
 
 
 def is_url(path: str) -> bool:
-    """Only a row's files may lie on the web. shardwright/web fetches them."""
+    """True for a web address.
+
+    Only a row's files may lie there, and shardwright/web fetches them.
+    """
     return "://" in path and path[:8].lower().startswith(("http://", "https://"))
 
 
@@ -84,7 +87,7 @@ def _with_slashes(path: str) -> str:
 
 
 def real(path: str) -> str:
-    """With links followed, so that two names of one place are equal."""
+    """Returns the path with links followed, so that two names of one place are equal."""
     return path if "://" in path else _with_slashes(os.path.realpath(path))
 
 
@@ -114,7 +117,7 @@ def normal(path: str) -> str:
 
 
 def common_folder(paths: list[str]) -> str:
-    """With its final slash."""
+    """Returns the deepest folder that holds all the paths, with its final slash."""
     return os.path.commonprefix(paths).rpartition("/")[0] + "/"  # noqa: RUF071
 
 

@@ -94,7 +94,7 @@ class Store(abc.ABC):
             return size_and_crc(file)
 
     def first_children(self, folder: str) -> list[str]:
-        """Like `children`, but it may stop once it has `FIRST_CHILDREN` names or more."""
+        """Lists a folder as `children` does, but may stop after `FIRST_CHILDREN` names."""
         return self.children(folder)
 
     def is_folder(self, path: str) -> bool:
@@ -170,7 +170,7 @@ class _Ranges(io.RawIOBase):
 
 
 def open_in_parts(store: Store, path: str) -> IO[bytes]:
-    """For reading a little of a large file, such as its table of contents."""
+    """Opens a large file for reading a little of it, such as its table of contents."""
     if store.slow and store.has_ranges(path):
         return io.BufferedReader(_Ranges(store, path), 1 << 14)
     return store.open(path)

@@ -40,7 +40,7 @@ class PreconditionFailed(StorageError):
 
 @functools.cache
 def connect(_pid: int, emulator: str | None, impersonate: str) -> Client:
-    """One client a process, because connections do not survive a fork."""
+    """Returns the client of this process. Connections do not survive a fork."""
     credentials: Any = AnonymousCredentials()
     try:
         credentials = credentials if emulator else google.auth.default(_SCOPES)[0]

@@ -176,7 +176,10 @@ class S3Store(BucketStore):
         return head
 
     def _reading(self, path: str, attempt: Callable[[], T]) -> T:
-        """To an account that may not list a bucket, S3 says "denied" for a key that is absent."""
+        """Makes a request that reads an object, and tells a missing key from a denied one.
+
+        To an account that may not list a bucket, S3 says "denied" for a key that is absent.
+        """
         bucket = _object(path)["Bucket"]
         try:
             result = request(path, attempt)

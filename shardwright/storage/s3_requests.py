@@ -94,7 +94,7 @@ def own_crc(answer: Mapping[str, Any]) -> str | None:
 
 @functools.cache
 def connect(_pid: int, anonymous: bool, *_settings: str | None) -> Any:
-    """One client a process, because connections do not survive a fork."""
+    """Returns the client of this process. Connections do not survive a fork."""
     config = botocore.config.Config(
         connect_timeout=_timeout(),
         read_timeout=_timeout(),

@@ -18,7 +18,10 @@ ASIDE = -1
 
 
 def pack(items: Iterable[tuple[K, object]], folder: str | None) -> Iterator[tuple[K, Packed]]:
-    """Without a folder the values travel themselves, for a runner whose shuffle has disks."""
+    """Packs values for a shuffle, into a file in `folder`.
+
+    Without a folder the values travel themselves, for a runner whose shuffle has disks.
+    """
     level = int(folder is None)  # A local disk is quicker than deflate, whose checksum stays.
     packed = ((key, zlib.compress(_pickled(value), level)) for key, value in items)
     if folder is None:

@@ -44,6 +44,9 @@ def render(target: str, audit: Audit, subject: Checker | Job) -> bytes:
 
 
 def _some_of(finding: Finding) -> list[Member]:
-    """One of each split and label goes first, so that a shortened group still shows its fault."""
+    """Returns the members of a finding that the page shows.
+
+    One of each split and label goes first, so that a shortened group still shows its fault.
+    """
     firsts = {(member.split, member.labels): member for member in reversed(finding.members)}
     return sorted(finding.members, key=lambda m: firsts[m.split, m.labels] is not m)[:_MEMBERS]

@@ -71,7 +71,7 @@ def render(target: str, report: Report, dataset: StoredDataset | None) -> bytes:
 
 
 def _leaks(dataset: StoredDataset, report: Report) -> list[list[tuple[str | None, str, str]]]:
-    """For each, a picture, an id and a split of some of its samples."""
+    """Returns, for each leak, the picture, id and split of some of its samples."""
     found = [p for p in (*report.problems, *report.warnings) if p.kind == "leak"][:_LEAKS]
     number = {shard.name: at for at, shard in enumerate(dataset.shards)}
     groups = [[((number[file], at), name) for file, at, name in leak.samples] for leak in found]

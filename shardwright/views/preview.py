@@ -116,7 +116,7 @@ def grid(
 def beside_sources(
     dataset: StoredDataset, job: Job, split: str | None, shape: str, wanted: Wanted = _ALL
 ) -> Image.Image:
-    """Each record on the right of its source file, each with the label that its side gives."""
+    """Draws each record to the right of its source file, each with the label that it has."""
     columns, rows, side = _parse(shape, dataset)
     features = job.recipe.features
     image = next(iter(features.having(ImageFeature).values()), None)

@@ -187,7 +187,7 @@ def pool(_pid: int) -> Pool:
 
 @functools.cache
 def _tls(_file: str | None) -> ssl.SSLContext:
-    """One for all connections, since making one takes longer than a download."""
+    """Returns the one TLS context, since making one takes longer than a download."""
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
     return context

@@ -89,7 +89,10 @@ def download(url: str, limit: int, *, allow_private: bool) -> bytes:
 
 
 def opts_out(headers: list[str]) -> bool:
-    """In `X-Robots-Tag`, a crawler's name limits the rules that follow it to that crawler."""
+    """True if the `X-Robots-Tag` headers forbid our use.
+
+    A crawler's name limits the rules that follow it to that crawler.
+    """
     for header in headers:
         ours = True
         for part in header.lower().split(","):

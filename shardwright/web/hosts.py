@@ -22,7 +22,10 @@ _hosts: dict[str, "Host"] = {}
 
 
 class Host:
-    """Its limit grows while it delivers, and halves when it asks for a pause."""
+    """One host's downloads.
+
+    Their limit grows while it delivers, and halves when it asks to pause.
+    """
 
     def __init__(self) -> None:
         self._most = max(1, int(environment.number("SHARDWRIGHT_HOST_CONNECTIONS", 64)))

@@ -36,7 +36,10 @@ def of(path: str) -> Sequence[int]:
 
 
 def stated_count(path: str) -> int | None:
-    """From an index, or from a name such as Kaggle's `train00-1338.tfrec` if the size agrees."""
+    """Returns the number of records from an index, or from the file's name.
+
+    A name such as Kaggle's `train00-1338.tfrec` counts only if the size agrees.
+    """
     store = storage.at(path)
     if found := _indexed(path, size := store.size(path)):
         return len(found) - 1

@@ -14,7 +14,7 @@ def wanted(recipe: Recipe) -> bool:
 
 
 def check(recipe: Recipe, labelled: dict[str, bool], vocabulary: Vocabulary) -> None:
-    """It can hold any labels."""
+    """Refuses nothing, since a label map can hold any labels."""
 
 
 def files(dataset: Metadata) -> dict[str, bytes]:

@@ -38,7 +38,10 @@ def files(dataset: metadata.Metadata) -> dict[str, bytes]:
 
 
 def _card(dataset: metadata.Metadata) -> bytes:
-    """Without declared features, an unlabelled last split would cost every split its labels."""
+    """Returns the card, which declares the features.
+
+    Without them, an unlabelled last split would cost every split its labels.
+    """
     columns = columns_of(dataset.features, dataset.labels)
     members = members_of(columns)
     others = [

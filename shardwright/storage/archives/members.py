@@ -45,7 +45,7 @@ class Kind:
 
 
 def member_name(written: str) -> str:
-    """It is only ever a key. No file on our disk is named after it."""
+    """Normalises a member's name. It is only ever a key: no file on our disk is named after it."""
     return "/".join(part for part in re.split(r"[/\\]", written) if part not in ("", "."))
 
 

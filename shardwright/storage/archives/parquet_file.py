@@ -15,7 +15,7 @@ _BATCH, _BATCH_BYTES = 16, 64 << 20
 
 
 def opened(file: IO[bytes]) -> Any:
-    """So that it holds a page at a time, and not a row group."""
+    """Opens a Parquet file so that it holds a page at a time, and not a row group."""
     import pyarrow.parquet
 
     return pyarrow.parquet.ParquetFile(
@@ -24,7 +24,7 @@ def opened(file: IO[bytes]) -> Any:
 
 
 def embedded_columns(parquet: Any) -> dict[str, str]:
-    """Each column that holds files, with the name of the field that has their bytes."""
+    """Returns the columns that hold files, each with the name of the field that has their bytes."""
     from pyarrow import types
 
     def is_bytes(kind: Any) -> bool:

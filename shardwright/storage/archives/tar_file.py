@@ -65,7 +65,7 @@ class _Header(tarfile.TarInfo):
     """tarfile reads a long name whole, and calls itself for each further header of a member."""
 
     def _proc_member(self, tar: Any) -> Any:
-        """This is the method that tarfile asks subclasses to override."""
+        """Checks a header against the limits. tarfile asks subclasses to override this method."""
         tar.headers_open = getattr(tar, "headers_open", 0) + 1
         is_long = self.type in _EXTENDED and self.size > limits.TAR_HEADER_MB << 20
         if is_long or tar.headers_open > limits.TAR_HEADERS_A_MEMBER:
