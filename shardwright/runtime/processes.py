@@ -4,6 +4,7 @@ They talk over pipes alone, and wait a minute for further work before they end. 
 would either fork a process that has threads, or run the user's script again.
 """
 
+import atexit
 import contextlib
 import functools
 import os
@@ -79,8 +80,11 @@ class _Forked:
         )
 
     def poll(self) -> int | None:
-        if self.returncode is None and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
-            self.returncode = os.waitstatus_to_exitcode(ended[1])
+        try:
+            if self.returncode is None and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
+                self.returncode = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:  # Whoever started us ignores SIGCHLD, so the status is lost.
+            self.returncode = 0
         return self.returncode
 
     def kill(self) -> None:
@@ -250,5 +254,6 @@ def _leave_to_the_parent() -> None:
         _idle.pop().close_pipes()
 
 
+atexit.register(dismiss_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_to_the_parent)
