@@ -322,7 +322,7 @@ def test_damage_is_noticed(made, out, name):
     ("name", "options", "said"),
     [
         ("parquet", {"batch": 2}, "--batch"),
-        ("parquet", {"split": "held_out=0.5,held-out=0.5"}, "'held-out' for one"),
+        ("parquet", {"split": "held_out=0.5,held-out=0.5"}, "for one, 'held_out'"),
         ("parquet", {"name": "tfds"}, "parquet files"),
         ("webdataset", {"encoding": "raw"}, "'image' as raw"),
         ("webdataset", {"compression": "gzip"}, "--compression"),

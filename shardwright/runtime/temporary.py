@@ -58,6 +58,8 @@ def remove_abandoned() -> None:
             elif (lock := fasteners.InterProcessLock(folder / _LOCK)).acquire(blocking=False):
                 shutil.rmtree(folder, ignore_errors=True)
                 lock.release()
+            elif lock.lockfile:  # fasteners leaves it open after a refusal.
+                lock.lockfile.close()
 
 
 def _remove(folder: Path, unlock: Callable[[], None], maker: int) -> None:

@@ -60,8 +60,9 @@ def refuse_other_settings(job: Job) -> None:
             Settings.of(job), output.folder, _OF_AN_UPDATE
         ):
             raise UsageError(
-                f"{workspace.folder} holds a dataset of other rows. Give it as `base` to update it "
-                "and keep its splits, or pass overwrite=True to replace it."
+                f"{workspace.folder} holds a dataset made with other settings: its rows differ. "
+                "Give it as `base` to update it and keep its splits, or pass overwrite=True to "
+                "replace it."
             )
         raise UsageError(
             f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "

@@ -133,17 +133,18 @@ def _in_a_child(work: _Work[T], packed: bytes, batch: list[Item]) -> list[T]:
 def _guarded(token: str, packed: bytes, batch: list[U]) -> list[Any]:
     """Returns each item's result, or the failure with which it ends a child again and again."""
     try:
-        return processes.call(token, _run, packed, batch)
+        return processes.call(token, _run, packed, pickle.dumps(batch))
     except (processes.Died, DecoderHung):
         return [_tried_alone(token, packed, item) for item in batch]
 
 
 def _tried_alone(token: str, packed: bytes, item: object) -> object:
+    batch = pickle.dumps([item])
     try:
         with contextlib.suppress(processes.Died):
-            return processes.call(token, _run, packed, [item])[0]
+            return processes.call(token, _run, packed, batch)[0]
         # An earlier file may have damaged that child's memory.
-        return processes.call_alone(token, _run, packed, [item])[0]
+        return processes.call_alone(token, _run, packed, batch)[0]
     except (processes.Died, DecoderHung) as failure:
         return failure
 
@@ -165,10 +166,11 @@ def _unpacked(packed: bytes) -> tuple[Callable[[object], object], str]:
     return found
 
 
-def _run(packed: bytes, batch: list[object]) -> list[object]:
-    """Runs in the child."""
+def _run(packed: bytes, batch: bytes) -> list[object]:
+    """Runs in the child. The items come last, since reopening a TIFF needs the job's account."""
     function, account.impersonate = _unpacked(packed)
-    return parallel.on_one_thread(lambda: list(parallel.compute(function, batch, 1)))
+    items = pickle.loads(batch)
+    return parallel.on_one_thread(lambda: list(parallel.compute(function, items, 1)))
 
 
 def _decode_files(max_pixels: int, item: tuple[str, dict[str, bytes]]) -> None:
