@@ -102,11 +102,10 @@ class Runner:
         if not self.is_dataflow:
             return job
         variables = job.environment.variables
-        places = [job.source.location, job.root, *_buckets_of_first_rows(job)]
-        self.require_reachable(*places[2:])
-        if any(
-            path.startswith("s3://") for path in [*places, job.output.folder if job.output else ""]
-        ):
+        in_cells = _buckets_of_first_rows(job)
+        self.require_reachable(*in_cells)
+        places = [job.source.location, job.root, job.output.folder if job.output else "", *in_cells]
+        if any(path.startswith("s3://") for path in places):
             from shardwright.storage import s3
 
             variables = s3.profile_settings() | variables

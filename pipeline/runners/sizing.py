@@ -11,6 +11,7 @@ from shardwright.planning import tiling
 from shardwright.planning.job import Job
 from shardwright.planning.sizes import shard_sizes
 from shardwright.runtime import parallel
+from shardwright.writing import downloads
 
 _ROWS_COUNTED = 200_000  # That many fill the most vCPUs that a job starts with.
 _FILES_MEASURED = 100
@@ -18,7 +19,6 @@ _MOST_VCPUS = 64  # Autoscaling adds more. Starting with more would pass many pr
 _SAMPLES_A_VCPU = 2000  # Fewer are done before another worker has started.
 _USUAL_VCPUS = 2
 _SYSTEM_GB = 30  # The system, the SDK's container and the packages.
-_DOWNLOADS_AHEAD = 256 << 20
 
 
 class Workload(NamedTuple):
@@ -61,7 +61,7 @@ def options(work: Workload, given: dict[str, Any]) -> dict[str, int]:
     workers = min(max(1, math.ceil(useful / vcpus)), given.get("max_num_workers") or _MOST_VCPUS)
     # A process may hold an earlier shard and its successor. A source file lies beside its copy.
     largest = sorted(work.source_files, reverse=True)[:vcpus]
-    needed = vcpus * (3 * work.shard_bytes + _DOWNLOADS_AHEAD) + 3 * sum(largest)
+    needed = vcpus * (3 * work.shard_bytes + downloads.BYTES_AHEAD) + 3 * sum(largest)
     return {"num_workers": workers, "disk_size_gb": _SYSTEM_GB + math.ceil(needed / 1e9)}
 
 

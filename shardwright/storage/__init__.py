@@ -34,10 +34,13 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 def at(path: str) -> Store:
     """The store that holds `path`."""
+    return archives.within(_plain_store(path), path) if is_known(path) else _LOCAL
+
+
+def is_known(path: str) -> bool:
+    """True for a local path, and for one whose scheme has a store."""
     scheme, found, _ = path.partition("://")
-    if found and scheme not in STORES:
-        return _LOCAL
-    return archives.within(_plain_store(path), path)
+    return not found or scheme in STORES
 
 
 def _plain_store(path: str) -> Store:
@@ -55,8 +58,8 @@ def is_url(path: str) -> bool:
 
 
 def require_known(path: str) -> None:
-    scheme, found, _ = path.partition("://")
-    if found and scheme not in STORES:
+    if not is_known(path):
+        scheme = path.partition("://")[0]
         cells = " Only a manifest's cells may be web addresses." if is_url(path) else ""
         known = " or ".join(f"{name}://" for name in STORES)
         raise UsageError(

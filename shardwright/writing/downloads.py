@@ -16,7 +16,7 @@ from shardwright.web import fetch, hosts
 from shardwright.writing.samples import load_row
 
 _OF_THE_NETWORK = (*fetch.PASSING, "forbidden", "not_found", "http_error", "bad_certificate")
-_BYTES_AHEAD = 256 << 20  # On disk, for each shard that is under way.
+BYTES_AHEAD = 256 << 20  # On disk, for each shard that is under way.
 # Dead links answer sooner than sound ones, so it takes more of them to show a pattern.
 _ENOUGH_PASSING, _ENOUGH_LASTING = 50, 300
 
@@ -29,7 +29,7 @@ def as_they_arrive(
     job: Job, rows: Sequence[Row], vocabulary: Vocabulary, *, watched: bool
 ) -> Generator[tuple[int, LoadedRow], None, None]:
     """Each with its position among `rows`."""
-    arrived = DiskQueue[tuple[int, LoadedRow]](_BYTES_AHEAD)
+    arrived = DiskQueue[tuple[int, LoadedRow]](BYTES_AHEAD)
 
     def load(at: int) -> None:
         try:

@@ -162,13 +162,9 @@ def _versions(job: Job, table: Table, head: list[Row]) -> dict[str, str]:
     places = [f"{job.source.location}/", f"{job.root}/"]
     with contextlib.suppress(Reject):
         places += job.paths(head[0]).values()
-    archives = {storage.file_of(path) for path in places if _is_stored(path)} - {*places}
+    archives = {storage.file_of(path) for path in places if storage.is_known(path)} - {*places}
     files = sorted({*archives, *map(storage.file_of, [*table.tables, *table.files])})
     return dict(zip(files, parallel.fetch(storage.version, files), strict=True))
-
-
-def _is_stored(path: str) -> bool:
-    return "://" not in path or path.partition("://")[0] in storage.STORES
 
 
 def _base_recipe(
