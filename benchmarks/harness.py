@@ -18,6 +18,8 @@ import psutil
 from PIL import Image, ImageOps
 
 PEERS = Path(__file__).parent / "peers"
+CHECKOUT = PEERS.resolve().parents[1]
+RELEASE = "d41480d"
 SHARDWRIGHT = [sys.executable, "-m", "shardwright"]
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
 
@@ -56,6 +58,15 @@ class Bench:
             subprocess.run([folder / "bin/pip", "install", "-q", *requirements], check=True)
 
         return self.once(f"env-{name}", install) / "bin/python"
+
+    def release(self):
+        """The folder that holds the last release's code."""
+
+        def unpack(folder):
+            archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
+            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+        return self.once(f"release-{RELEASE}", unpack)
 
     def originals(self):
         found = [p for p in sorted(self.photos.rglob("*")) if p.suffix.lower() in (".jpg", ".jpeg")]
@@ -136,6 +147,12 @@ def measure(*command, **environment):
             sys.exit(f"{command} failed:\n{output.read()[-1000:]}{log.read()[-3000:]}")
         share = own_seconds / (sum(os.times()[2:4]) - before)
         return Measured(seconds, peak / 1e6, output.read(), own / 1e6, child / 1e6, share)
+
+
+def measure_with(code, *arguments):
+    """Measures Python with the Shardwright in the folder `code`."""
+    settings = {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": ""}
+    return measure(sys.executable, "-P", *arguments, **settings)
 
 
 def _peak(process):

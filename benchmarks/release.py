@@ -1,29 +1,19 @@
 """This checkout beside the last release, so that a regression shows."""
 
 import functools
-import subprocess
-import sys
-from pathlib import Path
 
 import rows
-from harness import measure, print_table
+from harness import CHECKOUT, RELEASE, measure_with, print_table
 
-RELEASE = "d41480d"
-_CHECKOUT = Path(__file__).resolve().parents[1]
 _RESIZE = ["--resize", "short:384", "--quality", "70"]
 
 
 def run(bench):
-    def unpack(folder):
-        archive = subprocess.check_output(["git", "-C", _CHECKOUT, "archive", RELEASE])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-
     def convert(code, manifest, flags):
-        command = [sys.executable, "-P", "-m", "shardwright", "convert", manifest]
-        settings = {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": ""}
-        return measure(*command, bench.fresh("release"), *flags, **settings)
+        out = bench.fresh("release")
+        return measure_with(code, "-m", "shardwright", "convert", manifest, out, *flags)
 
-    released, table = bench.once(f"release-{RELEASE}", unpack), []
+    released, table = bench.release(), []
     for job, manifest, flags in (
         ("2,000 800x600 photos", bench.web_photos(), _RESIZE),
         ("150 camera photos", bench.camera_photos(), _RESIZE),
@@ -31,8 +21,7 @@ def run(bench):
         ("100,000 tiny images", rows.manifest_of(bench, 100_000), rows.LANDMARKS),
     ):
         timers = {
-            code: functools.partial(convert, code, manifest, flags)
-            for code in (_CHECKOUT, released)
+            code: functools.partial(convert, code, manifest, flags) for code in (CHECKOUT, released)
         }
         now, then = bench.interleaved(timers).values()
         times = (

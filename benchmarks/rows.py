@@ -2,9 +2,8 @@
 
 import json
 import random
-import sys
 
-from harness import PEERS, SHARDWRIGHT, measure, print_table
+from harness import CHECKOUT, RELEASE, SHARDWRIGHT, measure, measure_with, print_table
 from PIL import Image
 
 LANDMARKS = ["--recipe", "landmarks", "--image", "{id[0:3]}.jpg"]
@@ -67,17 +66,37 @@ def cores(bench):
     print_table(["cores", "seconds", "speed", "serial"], table)
 
 
+def million(bench):
+    """A million rows, beside the last release."""
+    source = manifest_of(bench, 1_000_000)
+
+    def convert(code):
+        arguments = ["-m", "shardwright", "convert", source]
+        return lambda: measure_with(code, *arguments, bench.fresh("rows"), *LANDMARKS)
+
+    results = bench.interleaved({"this": convert(CHECKOUT), RELEASE: convert(bench.release())})
+    table = [
+        [name, f"{one.seconds:.0f}", f"{one.megabytes:.0f}", f"{one.own_share:.1%}"]
+        for name, one in results.items()
+    ]
+    print_table(["code", "µs a row", "peak MB", "serial"], table)
+
+
 def plan(bench):
-    jobs = [(count, more) for more in ([], _STRATIFIED) for count in (1_000_000, 10_000_000)]
-    table = []
-    for count, more in [*jobs, (1_000_000, _GROUPED)]:
-        source = manifest_of(bench, count)
-        done = measure(sys.executable, PEERS / "plan_alone.py", source, bench.fresh("rows"), *more)
+    def planned(code):
+        script = code / "benchmarks/peers/plan_alone.py"
+        done = measure_with(code, script, source, bench.fresh("rows"), *more)
         assert int(done.output) == count
+        return done
+
+    table = []
+    for count, more in ((1_000_000, _STRATIFIED), (10_000_000, _STRATIFIED), (1_000_000, _GROUPED)):
+        source = manifest_of(bench, count)
+        now, then = planned(CHECKOUT), planned(bench.release())
         figures = [
-            f"{done.seconds / count * 1e6:.1f}",
-            f"{done.own_megabytes:.0f}",
-            f"{done.child_megabytes:.0f}",
+            *(f"{one.seconds / count * 1e6:.1f}" for one in (now, then)),
+            f"{now.own_megabytes:.0f}",
+            f"{now.child_megabytes:.0f}",
         ]
-        table.append([f"{count:,} {' '.join(more)}".strip(), *figures, f"{done.own_share:.0%}"])
-    print_table(["rows", "µs a row", "launcher MB", "largest worker MB", "serial"], table)
+        table.append([f"{count:,} {' '.join(more)}", *figures, f"{now.own_share:.0%}"])
+    print_table(["rows", "µs a row", RELEASE, "launcher MB", "largest worker MB", "serial"], table)

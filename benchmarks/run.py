@@ -26,6 +26,7 @@ SUITES = {
     "memory": scale.memory,
     "large": scale.large_images,
     "rows": rows.run,
+    "million": rows.million,
     "cores": rows.cores,
     "plan": rows.plan,
     "sources": scale.against_sources,

@@ -1,7 +1,7 @@
 """The audit: hash each image, find the copies, and list what is wrong."""
 
+import dataclasses
 import os
-import uuid
 from typing import TYPE_CHECKING, Any
 
 from shardwright import storage
@@ -10,14 +10,14 @@ from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError, brief
+from shardwright.job.model import Job
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task
-from shardwright.planning.job import Job
+from shardwright.preparing.prepare import make_job
 from shardwright.recipe import loading
-from shardwright.sources import merging, records
+from shardwright.sources.records import merging, stored_records
 from shardwright.sources.table import Source
 from shardwright.views import audit_page, audit_table, own_files
-from shardwright.writing.prepare import make_job
 
 if TYPE_CHECKING:
     from apache_beam import Pipeline
@@ -38,7 +38,7 @@ def audit(
     allow_private_hosts: bool = False,
     **options: Any,
 ) -> Audit:
-    """With a recipe or its options, records too are read as `convert` would read them."""
+    """Audits a dataset or a source. Given options, it reads records as `convert` would."""
     source = runner.reachable(
         Source(storage.absolute(target), image_root, allow_pickle, allow_private_hosts)
     )
@@ -49,20 +49,20 @@ def audit(
     if not (recipe or any(value is not None for value in options.values())) and _holds_records(
         source
     ):
-        dataset, said = StoredDataset.of(source.location, label_key), []
-        subject, features = Checker.of(dataset, runner.threads, uuid.uuid4().hex), dataset.features
+        dataset, warnings = StoredDataset.of(source.location, label_key), []
+        subject, features = Checker.of(dataset, runner.threads), dataset.features
     elif label_key:
         raise UsageError("--label-key is for TFRecords as they are. For a source, give --label.")
     else:
         prepared = make_job(source, recipe, options, workers=runner.threads, auditing=True)
-        subject, said = prepared.runnable_job(), [*map(brief, prepared.warnings)]
+        subject, warnings = prepared.runnable_job(), prepared.warnings
         features = subject.recipe.features
     if not features.in_role("picture"):
         raise DataError(f"{source.location} holds no image or array. See `shardwright inspect`.")
     found = run(subject, runner)
     if isinstance(subject, Job):
         subject.require_same_source()
-    found.warnings = said
+    found.warnings = [brief(warning.message) for warning in warnings]
     if table:
         storage.write(table, audit_table.render(found))
     if page:
@@ -76,7 +76,7 @@ def _holds_records(source: Source) -> bool:
         source.location.rpartition("/")[0]
     ):
         return True
-    return records.LAYOUT.recognises(
+    return stored_records.LAYOUT.recognises(
         source, loading.load("default")[0]
     ) and not merging.dataset_folders(source)
 
@@ -85,12 +85,16 @@ def run(subject: Checker | Job, runner: Runner) -> Audit:
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.audit import AuditImages
 
-        sent = runner.for_workers(subject, scratch) if isinstance(subject, Job) else subject
-        return pipeline | AuditImages(sent, scratch, scratch if runner.is_local else None)
+        if isinstance(subject, Job):
+            return pipeline | AuditImages(runner.for_workers(subject, scratch), scratch)
+        resources = runner.resources(subject.resources, scratch)
+        return pipeline | AuditImages(dataclasses.replace(subject, resources=resources), scratch)
 
     task = Task("audit", subject.token, "Auditing", "images")
     if isinstance(subject, Job):
-        task = task._replace(waits=subject.from_web, workload=lambda: sizing.of_job(subject))
+        task = task._replace(
+            waits=subject.resources.from_web, workload=lambda: sizing.of_job(subject)
+        )
         return runner.run(task, build, Audit)
     task = task._replace(workload=lambda: sizing.of_dataset(subject.dataset))
     if subject.dataset.metadata:

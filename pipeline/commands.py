@@ -1,4 +1,4 @@
-"""What each command does with its arguments. Each returns the exit status."""
+"""The function of each command, which takes its arguments and returns the exit status."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ from shardwright import storage
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
-from shardwright.features.protocols import HasBoxes
+from shardwright.features.boxes import BoxesFeature
 from shardwright.pipeline.runners import Runner
 from shardwright.recipe import loading
 from shardwright.views import text
@@ -30,8 +30,8 @@ def convert(
     recipe: str | None = None,
     **options: Any,
 ) -> int:
+    from shardwright.job.model import Output
     from shardwright.pipeline import convert as job
-    from shardwright.planning.job import Output
     from shardwright.views.dry_run import describe
 
     started = time.monotonic()
@@ -142,7 +142,7 @@ def extract(
 
     dataset = StoredDataset.of(storage.absolute(target), label_key)
     count = view.extract(dataset, storage.absolute(folder), split)
-    if dataset.features.having(HasBoxes).keys() & set(dataset.features.outlined):
+    if dataset.features.having(BoxesFeature).keys() & set(dataset.features.outlined):
         print("warning: The objects' masks and keypoints are not extracted.", file=sys.stderr)
     _print([f"Extracted {text.counted(count, 'sample')} to {folder}, listed in {view.MANIFEST}"])
     return 0

@@ -11,26 +11,27 @@ import msgspec
 from shardwright import storage
 from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
-from shardwright.errors import UsageError, brief
+from shardwright.dataset.stored import StoredDataset
+from shardwright.errors import UsageError
+from shardwright.job.model import Job, Output
+from shardwright.job.summary import Summary
+from shardwright.notices import Notice
+from shardwright.output.claim import refuse_other_settings
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner, sizing
-from shardwright.pipeline.runners.task import Task, remove_folder
-from shardwright.planning.job import Job, Output
+from shardwright.pipeline.runners.task import Task
+from shardwright.preparing import first_pass, in_memory
+from shardwright.preparing.dry_run import plan_here, planned_summary
+from shardwright.preparing.prepare import Prepared, make_job
 from shardwright.runtime import temporary
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
-from shardwright.writing import drafts, frames
-from shardwright.writing.claim import refuse_other_settings
-from shardwright.writing.joining import plan_here
-from shardwright.writing.prepare import Prepared, make_job
-from shardwright.writing.settings import Settings, digest
-from shardwright.writing.summary import Summary, planned_summary
-from shardwright.writing.swap import complete_swap
-from shardwright.writing.whole_shards import has_small_files
-from shardwright.writing.workspace import PARTS, Workspace
+from shardwright.workspace.folder import Workspace
+from shardwright.workspace.settings import Settings, digest
+from shardwright.workspace.swap import complete_swap
 
 if TYPE_CHECKING:
-    from apache_beam import Pipeline
+    from apache_beam import PCollection, Pipeline
 
 
 def convert(
@@ -61,28 +62,30 @@ def convert(
         if job.recipe.source.duplicates != "keep":
             job, decoded = _find_copies(job, runner)
         summary = _run(job, runner, "Converting")
-        frames.tidy(output.folder, runner.temp_location, job.source.location)
-    summary.warnings[:] = map(brief, [*prepared.warnings, *summary.warnings])
+        in_memory.tidy(output.folder, runner.temp_location, job.source.location)
+    summary = summary.with_warnings([*prepared.warnings, *summary.notices()])
     return msgspec.structs.replace(summary, decoded=max(decoded, summary.decoded))
 
 
+def graph(pipeline: "Pipeline", job: Job) -> "PCollection[Summary]":
+    """Builds the one graph that every conversion runs."""
+    from shardwright.transforms import EncodeShards, PlanShards, WriteDataset
+    from shardwright.transforms.match import MatchPrevious
+    from shardwright.transforms.read import ReadRows
+
+    blocks = pipeline | ReadRows(job)
+    if job.previous:
+        blocks |= MatchPrevious(job)
+    shards = blocks | PlanShards(job)
+    summary: PCollection[Summary] = shards | EncodeShards(job) | WriteDataset(job)
+    return summary
+
+
 def _run(job: Job, runner: Runner, verb: str) -> Summary:
-    def build(pipeline: "Pipeline", scratch: str) -> object:
-        from shardwright.transforms import EncodeShards, PlanShards, WriteDataset
-        from shardwright.transforms.update import PlanUpdate
-
-        folder, sent = scratch if runner.is_local else None, runner.for_workers(job, scratch)
-        if job.is_spread:
-            from shardwright.transforms.spread import ConvertLargeSource
-
-            return pipeline | ConvertLargeSource(sent, folder)
-        plan = PlanUpdate(sent, folder) if job.earlier else PlanShards(sent)
-        return pipeline | plan | EncodeShards(sent) | WriteDataset(sent)
-
     workspace = Workspace.of(job)
-    output, stamp = workspace.output, workspace.output.call.partition("/")[2]
+    output, etag = workspace.output, workspace.output.call.partition("/")[2]
     settings = [
-        stamp,
+        etag,
         Settings.of(job),
         output.max_rejected,
         output.fresh,
@@ -91,30 +94,35 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.exclude,
         job.code and job.code.digest,
     ]
-    unit = "tiles" if job.recipe.features.tiling else "rows"
     task = Task(
-        "convert", job.token, verb, unit, bool(job.recipe.shards.batch),
-        output.folder, digest(settings), workspace.work("")[:-1], job.from_web,
-        job.in_processes and (job.is_spread or has_small_files(job)), lambda: sizing.of_job(job),
-    )  # fmt: skip
-    summary = runner.run(task, build, Summary)
-    if job.is_spread:  # Only now is it sure that no runner repeats the last step.
-        remove_folder(workspace.own(PARTS))
-    return summary
+        name="convert",
+        token=job.token,
+        verb=verb,
+        unit=job.recipe.features.units_name,
+        one_shard_at_a_time=bool(job.recipe.shards.batch),
+        output=output.folder,
+        settings=digest(settings),
+        working_folder=workspace.work("")[:-1],
+        waits=job.resources.from_web,
+        workload=lambda: sizing.of_job(job),
+    )
+    return runner.run(
+        task, lambda pipeline, scratch: graph(pipeline, runner.for_workers(job, scratch)), Summary
+    )
 
 
 def _find_copies(job: Job, runner: Runner) -> tuple[Job, int]:
-    """Also gives how many rows that decoded."""
+    """Runs the first pass. Returns the job for the second, and how many rows were decoded."""
     from shardwright.pipeline import audit
 
-    complete_swap(Workspace.of(drafts.draft_of(job)))
-    summary = _run(drafts.draft_of(job), runner, "Drafting")
-    found = audit.run(Checker(summary.output, None, runner.threads, uuid.uuid4().hex), runner)
+    complete_swap(Workspace.of(first_pass.job_for(job)))
+    summary = _run(first_pass.job_for(job), runner, "Drafting")
+    found = audit.run(Checker.of(StoredDataset.of(summary.output), runner.threads), runner)
     groups = (one.members for one in found.findings if one.kind in ("leak", "duplicate"))
     copies = [
         [(member.row, member.id) for member in group if member.row is not None] for group in groups
     ]
-    return drafts.after_draft(job, copies), summary.decoded
+    return first_pass.second_pass(job, copies), summary.decoded
 
 
 def dry_run(
@@ -127,9 +135,8 @@ def dry_run(
     with temporary.Folder() as folder:
         prepared = check_call(source, output, recipe, runner, spool=folder.path, **options)
         summary = planned_summary(prepared.job, plan_here(prepared.job))
-    said = filter(None, [prepared.not_found, *prepared.warnings, *summary.warnings])
-    summary.warnings[:] = map(brief, said)
-    return summary
+    not_found = [Notice("files_not_found", prepared.not_found)] if prepared.not_found else []
+    return summary.with_warnings([*not_found, *prepared.warnings, *summary.notices()])
 
 
 def check_call(
@@ -149,8 +156,8 @@ def check_call(
     if paths := _paths_in(source):
         location, *others = paths
     elif isinstance(source, Iterable):
-        folder = spool or frames.folder_for(output.folder, runner.temp_location)
-        location, has_files = frames.save(source, folder)
+        folder = spool or in_memory.folder_for(output.folder, runner.temp_location)
+        location, has_files = in_memory.save(source, folder)
         if has_files and image_root:
             raise UsageError(
                 "These rows hold images, so give their other paths whole, and no image_root."
@@ -171,14 +178,7 @@ def check_call(
             is_from_memory=not paths,
         )
     )
-    prepared = make_job(given, recipe, options, output=output, workers=runner.threads)
-    job = prepared.job
-    # The user's code may not be importable elsewhere, and downloads need many streams.
-    can_start = not (job.code or job.from_web) and runner.can_start_processes(
-        job.recipe.features, output.folder
-    )
-    can_start &= not any(storage.at(one.folder).slow for one in job.earlier)
-    return dataclasses.replace(prepared, job=dataclasses.replace(job, in_processes=can_start))
+    return make_job(given, recipe, options, output=output, workers=runner.threads)
 
 
 def _paths_in(source: object) -> list[str]:
@@ -186,26 +186,26 @@ def _paths_in(source: object) -> list[str]:
     paths = [storage.absolute(one) for one in listed if isinstance(one, str | os.PathLike)]
     if len(paths) < len(listed):
         return []
-    stranger = (
+    other = (
         next((p for p in paths if not metadata.is_dataset(p)), None) if listed is source else None
     )
-    if stranger:
+    if other:
         raise UsageError(
-            f"Several sources must be datasets, and {stranger} is none. Give other files as one "
+            f"Several sources must be datasets, and {other} is none. Give other files as one "
             "pattern in quotes, and rows as dicts."
         )
     return paths
 
 
 def _digest_of_call(source: object, output: Output, recipe: object, options: dict[str, Any]) -> str:
-    """The command, a slash, and the stamp of the source if that is one file."""
+    """Returns the command's digest, a slash, and the etag of the source if that is one file."""
     if not (paths := _paths_in(source)):
         return uuid.uuid4().hex
     location, options = paths[0], options | {"base": output.base, "others": paths[1:]}
-    options["exclude"] = output.exclude and storage.at(output.exclude).stamp(output.exclude)
+    options["exclude"] = output.exclude and storage.at(output.exclude).etag(output.exclude)
     given = sorted((key, str(value)) for key, value in options.items() if value)
     command = ascii([location, os.getcwd(), str(recipe), given, output.max_rejected, output.fresh])
-    return f"{digest(command)[:16]}/{storage.at(location).stamp(location) or ''}"
+    return f"{digest(command)[:16]}/{storage.at(location).etag(location) or ''}"
 
 
 def _complete_interrupted(workspace: Workspace) -> Summary | None:
@@ -217,7 +217,8 @@ def _complete_interrupted(workspace: Workspace) -> Summary | None:
         swap = complete_swap(workspace)
     if not (swap and swap.summary and swap.call.startswith(workspace.output.call)):
         return None
-    swap.summary.warnings.append(
+    message = (
         "This completed an interrupted run, and read no source. If any has changed, run again."
     )
-    return msgspec.structs.replace(swap.summary, output=workspace.folder)
+    summary = swap.summary.with_warnings([*swap.summary.notices(), Notice("resumed_swap", message)])
+    return msgspec.structs.replace(summary, output=workspace.folder)

@@ -32,7 +32,7 @@ def tune(*, lean_beam: bool) -> None:
 
 def fork_decoders(workers: int | None) -> None:
     """Starts the processes that decode, once their code is imported and before any thread is."""
-    importlib.import_module("shardwright.writing.whole_shards")
+    importlib.import_module("shardwright.output.encode_shard")
     processes.fork_ahead(workers or parallel.usable_cores())
 
 

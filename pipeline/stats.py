@@ -7,8 +7,8 @@ from shardwright.checking.moments import Stats
 from shardwright.errors import UsageError
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task
+from shardwright.preparing.prepare import make_job
 from shardwright.sources.table import Source
-from shardwright.writing.prepare import make_job
 
 if TYPE_CHECKING:
     from apache_beam import Pipeline

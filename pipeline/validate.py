@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import uuid
 from typing import TYPE_CHECKING
 
 from shardwright import storage
@@ -13,10 +12,9 @@ from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError
 from shardwright.features.image import ImageFeature
+from shardwright.job.model import Job
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.task import Task
-from shardwright.planning.job import Job
-from shardwright.runtime import processes
 from shardwright.sources.table import Source
 
 if TYPE_CHECKING:
@@ -54,9 +52,8 @@ def validate(
             job = sources.job_of(
                 dataset, Source(source or "", image_root, allow_pickle, allow_private_hosts)
             )
-            job = dataclasses.replace(
-                job, workers=runner.threads, source=runner.reachable(job.source)
-            )
+            job = dataclasses.replace(job, source=runner.reachable(job.source))
+            job = job.with_resources(workers=runner.threads)
             runner.require_reachable(job.root)
         found = _check(dataset, job, runner, strict)
         for image in dataset.features.having(ImageFeature).values() if job and not strict else ():
@@ -69,29 +66,18 @@ def validate(
 
 
 def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool) -> Report:
-    checker = Checker.of(dataset, runner.threads, uuid.uuid4().hex)
-    entries = [shard.entry for shard in dataset.shards if shard.entry]
-    records, size = sum(e.records for e in entries), sum(e.size for e in entries)
-    if (
-        len(entries) > 1
-        and records >= processes.LEAST_ROWS
-        and size < records * processes.SMALL_BYTES
-    ):
-        in_processes = runner.can_start_processes(dataset.features, dataset.target)
-        checker = dataclasses.replace(checker, in_processes=in_processes)
+    checker = Checker.of(dataset, runner.threads)
 
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.checks import CheckDataset
 
-        own = dataclasses.replace(checker, spill_folder=scratch if runner.is_local else None)
+        own = dataclasses.replace(checker, resources=runner.resources(checker.resources, scratch))
         return pipeline | CheckDataset(
             own, job and runner.for_workers(job, scratch), scratch, strict=strict
         )
 
     task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
-    task = task._replace(
-        in_processes=checker.in_processes, workload=lambda: sizing.of_dataset(dataset)
-    )
+    task = task._replace(workload=lambda: sizing.of_dataset(dataset))
     if dataset.metadata:
         task = task._replace(working_folder=f"{dataset.target}/{metadata.WORK_FOLDER}")
     return runner.run(task, build, Report)

@@ -20,13 +20,13 @@ from packaging.utils import canonicalize_name
 
 import shardwright
 from shardwright.containers import CONTAINERS
-from shardwright.writing.settings import codec_versions
+from shardwright.workspace.settings import codec_versions
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: shardwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def requirements() -> list[str]:
-    """What Shardwright needs without extras. Only what decides the bytes is pinned.
+    """Returns the packages that a worker needs. Only those that decide the bytes are pinned.
 
     A worker's image then satisfies the rest, whatever else the launcher upgrades.
     """

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from shardwright.auditing.report import Audit
     from shardwright.checking.comparing import Diff
     from shardwright.checking.report import Problem, Report
+    from shardwright.job.summary import Summary
     from shardwright.readers.dataset import Dataset
-    from shardwright.writing.summary import Summary
 
 __all__ = [
     "Audit", "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError", "Skip",
@@ -27,7 +27,7 @@ __all__ = [
 _Path = str | os.PathLike[str]
 _LAZY = {
     "Dataset": "readers.dataset", "Problem": "checking.report", "Report": "checking.report",
-    "Summary": "writing.summary", "Diff": "checking.comparing", "Audit": "auditing.report",
+    "Summary": "job.summary", "Diff": "checking.comparing", "Audit": "auditing.report",
 }  # fmt: skip
 
 
@@ -122,9 +122,9 @@ def convert(
     """
     given = dict(locals())
     from shardwright import storage
+    from shardwright.job.model import Output
     from shardwright.pipeline import convert as job
     from shardwright.pipeline.runners import Runner
-    from shardwright.planning.job import Output
     from shardwright.recipe.option_table import RECIPE_OPTIONS
 
     options = {

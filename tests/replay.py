@@ -228,7 +228,7 @@ def first_to_succeed(attempts):
 
 def main(path, seed=None):
     # Importing makes no job's state, and once for all attempts is much quicker.
-    for name in ("transforms.spread", "transforms.checks", "transforms.audit", "storage.gcs"):
+    for name in ("transforms.match", "transforms.checks", "transforms.audit", "storage.gcs"):
         importlib.import_module(f"shardwright.{name}")
     machines = tempfile.mkdtemp(dir=Path(path).parent)
     service = Service(Graph(Path(path).read_bytes()), seed, machines)

@@ -10,8 +10,8 @@ from helpers import encoded, examples, files, meta, notes, put, shards, write_cs
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 import shardwright
-from shardwright.auditing import gathering, search, signature
-from shardwright.auditing.looks import Looks
+from shardwright.auditing import clustering, search, signature
+from shardwright.auditing.image_metrics import ImageMetrics
 from shardwright.auditing.measuring import Seen
 from shardwright.auditing.report import Audit, Finding, Member
 from shardwright.checking.shards import Checker
@@ -161,16 +161,16 @@ def linked(hashes, images):
             by_key[key].append(value)
         return [one for key, values in by_key.items() for one in work(key, values)]
 
-    plain = Looks((99, 99), 1, 9, 99, False)
+    plain = ImageMetrics((99, 99), 1, 9, 99, False)
     rows = enumerate(hashes.reshape(-1, signature.TERMS**2))
     measured = ((Seen(str(n), "train", (), plain), hashed.tobytes()) for n, hashed in rows)
     values = [
         v
         for _, v in step(
-            gathering.pick, step(gathering.link, gathering.deal(0, measured, images, ""))
+            clustering.pick, step(clustering.link, clustering.file_away(0, measured, images, ""))
         )
     ]
-    found = sorted(sorted(map(int, one.ids)) for one in gathering.conclude(values).findings)
+    found = sorted(sorted(map(int, one.ids)) for one in clustering.conclude(values).findings)
     return found, sum(len(value[0]) for value in values if isinstance(value, tuple))
 
 
@@ -350,7 +350,7 @@ def test_the_pages_in_a_browser(src, out, tmp_path, browser):
     ]
     findings = [Finding.about("duplicate", members[n : n + 2], "") for n in range(10_000)]
     many = Audit(10_001, {"train": 10_001}, {}, {"duplicate": 10_000}, findings)
-    page = audit_page.render("many", many, Checker.of(StoredDataset.of(str(out)), None, "t"))
+    page = audit_page.render("many", many, Checker.of(StoredDataset.of(str(out)), None))
     put(tmp_path / "many.html", page)
     show("many.html")
     assert len(page) < 3e6 and "first 60 of 10,000" in look("document.body.innerText")

@@ -9,6 +9,7 @@ from PIL import Image
 from test_recipes import works_everywhere
 
 import shardwright
+from shardwright.encoding.samples import to_samples
 from shardwright.features.base import LoadedRow
 from shardwright.features.boxes import BoxesFeature
 from shardwright.features.collection import Features
@@ -16,7 +17,6 @@ from shardwright.features.image import ImageFeature
 from shardwright.features.mask import MaskFeature
 from shardwright.manifest.rows import Annotation, Box, Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.writing.samples import to_samples
 
 MASK = "image/segmentation/class/encoded"
 TURNS = {

@@ -198,7 +198,7 @@ def test_an_object_that_is_stored_gzipped_has_one_stamp(bucket, proxy):
     described = as_json({"size": str(len(packed)), "crc32c": crc, "contentEncoding": "gzip"})
     proxy.fault = lambda _, path: (200, headers, packed) if "alt=media" in path else described
     store = storage.at(path := f"{bucket.url}/a")
-    assert store.read(path) == (b"pixels" * 100, store.stamp(path))
+    assert store.read(path) == (b"pixels" * 100, store.etag(path))
 
 
 def test_a_windows_launcher_has_one_kind_of_slash(monkeypatch):

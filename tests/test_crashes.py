@@ -95,13 +95,14 @@ def test_a_pause_is_no_hang(monkeypatch):
 
     program = """
 import os, signal, subprocess, time
-from shardwright.runtime import admission, parallel
+from shardwright.runtime import memory
+from shardwright.runtime.executor import Threads
 def work(_):
-    admission.current().start("sound.jpg")
+    memory.current().start("sound.jpg")
     subprocess.Popen(["sh", "-c", f"sleep 4; kill -CONT {os.getpid()}"])
     os.kill(os.getpid(), signal.SIGSTOP)
     time.sleep(1.2)
-parallel.on_one_thread(lambda: list(parallel.compute(work, [0], 1)))
+Threads(1).call(work, 0)
 """
     monkeypatch.setenv("SHARDWRIGHT_DECODE_TIMEOUT", "3")
-    assert processes.call("paused", exec, program, {}) is None
+    assert processes.call("paused", processes.pack(exec), program, {}) is None

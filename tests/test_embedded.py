@@ -13,11 +13,11 @@ from helpers import encoded, examples, files, meta, notes, photo, put, shards
 from PIL import Image
 
 import shardwright
-from shardwright.planning.planner import Planner
+from shardwright.preparing.dry_run import plan_here
+from shardwright.preparing.prepare import make_job
 from shardwright.sources.table import Source
 from shardwright.storage import archives
 from shardwright.storage.gcs import GcsStore
-from shardwright.writing.prepare import make_job
 
 PICTURES = [encoded(photo(n)) for n in range(6)]
 NAMES = {"_type": "ClassLabel", "names": ["zebra", "2", "ant"]}
@@ -98,7 +98,7 @@ def test_the_planner_reads_no_pixels(tmp_path, bucket, monkeypatch):
     asked, read_range = [], GcsStore.read_range
     monkeypatch.setattr(GcsStore, "open", None)
     monkeypatch.setattr(GcsStore, "read_range", lambda *a: asked.append(a[3]) or read_range(*a))
-    assert Planner(job).plan().rows == 100 and sum(asked) < 500_000
+    assert plan_here(job).rows == 100 and sum(asked) < 500_000
 
 
 def test_on_dataflow(hub, out, bucket, replayed):

@@ -472,10 +472,10 @@ def test_boxes_of_one_image_stay_together_and_in_one_unit(folder, out):
 
 
 def test_a_listing_that_is_cut_short_hides_no_annotations(folder, out, monkeypatch):
-    from shardwright.sources import glance
+    from shardwright.sources import sniff
     from shardwright.storage.local import LocalStore
 
-    monkeypatch.setattr(glance, "FIRST_CHILDREN", 2)
+    monkeypatch.setattr(sniff, "FIRST_CHILDREN", 2)
     monkeypatch.setattr(LocalStore, "first_children", lambda s, path: s.children(path)[:2])
     images(folder, "{name}.jpg")
     put(folder / "z.json", coco_file("train"))

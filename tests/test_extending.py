@@ -9,6 +9,7 @@ from helpers import (
     COMMAND,
     ROOT,
     encoded,
+    files,
     meta,
     notes,
     put,
@@ -18,11 +19,12 @@ from helpers import (
     succeed,
     write_csv,
 )
+from outside_brightness import BrightnessFeature
+from outside_frames import FrameFeature
 from PIL import Image
 
 import shardwright
 from shardwright import features
-from shardwright.features.image import ImageFeature
 
 RECIPE = """
 [features.image]
@@ -74,24 +76,85 @@ def test_a_reader_without_that_type_says_what_it_lacks(noses, out):
     assert result.status == 1 and "requires feature:point" in result.err
 
 
-@pytest.mark.usefixtures("in_this_process")
-def test_a_geometry_for_each_sample(pets, out, monkeypatch):
-    """Rows give 0, 1 or 2 samples, by their place in the manifest."""
-    plan = ImageFeature.plan
-    monkeypatch.setattr(
-        ImageFeature, "plan", lambda f, key, loaded: plan(f, key, loaded) * (loaded.row.index % 3)
-    )
-    summary = shardwright.convert(pets, out, batch=5)
-    assert (summary.written, summary.filtered, summary.splits) == (8, 4, {"train": 12})
-    assert meta(out)["rows"] == {
-        "read": 12,
-        "written": 8,
-        "rejected": 0,
-        "filtered": 4,
-        "samples": 12,
-    }
-    report = shardwright.validate(out, against_sources=True)
-    assert report.ok and report.splits["train"].labels == {"dog": 4, "emu": 8}
+@pytest.fixture
+def recipe_with(tmp_path, cli):
+    """Registers a feature type for one test, and gives the default recipe with such a feature."""
+    built_in = list(features.FEATURE_TYPES)
+
+    def make(kind, settings=""):
+        if kind not in features.FEATURE_TYPES:
+            features.register(kind)
+        table = f'\n[features.own]\ntype = "{features.tag_of(kind)}"\n{settings}'
+        return put(tmp_path / "own.toml", cli("recipe", "default").out + table)
+
+    yield make
+    features.FEATURE_TYPES[:] = built_in
+
+
+def gif(*greys):
+    first, *others = (Image.new("L", (12, 8), grey) for grey in greys)
+    return encoded(first, "GIF", save_all=True, append_images=others)
+
+
+@pytest.mark.parametrize("options", [{}, {"format": "parquet"}, {"batch": 2}], ids=str)
+def test_a_splitter_is_one_file(tmp_path, out, recipe_with, options):
+    def convert(target=out):
+        return shardwright.convert(
+            source, target, recipe, encoding="png", records_per_shard=3, **options
+        )
+
+    def stored():
+        dataset = shardwright.open(out)
+        return sorted(
+            (
+                one["id"].decode(),
+                int(one["own"]),
+                int(one["image"].mean()),
+                dataset.labels[one["label"]],
+            )
+            for one in dataset.records()
+        )
+
+    def frames(name, label, greys):
+        put(tmp_path / name, gif(*greys))
+        return [(name, number, grey, label) for number, grey in enumerate(greys)]
+
+    recipe = recipe_with(FrameFeature)
+    a, b = frames("a.gif", "cat", range(10, 90, 10)), frames("b.gif", "dog", [200, 210, 220])
+    source = write_csv(tmp_path / "m.csv", [("path", "label"), ("a.gif", "cat"), ("b.gif", "dog")])
+    summary = convert()
+    assert (summary.written, summary.splits) == (2, {"train": 11}) and stored() == a + b
+    assert shardwright.validate(out, against_sources=True, strict=True).ok
+
+    write_csv(source, [("path", "label"), ("a.gif", "emu"), ("b.gif", "dog")])
+    summary, a = convert(), [(*one[:3], "emu") for one in a]
+    assert (summary.decoded, summary.changes.relabelled) == (0, 1) and stored() == a + b
+
+    b = frames("b.gif", "dog", [201, 211, 221, 231])
+    assert not shardwright.validate(out, against_sources=True).ok
+    changes = convert().changes
+    assert (changes.changed, changes.added, changes.removed) == (1, 0, 0) and stored() == a + b
+    assert shardwright.validate(out, against_sources=True, strict=True).ok
+    convert(tmp_path / "fresh")
+    assert files(out) == files(tmp_path / "fresh")
+
+
+def test_a_feature_that_reads_pixels_survives_an_update(tmp_path, out, recipe_with):
+    def convert(rows, settings=""):
+        source = write_csv(tmp_path / "m.csv", [("path", "label", "gain"), *rows])
+        recipe = recipe_with(BrightnessFeature, f'gain = "gain"\n{settings}')
+        summary = shardwright.convert(source, out, recipe, overwrite=True)
+        assert shardwright.validate(out, against_sources=True).ok
+        return summary.decoded, sorted(float(one["own"]) for one in shardwright.open(out).records())
+
+    for grey in (10, 20, 30):
+        put(tmp_path / f"{grey}.png", encoded(Image.new("RGB", (8, 8), (grey,) * 3), "PNG"))
+    assert convert([("10.png", "a", 1), ("20.png", "b", 1)]) == (2, [10, 20])
+    rows = [("10.png", "b", 1), ("20.png", "b", 1), ("30.png", "a", 1)]
+    assert convert(rows) == (1, [10, 20, 30])
+    rows[0] = ("10.png", "b", 5)
+    assert convert(rows) == (1, [20, 30, 50])
+    assert convert(rows, "offset = 1.0") == (3, [21, 31, 51])
 
 
 # The package with its table, the line that opens the table, and the new entry.

@@ -1,5 +1,4 @@
 import concurrent.futures
-import dataclasses
 import os
 import random
 import shutil
@@ -9,17 +8,13 @@ import time
 
 import pytest
 from helpers import COMMAND, encoded, files, make_pets, photo, put, run, shards, write_csv
+from plain_steps import batches_of, commit, plan_shards, write
 
 import shardwright
-from shardwright.containers.tfrecord import TFRecord
-from shardwright.planning.job import Output
-from shardwright.planning.plan import Shard
-from shardwright.planning.planner import Planner
+from shardwright.job.model import Output
+from shardwright.output.claim import claim_output
+from shardwright.preparing.prepare import make_job
 from shardwright.sources.table import Source
-from shardwright.writing import stream
-from shardwright.writing.claim import claim_output
-from shardwright.writing.commit import commit_dataset
-from shardwright.writing.prepare import make_job
 
 OPTIONS = ["--resize", "short:400", "--shards", "12", "--name", "kaggle"]
 
@@ -94,23 +89,15 @@ def test_a_second_job_on_one_output_is_refused(slow, out, cli):
 
 def planned(source, out):
     job = make_job(Source(str(source)), None, {"resize": "short:20"}, output=Output(str(out))).job
-    job = dataclasses.replace(job, source_bytes=1 << 20)  # A part for each row.
-    planner = Planner(job)
-    shard = Shard.join(piece for _, piece in planner.pieces())
-    claim_output(job, planner.plan())
-    return job, list(map(stream.Serializer(job).serialize, stream.decode_shard(shard, job)))
-
-
-def write(job, parts):
-    writer = stream.ShardWriter(job, TFRecord())
-    *_, receipt = map(writer.write, parts)
-    writer.finish()
-    return receipt
+    job = job.with_resources(source_bytes=1 << 20)  # A batch for each row.
+    plan, (task,), _ = plan_shards(job)
+    claim_output(job, plan)
+    return job, batches_of(job, task)
 
 
 def test_a_bundle_that_runs_again_does_no_harm(pets, out):
     bundle = planned(pets, out)
-    commit_dataset([write(*bundle)], bundle[0])
+    commit(bundle[0], [write(*bundle)])
     before = files(out)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         receipts = list(pool.map(lambda _: write(*bundle), range(8)))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import shardwright
+from shardwright.encoding.samples import to_samples
 from shardwright.errors import Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
@@ -16,7 +17,6 @@ from shardwright.features.image import ImageFeature
 from shardwright.imaging import decode
 from shardwright.imaging.geometry import Geometry
 from shardwright.manifest.rows import Row
-from shardwright.writing.samples import to_samples
 
 MODES = ["short:60", "long:90", "70x50", "crop:64", "pad:80"]
 NOT_PICTURES = {

@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 
 import shardwright
 from shardwright.manifest import spreadsheet
-from shardwright.sources import delimited, grid
+from shardwright.sources.tables import delimited, grid
 
 JPEG = encoded(photo(0))
 

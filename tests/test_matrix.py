@@ -24,8 +24,6 @@ from PIL import Image
 from servers import Mock
 
 import shardwright
-from shardwright.planning import spread
-from shardwright.runtime import processes
 from shardwright.sources import blocks
 
 HASHES = Path(__file__).with_name("matrix_hashes.json")
@@ -194,9 +192,7 @@ def digest(out, site):
 @pytest.mark.parametrize("case", list(cases()), ids=str)
 def test_each_record_is_what_its_picture_spells(case, tmp_path, out, site, monkeypatch):
     if case.source == "large csv":
-        monkeypatch.setattr(spread, "LEAST_TEXT_BYTES", 1)
         monkeypatch.setattr(blocks, "ROWS", 7)
-        monkeypatch.setattr(processes, "LEAST_ROWS", 1)
     options = OPTIONS[case.options] | {"format": case.format, "max_rejected": 1}
     options |= {"allow_private_hosts": True, "overwrite": case.source in ("python", "dataset")}
     if "base" in options:

@@ -25,10 +25,16 @@ from helpers import (
 
 import shardwright
 from shardwright.containers.tfrecord import framing
-from shardwright.transforms import beam_private
-from shardwright.transforms.encode import DecodeAndResize, EncodeShards, MapSamples
-from shardwright.transforms.plan import PlanShards, ReadManifest, prepare
-from shardwright.transforms.write import WriteDataset
+from shardwright.transforms import (
+    DecodeAndResize,
+    EncodeShards,
+    MapSamples,
+    PlanShards,
+    ReadManifest,
+    WriteDataset,
+    beam_private,
+    prepare,
+)
 
 
 def write(source, out, step=None, **options):
@@ -133,9 +139,7 @@ def test_the_graph_names_its_steps(pets, out):
         t.unique_name.rpartition("/")[2]
         for t in pipeline.to_runner_api().components.transforms.values()
     }
-    steps = (
-        "ReadManifest ClaimOutput DecodeAndResize SerializeExamples WriteToTFRecord CommitDataset"
-    )
+    steps = "ReadRows Decide DecodeAndResize SerializeExamples WriteToTFRecord CommitDataset"
     assert names >= set(steps.split()) and not out.exists()
 
 

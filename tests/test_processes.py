@@ -1,4 +1,4 @@
-"""Many small images are worked on in child processes."""
+"""The executor: work runs in child processes, or else on threads."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from helpers import COMMAND, encoded, files, make_pets, notes, photo, put, succeed, write_csv
 
 import shardwright
-from shardwright.runtime import parallel, processes, progress
+from shardwright.runtime import executor, parallel, processes, progress
 
 
 def many(pets, count):
@@ -22,19 +22,16 @@ def many(pets, count):
 
 
 def test_children_write_and_check_what_threads_do(pets, out, tmp_path, monkeypatch):
-    source, calls, call = many(pets, 400), [], processes.call
-    options = {"resize": "short:16", "shards": 3, "workers": 2}
-    shardwright.convert(source, tmp_path / "threads", **options)
-    report = shardwright.validate(tmp_path / "threads")
-    monkeypatch.setattr(processes, "LEAST_ROWS", 100)
-    monkeypatch.setattr(
-        processes,
-        "call",
-        lambda *given: calls.extend([1] * (given[1] is parallel.on_one_thread)) or call(*given),
-    )
-    shardwright.convert(source, out, **options)
-    assert len(calls) == 3 and files(out) == files(tmp_path / "threads")
-    assert shardwright.validate(out) == report and len(calls) == 7
+    source, options = many(pets, 400), {"resize": "short:16", "shards": 3, "workers": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr(processes, "are_possible", lambda: False)
+        patch.setattr(processes, "call", None)
+        shardwright.convert(source, tmp_path / "threads", **options)
+        report = shardwright.validate(tmp_path / "threads")
+    with monkeypatch.context() as patch:
+        patch.setattr(executor.Threads, "map", None)  # The children have their own.
+        shardwright.convert(source, out, **options)
+        assert files(out) == files(tmp_path / "threads") and shardwright.validate(out) == report
     put(source, source.read_text() + "new,img/001.jpg,a\n")
     assert shardwright.convert(source, out, **options).changes.added == 1
     assert [line["id"] for line in notes(out)] == ["300"]
@@ -58,7 +55,7 @@ def test_a_killed_job_leaves_no_child_and_resumes(pets, out, victim):
     os.kill((job if victim == "launcher" else children[0]).pid, signal.SIGKILL)
     said = job.communicate(timeout=60)[1]  # The children hold that pipe too.
     assert "Traceback" not in said
-    # A child's shard is made again in the same run.
+    # A child's rows are encoded again in the same run.
     assert (job.returncode == 0) == (out / "dataset.json").exists() == (victim == "child")
     summary = shardwright.convert(source, out)
     assert summary.written == 5999 and summary.reused_shards and shardwright.validate(out).ok
@@ -67,16 +64,16 @@ def test_a_killed_job_leaves_no_child_and_resumes(pets, out, victim):
 def test_children_take_turns_at_large_images(tmp_path):
     work = f"""
 import time
-from shardwright.runtime import admission
+from shardwright.runtime import memory
 def work(_):
-    admission.reserve(500e6)
+    memory.reserve(500e6)
     for word in ("in ", "out "):
         with open({str(tmp_path / "log")!r}, "a") as file:
             file.write(word)
         time.sleep(0.3)
-admission.run(admission.Ticket(), work, 0)
+memory.run(memory.Reservation(), work, 0)
 """
-    list(parallel.fetch(lambda _: processes.call("job", exec, work, {}), range(2)))
+    list(parallel.fetch(lambda _: processes.call("job", processes.pack(exec), work, {}), range(2)))
     assert (tmp_path / "log").read_text() == "in out in out "
 
 
@@ -84,31 +81,33 @@ def test_a_childs_error_and_progress_arrive(tmp_path, monkeypatch):
     put(tmp_path / "sitecustomize.py", "print('Welcome', end='', flush=True)")
     monkeypatch.setattr(sys, "path", [str(tmp_path), tmp_path, *sys.path])
     with progress.watching("job", "", "", show=False):
-        first = processes.call("job", os.getpid)
-        assert processes.call("job", print, "no answer") is None
-        assert first == processes.call("job", os.getpid) != os.getpid()
+        first = processes.call("job", processes.pack(os.getpid))
+        assert processes.call("job", processes.pack(print), "no answer") is None
+        assert first == processes.call("job", processes.pack(os.getpid)) != os.getpid()
         processes.call(
-            "job", exec, "from shardwright.runtime import progress as p; p.of('job').advance(5)"
+            "job",
+            processes.pack(exec),
+            "from shardwright.runtime import progress as p; p.of('job').advance(5)",
         )
         assert progress.of("job").done == 5
         with pytest.raises(ValueError, match="invalid literal"):
-            processes.call("job", int, "x")
+            processes.call("job", processes.pack(int), "x")
 
 
-def test_work_on_one_thread_keeps_its_deadline(monkeypatch):
+def test_work_on_threads_keeps_its_deadline(monkeypatch):
     from shardwright.errors import DecoderHung
-    from shardwright.runtime import admission
+    from shardwright.runtime import memory
 
     def hang(_):
-        admission.current().name = "slow.jpg"
+        memory.current().name = "slow.jpg"
         time.sleep(2)
 
     monkeypatch.setenv("SHARDWRIGHT_DECODE_TIMEOUT", "0.1")
     with pytest.raises(DecoderHung, match=r"slow\.jpg"):
-        parallel.on_one_thread(lambda: list(parallel.compute(hang, [0], 2)))
+        executor.Threads(2).call(hang, 0)
 
 
-def test_the_commands_head_start_changes_nothing(tmp_path, out):
+def test_forked_and_spawned_children_give_the_same(tmp_path, out):
     source = make_pets(tmp_path / "in", 30, size=(900, 700))
     put(source.parent / "img/007.jpg", b"no image")
     put(source.parent / "img/001.jpg", encoded(photo(1, (900, 700)), orientation=6))

@@ -10,21 +10,18 @@ import threading
 import pytest
 from helpers import encoded, files, make_pets, photo, put, shards, write_csv
 from PIL import Image
+from plain_steps import batches_of, commit, plan_shards, write
 
 import shardwright
-from shardwright.containers.tfrecord import TFRecord
-from shardwright.planning.job import Output
-from shardwright.planning.planner import Planner
+from shardwright.job.model import Output
+from shardwright.output.claim import claim_output
+from shardwright.preparing.prepare import make_job
 from shardwright.runtime import parallel
 from shardwright.sources.table import Source
 from shardwright.storage.gcs import GcsStore
 from shardwright.storage.local import LocalStore
-from shardwright.writing import stream
-from shardwright.writing.claim import claim_output
-from shardwright.writing.commit import commit_dataset
-from shardwright.writing.prepare import make_job
-from shardwright.writing.swap import complete_swap
-from shardwright.writing.workspace import Workspace
+from shardwright.workspace.folder import Workspace
+from shardwright.workspace.swap import complete_swap
 
 
 def steps(source, target, **options):
@@ -32,14 +29,11 @@ def steps(source, target, **options):
     output = Output(str(target), overwrite=True)
     job = make_job(Source(str(source)), None, options, output=output).job
     with Workspace(output).locked():
-        planner = Planner(job)
-        pieces = list(planner.pieces())
-        claim_output(job, planner.plan())
-        writer, serializer = stream.ShardWriter(job, TFRecord()), stream.Serializer(job)
-        parts = (part for _, shard in pieces for part in stream.decode_shard(shard, job))
-        receipts = list(filter(None, (writer.write(serializer.serialize(part)) for part in parts)))
-        commit_dataset(receipts, job)
-    return job, planner.plan(), receipts
+        plan, tasks, issues = plan_shards(job)
+        claim_output(job, plan)
+        written = [write(job, batches_of(job, task)) for task in tasks]
+        commit(job, written, issues)
+    return job, plan, written
 
 
 @pytest.fixture
@@ -57,7 +51,7 @@ def before_each_call(monkeypatch):
 
         return wrapper
 
-    for name in ("read", "stamp", "version", "checksum", "children", "walk"):
+    for name in ("read", "etag", "version", "checksum", "children", "walk"):
         for store in (GcsStore, LocalStore):
             monkeypatch.setattr(store, name, watched(getattr(store, name), False))
     for owner, name in [
@@ -261,11 +255,11 @@ def test_a_first_conversion_writes_each_shard_once(pets, bucket, proxy):
 
 
 def test_steps_that_are_repeated_late_change_nothing(rivals, out):
-    job, plan, receipts = rivals["dog"][0](out)
+    job, plan, written = rivals["dog"][0](out)
     claim_output(job, plan)
-    assert commit_dataset(receipts, job).written == 2 and files(out) == rivals["dog"][1]
+    assert commit(job, written).written == 2 and files(out) == rivals["dog"][1]
     rivals["beagle"][0](out)
-    for step in (lambda: claim_output(job, plan), lambda: commit_dataset(receipts, job)):
+    for step in (lambda: claim_output(job, plan), lambda: commit(job, written)):
         with pytest.raises(shardwright.ShardwrightError, match="taken over"):
             step()
     assert files(out) == rivals["beagle"][1]

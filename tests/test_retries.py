@@ -14,7 +14,6 @@ from servers import Mock
 
 import shardwright
 from shardwright.pipeline.runners import dataflow_service
-from shardwright.planning import spread
 from shardwright.sources import blocks
 
 OPTIONS = {"resize": "short:24", "split": "train=0.7,val=0.3", "shards": 2, "max_rejected": 1}
@@ -84,7 +83,6 @@ def test_every_job_ends_as_a_local_one_does(hostile, bucket, site, tmp_path, out
 
 
 def test_a_large_manifest_does_too(hostile, bucket, pets, out, monkeypatch):
-    monkeypatch.setattr(spread, "LEAST_TEXT_BYTES", 1)
     monkeypatch.setattr(blocks, "ROWS", 5)
     (pets.parent / "img/007.jpg").unlink()
     source, options = f"{bucket.upload(pets.parent, 'in')}/pets.csv", OPTIONS | {"stratify": True}
@@ -116,8 +114,10 @@ def test_attempts_that_write_different_shards(hostile, bucket, site, tmp_path, s
 def test_a_shard_that_is_written_twice_is_still_ours(pets, out, monkeypatch):
     from shardwright.transforms import encode
 
-    parts_of = encode.parts_of
-    monkeypatch.setattr(encode, "parts_of", lambda *a: (p for _ in "12" for p in parts_of(*a)))
+    encode_shard = encode.encode_shard
+    monkeypatch.setattr(
+        encode, "encode_shard", lambda *a: (p for _ in "12" for p in encode_shard(*a))
+    )
     assert shardwright.convert(pets, out, fresh=True).written == 12
     assert shardwright.validate(out).ok
 
@@ -132,12 +132,11 @@ def test_a_crash_on_dataflow_costs_one_row(hostile, bucket, pets, tmp_path, monk
     assert summary.written == 10 and summary.reasons == {"rejected": {"decoder_crashed": 2}}
 
 
-def test_the_graph_does_not_grow_with_the_labels(dataflow, bucket, pets, monkeypatch):
+def test_the_graph_does_not_grow_with_the_labels(dataflow, bucket, pets):
     def execute(job, replay=dataflow.execute):
         sizes.append(len(staged(bucket, job)[0]))
         return replay(job)
 
-    monkeypatch.setattr(spread, "LEAST_TEXT_BYTES", 1)
     names = ["cat", "dog", "emu", *(f"{n * 2654435761:x} landmark" for n in range(81_310))]
     source, target = f"{bucket.upload(pets.parent, 'in')}/pets.csv", f"{bucket.url}/out"
     sizes, dataflow.execute = [], execute

@@ -25,10 +25,9 @@ from helpers import (
 )
 
 import shardwright
-from shardwright.planning import spread
+from shardwright.preparing.prepare import make_job
 from shardwright.sources import blocks
 from shardwright.sources.table import Source
-from shardwright.writing.prepare import make_job
 
 SCRIPT = ROOT / "run_dataflow.sh"
 
@@ -80,6 +79,7 @@ def test_both_jobs_from_the_script_to_a_clean_worker(pets, out, bucket, tmp_path
     assert replays[0]["counters"] == {
         "rows_read": 12,
         "rows_written": 11,
+        "records_written": 11,
         "rows_rejected": 1,
         "rows_filtered": 0,
     }
@@ -197,13 +197,10 @@ def test_a_dask_cluster_gives_the_same_bytes(tmp_path, out, monkeypatch):
             "2",
         ]
         succeed(*COMMAND, "convert", source, out, "--resize", "short:24", "--shards", "5", *flags)
-        monkeypatch.setattr(spread, "LEAST_TEXT_BYTES", 1)
         monkeypatch.setattr(blocks, "ROWS", 9)
         shardwright.convert(
-            source, tmp_path / "spread", resize="short:24", shards=5, beam_args=flags
+            source, tmp_path / "in blocks", resize="short:24", shards=5, beam_args=flags
         )
         with Client(cluster) as client:
-            assert any(
-                client.run(lambda: "shardwright.planning.spread.placing" in sys.modules).values()
-            )
-    assert files(out) == files(tmp_path / "local") == files(tmp_path / "spread")
+            assert any(client.run(lambda: "shardwright.planning.decide" in sys.modules).values())
+    assert files(out) == files(tmp_path / "local") == files(tmp_path / "in blocks")

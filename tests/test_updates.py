@@ -10,7 +10,8 @@ from test_web import Site
 
 import shardwright
 from shardwright.features.image import ImageFeature
-from shardwright.writing import commit, shard_file, swap
+from shardwright.output import commit, shard_file
+from shardwright.workspace import swap
 
 SPLIT = {"split": "train=0.6,val=0.4", "resize": "short:16"}
 

@@ -1,78 +1,71 @@
 """Decodes every image once, and shuffles only hashes and names."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
-from shardwright.auditing import gathering, measuring
+from shardwright.auditing import clustering, measuring
 from shardwright.auditing.report import Audit
 from shardwright.checking.shards import Checker
-from shardwright.planning.job import Job
-from shardwright.planning.plan import Shard
-from shardwright.planning.planner import Planner
-from shardwright.storage import spill
-from shardwright.storage.spill import Packed
-from shardwright.transforms.base import start
-
-Piece = tuple[int, Packed]
-Group = tuple[int, Iterable[Packed]]
+from shardwright.job.model import Job
+from shardwright.planning.tasks import IssueBatch, Task
+from shardwright.transforms.base import Context, Transform, flat_map, start
+from shardwright.transforms.plan import AssignShards
+from shardwright.transforms.read import ReadRows
+from shardwright.transforms.shuffle import Keyed, Shuffle, as_keyed
 
 
-class AuditImages(beam.PTransform[PBegin, PCollection[Audit]]):
-    """Of a dataset's records, or of a job's rows."""
+class AuditImages(Transform[PBegin, PCollection[Audit]]):
+    """Audits a dataset's records, or a job's rows."""
 
-    def __init__(self, target: Checker | Job, scratch: str, spill_folder: str | None) -> None:
+    def __init__(self, target: Checker | Job, scratch: str) -> None:
         super().__init__()
-        self._target, self._scratch, self._spill = target, scratch, spill_folder
+        self._target, self._scratch = target, scratch
 
     def expand(self, begin: PBegin) -> PCollection[Audit]:
-        target, folder = self._target, self._spill
+        target = self._target
+        if isinstance(target, Checker):
+            hashes = start(begin) | "HashImages" >> Shuffle(target, _list_shards, _hash_records)
+        else:
+            tasks = begin | ReadRows(target, self._scratch) | AssignShards(target)
+            hashes = tasks | "HashImages" >> flat_map(target, _hash_rows)
         audit: PCollection[Audit] = (
-            start(begin)
-            | "ListShards" >> beam.FlatMap(_list, target, self._scratch, folder)
-            | "SpreadShards" >> beam.GroupByKey()
-            | "HashImages" >> beam.FlatMap(_measure, target, folder)
-            | "GroupByCell" >> beam.GroupByKey()
-            | "FindCopies" >> beam.FlatMap(_step, gathering.link, folder)
-            | "GroupByChunk" >> beam.GroupByKey()
-            | "PickImages" >> beam.FlatMap(_step, gathering.pick, folder)
-            | "Gather" >> beam.GroupByKey()
-            | "Conclude" >> beam.Map(lambda group: gathering.conclude(map(spill.unpack, group[1])))
+            hashes
+            | "FindCopies" >> Shuffle(target, as_keyed, _link)
+            | "PickImages" >> Shuffle(target, as_keyed, _pick)
+            | "Conclude" >> Shuffle(target, as_keyed, _conclude)
         )
         return audit
 
 
-def _list(_: bytes, target: Checker | Job, scratch: str, folder: str | None) -> Iterator[Piece]:
-    """Each piece comes with the number of all images. A source's first holds the rows at fault."""
-    if isinstance(target, Checker):
-        counts = target.dataset.count(target.dataset.shards)
-        yield from spill.pack(((at, (sum(counts), None)) for at in range(len(counts))), folder)
-        return
-    planner = Planner(target, scratch)
-    yield from spill.pack(
-        ((at + 1, (planner.kept, piece)) for at, piece in planner.pieces()), folder
-    )
-    rejected = [line for line in planner.plan().listed if line.kind == "rejected"]
-    yield from spill.pack([(0, (planner.kept, rejected))], folder)
+def _list_shards(checker: Checker, _: bytes) -> Iterator[Keyed]:
+    """Gives each shard's number the count of all images."""
+    counts = checker.dataset.count(checker.dataset.shards)
+    return ((number, sum(counts)) for number in range(len(counts)))
 
 
-def _measure(group: Group, target: Checker | Job, folder: str | None) -> Iterator[Piece]:
-    number, (totals, pieces) = group[0], zip(*map(spill.unpack, group[1]), strict=True)
-    if isinstance(target, Checker):
-        measured = measuring.of_shard(target, number)
-    elif number:
-        measured = measuring.of_rows(target, Shard.join(pieces))
-    else:
-        measured = map(measuring.of_listed, itertools.chain(*pieces))
-    return spill.pack(gathering.deal(number, measured, totals[0], target.token), folder)
+def _hash_records(checker: Checker, number: int, totals: Iterable[int]) -> Iterator[Keyed]:
+    (images,) = totals
+    return clustering.file_away(number, measuring.of_shard(checker, number), images, checker.token)
 
 
-def _step(
-    group: Group,
-    work: Callable[[int, Iterable[Any]], Iterator[gathering.Keyed]],
-    folder: str | None,
-) -> Iterator[Piece]:
-    return spill.pack(work(group[0], map(spill.unpack, group[1])), folder)
+def _hash_rows(job: Job, task: Task) -> Iterator[Keyed]:
+    """Shards and blocks are numbered apart, so the former get even numbers and the latter odd."""
+    if isinstance(task, IssueBatch):
+        rejected = (measuring.of_issue(one) for one in task.issues if one.kind == "rejected")
+        return clustering.file_away(2 * task.number + 1, rejected, 0, job.token)
+    measured = measuring.of_rows(job, task)
+    return clustering.file_away(2 * task.number, measured, task.kept_rows, job.token)
+
+
+def _link(_: Context, key: int, values: Iterable[Any]) -> Iterator[Keyed]:
+    return clustering.link(key, values)
+
+
+def _pick(_: Context, key: int, values: Iterable[Any]) -> Iterator[Keyed]:
+    return clustering.pick(key, values)
+
+
+def _conclude(_: Context, _key: int, values: Iterable[Any]) -> list[Audit]:
+    return [clustering.conclude(values)]

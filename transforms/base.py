@@ -1,39 +1,110 @@
-"""What our transforms share."""
+"""The base of our transforms: the step that calls a plain function, and the counters."""
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, TypeVar
 
 import apache_beam as beam
 import msgspec
 from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PBegin, PCollection
+from apache_beam.typehints.decorators import IOTypeHints
 
 from shardwright import storage
-from shardwright.planning.job import Job
-from shardwright.planning.plan import LeftOut
+from shardwright.job import model
+from shardwright.job.model import Job
+from shardwright.job.resources import JobFile, Resources
+from shardwright.manifest.rows import IssueCounts
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 
-class JobTransform(beam.PTransform[In, Out]):
+class Context(Protocol):
+    """The first argument of each function in a graph: a job, or the checker of a dataset."""
+
+    @property
+    def resources(self) -> Resources: ...
+
+
+class Transform(beam.PTransform[In, Out]):
+    def default_type_hints(self) -> IOTypeHints:
+        """The annotations of `expand` are for mypy. Beam is told each step's type by `step`."""
+        return IOTypeHints.empty()
+
+
+class JobTransform(Transform[In, Out]):
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
+
+
+class ContextDoFn(beam.DoFn):
+    """Gives a worker the launcher's settings, and `self.context`, before each bundle."""
+
+    def __init__(self, context: Context) -> None:
+        self._resources = context.resources
+        self._source: Context | JobFile = context.resources.job_file or context
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+    def start_bundle(self) -> None:
+        self._resources.install()
+        source = self._source
+        self.context: Any = model.load(source) if isinstance(source, JobFile) else source
+
+
+class _Element:
+    """Stands, in type hints, for any of our values that passes between two fused steps."""
+
+
+class _ElementCoder(beam.coders.Coder):
+    def encode(self, value: object) -> bytes:
+        return pickle.dumps(value)
+
+    def decode(self, encoded: bytes) -> object:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, value: object) -> int:
+        # Beam samples sizes by encoding, which would copy a record of hundreds of megabytes.
+        return sum(map(len, getattr(value, "records", ())))
+
+
+def step(work: ContextDoFn, output: Any = _Element) -> beam.PTransform[Any, Any]:
+    """Returns the transform that runs `work`. `output` is the type that Beam is told of."""
+    beam.coders.registry.register_coder(_Element, _ElementCoder)
+    transform: beam.PTransform[Any, Any] = beam.ParDo(work).with_output_types(output)
+    return transform
+
+
+def flat_map(
+    context: Context, function: Callable[[Any, Any], Iterable[Any]], output: Any = _Element
+) -> beam.PTransform[Any, Any]:
+    """Is `beam.FlatMap` for a function that takes the context and then the element."""
+    return step(_FlatMap(context, function), output)
+
+
+class _FlatMap(ContextDoFn):
+    def __init__(self, context: Context, function: Callable[[Any, Any], Iterable[Any]]) -> None:
+        super().__init__(context)
+        self._function = function
+
+    def process(self, element: Any) -> Iterator[Any]:
+        yield from self._function(self.context, element)
 
 
 def count(name: str, amount: int = 1) -> None:
     Metrics.counter("shardwright", name).inc(amount)
 
 
-def count_left_out(left_out: LeftOut) -> None:
+def count_issues(issues: IssueCounts) -> None:
     for kind in ("rejected", "filtered"):
-        count(f"rows_{kind}", left_out.count(kind))
+        count(f"rows_{kind}", issues.count(kind))
 
 
 def start(begin: PBegin) -> PCollection[bytes]:
-    """One element, from which a step fans out, so that the graph is the same for any input."""
+    """Gives one element for a step to fan out from, so that the graph is the same for any input."""
     knows_impulse = type(begin.pipeline.runner).__name__ != "DaskRunner"
     one: PCollection[bytes] = begin | (beam.Impulse() if knows_impulse else beam.Create([b""]))
     return one
@@ -41,22 +112,3 @@ def start(begin: PBegin) -> PCollection[bytes]:
 
 def save_json(result: object, path: str) -> None:
     storage.write(path, msgspec.json.encode(result))
-
-
-class Merge(beam.CombineFn):
-    """Adds up values that have a `merge` method, starting from an empty one."""
-
-    def __init__(self, empty: Callable[[], Any]) -> None:
-        self._empty = empty
-
-    def create_accumulator(self) -> Any:
-        return self._empty()
-
-    def add_input(self, accumulator: Any, element: Any) -> Any:
-        return accumulator.merge(element)
-
-    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
-        return functools.reduce(self.add_input, accumulators, self._empty())
-
-    def extract_output(self, accumulator: Any) -> Any:
-        return accumulator

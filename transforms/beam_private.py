@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import contextvars
+import functools
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -17,13 +18,13 @@ _is_ours = contextvars.ContextVar("is_ours", default=False)
 
 
 def record_writer(transform: WriteToTFRecord) -> Callable[[IO[bytes], bytes], None]:
-    """The function with which the transform's sink frames one record into a file."""
+    """Returns the function with which the transform's sink frames one record into a file."""
     write: Callable[[IO[bytes], bytes], None] = transform._sink.write_record
     return write
 
 
 def options_parser(*only: type[pipeline_options.PipelineOptions]) -> argparse.ArgumentParser:
-    """A parser of Beam's options, whose result holds just those that were given."""
+    """Returns a parser of Beam's options, whose result holds just those that were given."""
     parser = pipeline_options._BeamArgumentParser(
         allow_abbrev=False, exit_on_error=False, conflict_handler="resolve"
     )
@@ -36,7 +37,7 @@ def options_parser(*only: type[pipeline_options.PipelineOptions]) -> argparse.Ar
 
 
 def dataflow_clients(options: pipeline_options.PipelineOptions) -> tuple[Any, Any]:
-    """For jobs and for their messages, with the endpoint and identity that Beam submits with."""
+    """Returns clients for jobs and for messages, with the endpoint and identity that Beam has."""
     from apache_beam.runners.dataflow.internal import apiclient
 
     client: Any = apiclient.DataflowApplicationClient(options)
@@ -67,7 +68,8 @@ def shorten_sampling(milliseconds: int) -> None:
 
 @contextlib.contextmanager
 def outside_ipython() -> Iterator[None]:
-    """In IPython, Beam loads its interactive runner for any graph, and that fails on pandas 3."""
+    """Hides IPython from Beam, which would load its interactive runner and fail on pandas 3."""
+    prepare_beam()
     was = _is_ours.set(True)
     try:
         yield
@@ -80,13 +82,16 @@ def _is_in_ipython(ask: Callable[[], bool] = interactive_utils.is_in_ipython) ->
 
 
 def _new_thread_pool() -> None:
-    """In a forked child, Beam would hand work to threads that stayed in the parent."""
+    """Gives a forked child its own pool, or Beam would hand work to the parent's threads."""
     with contextlib.suppress(AttributeError):
         shared: Callable[[], Any] = thread_pool_executor._SharedUnboundedThreadPoolExecutor
         thread_pool_executor._SHARED_UNBOUNDED_THREAD_POOL_EXECUTOR = shared()
 
 
-for _module in (interactive_utils, pipeline):
-    vars(_module)["is_in_ipython"] = _is_in_ipython
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_thread_pool)
+@functools.cache
+def prepare_beam() -> None:
+    """Mends Beam for notebooks and for forked processes, before the first graph is built."""
+    for module in (interactive_utils, pipeline):
+        vars(module)["is_in_ipython"] = _is_in_ipython
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_new_thread_pool)

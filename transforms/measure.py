@@ -1,47 +1,42 @@
-"""From a source to the moments of its bands."""
+"""Measures the mean and variance of a source's bands."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable
 
-import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
-from apache_beam.transforms.combiners import ToListCombineFn
 
 from shardwright.checking import moments
-from shardwright.checking.moments import Stats
-from shardwright.manifest.rows import Row
-from shardwright.planning.job import Job
-from shardwright.runtime import parallel
-from shardwright.transforms.base import JobTransform, start
-
-_ROWS_PER_CHUNK = 256
+from shardwright.checking.moments import Partial, Stats
+from shardwright.job.model import Job
+from shardwright.planning.tasks import Task
+from shardwright.transforms.base import JobTransform
+from shardwright.transforms.plan import AssignShards
+from shardwright.transforms.read import ReadRows
+from shardwright.transforms.shuffle import Keyed, Shuffle
 
 
 class MeasureBands(JobTransform[PBegin, PCollection[Stats]]):
-    """Measures all rows, or those of one split."""
+    """Measures the rows that a conversion would take, or those that it would put into one split."""
 
     def __init__(self, job: Job, split: str | None) -> None:
         super().__init__(job)
         self._split = split
 
     def expand(self, begin: PBegin) -> PCollection[Stats]:
+        job, split = self._job, self._split
         stats: PCollection[Stats] = (
-            start(begin)
-            | "ReadManifest" >> beam.FlatMap(_chunks, self._job, self._split)
-            | "Spread" >> beam.GroupByKey()
-            | "Measure" >> beam.Map(_measure, self._job)
+            begin
+            | ReadRows(job)
+            | AssignShards(job, functools.partial(moments.require_split, split))
             # Sums of floats depend on their order, so they are added in one place.
-            | "Gather" >> beam.CombineGlobally(ToListCombineFn()).without_defaults()
-            | "AddUp" >> beam.Map(moments.combine)
+            | "Measure" >> Shuffle(job, functools.partial(_measure, split), _add_up)
         )
         return stats
 
 
-def _chunks(_: bytes, job: Job, split: str | None) -> Iterator[tuple[int, list[Row]]]:
-    wanted = moments.rows_to_measure(job, split)
-    yield -1, []  # So that the result is reached even if no row is wanted.
-    yield from enumerate(parallel.chunked(wanted, _ROWS_PER_CHUNK))
+def _measure(split: str | None, job: Job, task: Task) -> list[Keyed]:
+    return [(0, moments.measure(job, task, split))]
 
 
-def _measure(group: tuple[int, Iterable[list[Row]]], job: Job) -> moments.Partial:
-    (rows,) = group[1]
-    return moments.measure_rows(job, rows) if rows else moments.Partial(-1)
+def _add_up(_job: Job, _key: int, partials: Iterable[Partial]) -> list[Stats]:
+    return [moments.combine(partials)]

@@ -1,31 +1,29 @@
-"""From a source to rows, or to planned shards."""
+"""Plans which shard each row goes to, and moves the rows there."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from shardwright import storage
 from shardwright.errors import UsageError
-from shardwright.manifest.rows import OWN_COLUMNS, Row
-from shardwright.planning.job import Job, Output
-from shardwright.planning.plan import Plan, Shard
-from shardwright.planning.planner import Planner
+from shardwright.job.model import Job, Output
+from shardwright.output.claim import claim_output
+from shardwright.output.commit import require_a_chance
+from shardwright.planning import assign, in_process
+from shardwright.planning.assign import Placement
+from shardwright.planning.blocks import BlockKeys, RowBlock
+from shardwright.planning.plan import Plan
+from shardwright.planning.tasks import IssueBatch, ShardTask, Task
+from shardwright.preparing.prepare import make_job
 from shardwright.runtime import progress
 from shardwright.sources.table import Source
-from shardwright.storage import spill
-from shardwright.storage.spill import Packed
-from shardwright.transforms.base import JobTransform, count, count_left_out, start
-from shardwright.writing.claim import claim_output
-from shardwright.writing.commit import require_a_chance
-from shardwright.writing.prepare import make_job
-from shardwright.writing.whole_shards import join_pieces
-from shardwright.writing.workspace import Workspace
-
-Piece = tuple[int, Packed]
-"""Some rows of a shard, by its number. Packed, they stay compact while a runner holds them."""
+from shardwright.transforms.base import JobTransform, count, count_issues
+from shardwright.transforms.read import ReadRows
+from shardwright.transforms.shuffle import Join, Keyed, PassThrough, Shuffle, as_keyed
+from shardwright.workspace.folder import Workspace
 
 
 def prepare(
@@ -56,69 +54,91 @@ def prepare(
         )
     if job.transcodes:
         raise UsageError("These transforms read a manifest or a folder, not TFRecords.")
-    return job if target else dataclasses.replace(job, vocabulary=Planner(job).labels)
+    return job if target else dataclasses.replace(job, vocabulary=in_process.number_labels(job))
 
 
-class ReadManifest(JobTransform[PBegin, PCollection[Row]]):
-    """The rows of a job's source, spread over the workers. `row.cells` is a dict of its cells."""
+class PlanShards(JobTransform[PBegin | PCollection[RowBlock], PCollection[Task]]):
+    """Claims the output, and gives each shard with its rows in order, and the rows left out.
 
-    def expand(self, begin: PBegin) -> PCollection[Row]:
-        rows: PCollection[Row] = (
-            start(begin) | "Read" >> beam.FlatMap(_read_rows, self._job) | beam.Reshuffle()
+    At the start of a pipeline, it reads the source first.
+    """
+
+    def expand(self, blocks: PBegin | PCollection[RowBlock]) -> PCollection[Task]:
+        Workspace.of(self._job)  # It refuses a job without an output.
+        parsed = blocks | ReadRows(self._job) if isinstance(blocks, PBegin) else blocks
+        tasks: PCollection[Task] = parsed | AssignShards(self._job, _claim, _require_a_chance)
+        return tasks
+
+
+def _claim(job: Job, plan: Plan) -> None:
+    progress.of(job.token).total = sum(plan.sizes)
+    count("rows_read", plan.rows)
+    count_issues(plan.issues)
+    claim_output(job, plan)
+
+
+def _require_a_chance(job: Job, batch: IssueBatch) -> None:
+    require_a_chance(job, batch.issues)
+
+
+class AssignShards(JobTransform[PCollection[RowBlock], PCollection[Task]]):
+    """One worker decides from the rows' keys, and the rows then move to their shards.
+
+    `on_plan` and `on_issues` are called before any shard is given, and may stop the job.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        on_plan: Callable[[Job, Plan], None] | None = None,
+        on_issues: Callable[[Job, IssueBatch], None] | None = None,
+    ) -> None:
+        super().__init__(job)
+        self._decide = functools.partial(_decide, on_plan)
+        self._assign = functools.partial(_assign, on_issues)
+
+    def expand(self, blocks: PCollection[RowBlock]) -> PCollection[Task]:
+        job = self._job
+        placements = blocks | "Decide" >> Shuffle(job, _keys, self._decide)
+        tasks: PCollection[Task] = (
+            (blocks, placements)
+            | "JoinByBlock" >> Join(job, (_numbered, as_keyed), self._assign)
+            | "GroupByShard" >> Shuffle(job, as_keyed, _join_pieces)
         )
-        return rows
+        return tasks
 
 
-def _read_rows(_: bytes, job: Job) -> Iterator[Row]:
-    def rows() -> Iterator[Row]:
-        yield from (row for _, piece in planner.pieces() for row in piece.rows.values())
-        yield from (line.as_row() for line in planner.plan().listed)
-
-    planner = Planner(job)
-    for row in rows():
-        row.cells |= {column: row.get(column) or "" for column in OWN_COLUMNS}
-        yield row
+def _keys(_: Job, block: RowBlock) -> list[Keyed]:
+    return [(0, block.without_rows())]
 
 
-class PlanShards(JobTransform[PBegin, PCollection[Shard]]):
-    """Reads the source, claims the output, and gives each shard with its rows in order."""
-
-    def expand(self, begin: PBegin) -> PCollection[Shard]:
-        # The output's own scratch folder has the same name in every run, as resuming needs.
-        scratch = Workspace.of(self._job).work("scratch")
-        pieces: PCollection[Piece] = (
-            start(begin)
-            | "ReadManifest" >> beam.FlatMap(plan_rows, self._job, scratch)
-            | "ClaimOutput" >> beam.FlatMap(claim, self._job)
-        )
-        return into_shards(pieces, self._job)
+def _decide(
+    on_plan: Callable[[Job, Plan], None] | None, job: Job, _: int, blocks: Iterable[BlockKeys]
+) -> Iterator[Keyed]:
+    plan, placements = assign.plan_blocks(job, blocks)
+    if on_plan:
+        on_plan(job, plan)
+    return placements
 
 
-def into_shards(pieces: PCollection[Piece], job: Job) -> PCollection[Shard]:
-    """No shard starts before this shuffle ends, and so none before the claim."""
-    shards: PCollection[Shard] = (
-        pieces
-        | "GroupByShard" >> beam.GroupByKey()
-        | "JoinPieces" >> beam.FlatMap(join_pieces, job).with_output_types(Shard)
-    )
-    return shards
+def _numbered(_: Job, block: RowBlock) -> list[Keyed]:
+    return [(block.number, block)]
 
 
-def plan_rows(_: bytes, job: Job, scratch: str) -> Iterator[Piece | Plan]:
-    return pieces_and_plan(Planner(job, scratch), None)
+def _assign(
+    on_issues: Callable[[Job, IssueBatch], None] | None,
+    job: Job,
+    _: int,
+    blocks: Iterable[RowBlock],
+    placements: Iterable[Placement],
+) -> Iterator[Keyed]:
+    (block,), (placement,) = blocks, placements
+    issues = assign.list_issues(job, block, placement)
+    if on_issues:
+        on_issues(job, issues)
+    yield PassThrough(issues)
+    yield from ((piece.number, piece) for piece in assign.shard_pieces(block, placement))
 
 
-def pieces_and_plan(planner: Planner, spill_folder: str | None) -> Iterator[Piece | Plan]:
-    yield from spill.pack(planner.pieces(), spill_folder)
-    yield planner.plan()
-
-
-def claim(element: Piece | Plan, job: Job) -> list[Piece]:
-    if not isinstance(element, Plan):
-        return [element]
-    progress.of(job.token).total = sum(element.sizes)
-    count("rows_read", element.rows)
-    count_left_out(element.left_out)
-    claim_output(job, element)
-    require_a_chance(job, element)
-    return []
+def _join_pieces(_job: Job, _number: int, pieces: Iterable[ShardTask]) -> list[ShardTask]:
+    return [ShardTask.join(pieces)]

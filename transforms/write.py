@@ -1,68 +1,56 @@
-"""From samples to records, shards and a committed dataset."""
+"""Writes batches of samples as shards, and commits the dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-import apache_beam as beam
 from apache_beam.io.tfrecordio import WriteToTFRecord
 from apache_beam.pvalue import PCollection
-from apache_beam.transforms.combiners import ToListCombineFn
 
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
-from shardwright.containers.fields import Fields
-from shardwright.containers.tfrecord import TFRecord, example
-from shardwright.planning.job import Job
-from shardwright.planning.plan import LeftOut
+from shardwright.containers.base import Container
+from shardwright.containers.tfrecord import TFRecord
+from shardwright.job.model import Job
+from shardwright.job.summary import Summary
+from shardwright.manifest.rows import IssueCounts
+from shardwright.output import lists
+from shardwright.output.batches import Serializer
+from shardwright.output.commit import commit_dataset
+from shardwright.output.lists import ListPart
+from shardwright.output.shard_file import FinishedShard, ShardWriter
+from shardwright.planning.tasks import IssueBatch
 from shardwright.transforms import beam_private
-from shardwright.transforms.base import JobTransform, count, count_left_out
-from shardwright.writing.commit import commit_dataset
-from shardwright.writing.stream import Part, Serializer, ShardWriter
-from shardwright.writing.summary import Summary
-from shardwright.writing.workspace import Receipt
+from shardwright.transforms.base import ContextDoFn, JobTransform, count, count_issues, step
+from shardwright.transforms.encode import Batch
+from shardwright.transforms.shuffle import Keyed, PassThrough, Shuffle, to_one_worker
+
+Written = FinishedShard | IssueBatch
 
 
-class SerializeExamples(beam.PTransform[PCollection[Fields], PCollection[bytes]]):
-    """Turns samples into the bytes of `tf.train.Example`s."""
-
-    def expand(self, samples: PCollection[Fields]) -> PCollection[bytes]:
-        serialize = beam.Map(lambda sample: example.serialize(sample.items()))
-        records: PCollection[bytes] = samples | serialize.with_output_types(bytes)
-        return records
-
-
-class WriteDataset(JobTransform[PCollection[Part], PCollection[Summary]]):
+class WriteDataset(JobTransform[PCollection[Batch], PCollection[Summary]]):
     """Writes the shards, accounts for every row, and gives the summary of a finished dataset."""
 
-    def expand(self, parts: PCollection[Part]) -> PCollection[Summary]:
+    def expand(self, batches: PCollection[Batch]) -> PCollection[Summary]:
+        job = self._job
         summary: PCollection[Summary] = (
-            write_shards(parts, self._job)
-            | "GatherReceipts" >> beam.CombineGlobally(ToListCombineFn()).without_defaults()
-            | "CommitDataset" >> beam.Map(commit_dataset, self._job)
+            batches
+            | "SerializeExamples" >> step(_Serialize(job))
+            | "WriteToTFRecord" >> _WriteShards(job)
+            | "ListIssues" >> Shuffle(job, _issues_by_part, _make_part)
+            | "CommitDataset" >> Shuffle(job, to_one_worker, _commit, output=Summary)
         )
         return summary
 
 
-def write_shards(parts: PCollection[Part], job: Job) -> PCollection[Receipt]:
-    receipts: PCollection[Receipt] = (
-        parts
-        | "SerializeExamples" >> beam.ParDo(_Serialize(job))
-        | "WriteToTFRecord" >> _WriteShards(job)
-    )
-    return receipts
-
-
-class _Serialize(beam.DoFn):
-    def __init__(self, job: Job) -> None:
-        self._job = job
-
+class _Serialize(ContextDoFn):
     def start_bundle(self) -> None:
-        self._serializer = Serializer(self._job)
+        super().start_bundle()
+        self._serializer = Serializer(self.context)
 
-    def process(self, part: Part) -> Iterator[Part]:
-        yield self._serializer.serialize(part)
+    def process(self, batch: Batch) -> list[Batch]:
+        return [batch if isinstance(batch, IssueBatch) else self._serializer.serialize(batch)]
 
 
 class _WriteShards(WriteToTFRecord):
-    """Streams each planned shard through the parent's sink, and gives its receipt.
+    """Streams each planned shard through the parent's sink.
 
     The parent's own `expand` would shuffle the records, into an order that differs between runs.
     """
@@ -71,28 +59,54 @@ class _WriteShards(WriteToTFRecord):
         super().__init__("unused")  # type: ignore[no-untyped-call]
         self._job = job
 
-    def expand(self, parts: PCollection[Part]) -> PCollection[Receipt]:
+    def expand(self, batches):  # type: ignore[no-untyped-def]
         containers = CONTAINERS | {DEFAULT_FORMAT: TFRecord(beam_private.record_writer(self))}
-        writer = ShardWriter(self._job, containers[self._job.recipe.shards.format])
-        receipts: PCollection[Receipt] = parts | "Write" >> beam.ParDo(_Write(writer))
-        return receipts
+        write = _Write(self._job, containers[self._job.recipe.shards.format])
+        return batches | "Write" >> step(write)
 
 
-class _Write(beam.DoFn):
-    def __init__(self, writer: ShardWriter) -> None:
-        self._writer = writer
+class _Write(ContextDoFn):
+    def __init__(self, job: Job, container: Container) -> None:
+        super().__init__(job)
+        self._container = container
+        self._writer: ShardWriter | None = None
 
     def start_bundle(self) -> None:
-        self._writer.abandon()
+        super().start_bundle()
+        self.teardown()  # The last bundle may have failed in another step.
+        self._writer = ShardWriter(self.context, self._container)
 
-    def process(self, part: Part) -> Iterator[Receipt]:
-        if receipt := self._writer.write(part):
-            count("rows_written", receipt.rows)
-            count_left_out(LeftOut.of(receipt.listed))
-            yield receipt
+    def process(self, batch: Batch) -> Iterator[Written]:
+        if isinstance(batch, IssueBatch):
+            yield batch
+            return
+        assert self._writer
+        shard = self._writer.write(batch)
+        count("records_written", len(batch.records))
+        if shard:
+            count("rows_written", shard.receipt.rows)
+            count_issues(IssueCounts.of(shard.receipt.issues))
+            yield shard
 
     def finish_bundle(self) -> None:
+        assert self._writer
         self._writer.finish()
 
     def teardown(self) -> None:
-        self._writer.abandon()
+        if self._writer:
+            self._writer.abandon()
+
+
+def _issues_by_part(_: Job, written: Written) -> Iterator[Keyed]:
+    if isinstance(written, FinishedShard):
+        yield PassThrough(written)
+        written = lists.issues_of(written.receipt)
+    yield from lists.by_part(written)
+
+
+def _make_part(job: Job, number: int, batches: Iterable[IssueBatch]) -> list[ListPart]:
+    return [lists.make_part(job, number, batches)]
+
+
+def _commit(job: Job, _: int, results: Iterable[FinishedShard | ListPart]) -> list[Summary]:
+    return [commit_dataset(job, results)]

@@ -8,11 +8,11 @@ from common import CORES, QUALITY, SIDE, arguments
 
 from shardwright.containers.fields import blobs, ints
 from shardwright.containers.tfrecord import example, framing
+from shardwright.encoding.samples import to_samples
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.manifest.rows import Row
-from shardwright.writing.samples import to_samples
 
 rows, out, mode = arguments()
 image = ImageFeature(source="path", resize=f"short:{SIDE}", quality=QUALITY, encoding=mode)

@@ -1,22 +1,22 @@
-"""A conversion's graph as far as the shuffle into shards. It prints how many rows were planned."""
+"""A conversion's graph as far as its whole shards. It prints how many rows they hold."""
 
 import sys
 
+from shardwright.job.model import Output
 from shardwright.pipeline import startup
 from shardwright.pipeline.convert import check_call
 from shardwright.pipeline.runners import Runner
 from shardwright.pipeline.runners.task import Task
-from shardwright.planning.job import Output
-from shardwright.writing.workspace import Workspace
 
 
 def build(pipeline, scratch):
     import apache_beam as beam
 
-    from shardwright.transforms.spread import plan_in_steps
+    from shardwright.transforms.plan import PlanShards
 
-    pieces, _ = plan_in_steps(beam.pvalue.PBegin(pipeline), job, scratch)
-    return pieces | beam.GroupByKey() | beam.combiners.Count.Globally()
+    tasks = pipeline | PlanShards(runner.for_workers(job, scratch))
+    rows = tasks | beam.Map(lambda task: len(getattr(task, "indices", ())))
+    return rows | beam.CombineGlobally(sum)
 
 
 startup.tune(lean_beam=True)
@@ -25,7 +25,4 @@ options = {"folds": 5, "stratify": True} if flags else {}
 options |= {"group": "place"} if "--group" in flags else {}
 runner = Runner([], None, show_progress=False)
 job = check_call(source, Output(out), "landmarks", runner, image="{id[0:3]}.jpg", **options).job
-bundles = runner.run(Task("plan", job.token, "", "", in_processes=True), build, int)
-plan = Workspace.of(job).plan()
-assert 0 < bundles <= len(plan.shards)
-print(sum(plan.sizes))
+print(runner.run(Task("plan", job.token, "", ""), build, int))

@@ -12,14 +12,17 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 
-from shardwright.auditing import looks, measuring, signature
+from shardwright.auditing import image_metrics, measuring, signature
 from shardwright.checking.shards import Checker
 from shardwright.imaging.decoders import open_picture
+from shardwright.job.resources import Resources
 from shardwright.pipeline import audit
 from shardwright.pipeline.runners import Runner
 
 count, shards = int(sys.argv[2]), 64
-real = [looks.of(open_picture(path.read_bytes())) for path in Path(sys.argv[1]).glob("*/*.jpg")]
+real = [
+    image_metrics.of(open_picture(path.read_bytes())) for path in Path(sys.argv[1]).glob("*/*.jpg")
+]
 hashes = np.frombuffer(b"".join(hashed for _, hashed in real), np.int8)
 roots = hashes.reshape(-1, signature.TERMS, signature.TERMS).astype(np.float32)
 roots = np.concatenate([signature.turned(roots, turn) for turn in range(8)])
@@ -48,7 +51,7 @@ class Sized:
 
 measuring.of_shard, Checker.dataset = of_shard, Sized()
 with Runner([], None, show_progress=False) as runner:
-    found = audit.run(Checker("", None, None, "made-up"), runner)
+    found = audit.run(Checker("", None, "made-up", Resources()), runner)
 groups = [[name.split("/") for name in one.ids] for one in found.findings]
 true = sum(
     len(g) == 2 and g[0][0] == g[1][0] and abs(int(g[0][1]) - int(g[1][1])) == 1 for g in groups

@@ -11,22 +11,21 @@ import msgspec
 
 from shardwright import storage
 from shardwright.errors import Reject, ShardwrightError, StorageError, UsageError
-from shardwright.features.collection import Features
+from shardwright.job.model import Job
+from shardwright.job.resources import Resources
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
 from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
-from shardwright.planning.job import Job
-from shardwright.runtime import parallel, processes, progress, temporary
+from shardwright.runtime import parallel, progress, temporary
 from shardwright.sources.table import Source
 from shardwright.storage import account, archives
 from shardwright.storage.archives import unpacking
-from shardwright.storage.local import LocalStore
 from shardwright.web import hosts
 
 T = TypeVar("T")
 
-_WAITING_STREAMS = 16
+_MOST_STREAMS, _WAITING_STREAMS = 8, 16
 _ROWS_EXAMINED = 200
 _LOCAL_RUNNERS = ("", "direct", "directrunner", "fnapirunner")
 
@@ -83,7 +82,7 @@ class Runner:
 
     @property
     def temp_location(self) -> str | None:
-        """A folder that the workers reach, where they run on other machines and one is given."""
+        """A folder that the workers reach, if they run on other machines and one is given."""
         given = None if self.is_local else self._given.get("temp_location")
         return storage.absolute(given) if given else None
 
@@ -97,27 +96,30 @@ class Runner:
         self.require_reachable(source.location, *source.others, *root)
         return dataclasses.replace(source, is_remote=self.is_dataflow)
 
+    def resources(self, given: Resources, scratch: str) -> Resources:
+        """Returns the resources as this runner's workers need them. `build` gets `scratch`."""
+        if self.is_local:
+            return dataclasses.replace(given, spill_folder=scratch)
+        # Workers act as their own account. Without a folder, each would unpack an archive anew.
+        shared = f"{scratch}/unpacked" if self.is_dataflow else ""
+        return dataclasses.replace(
+            given, impersonate="", unpack_folder=given.unpack_folder or shared
+        )
+
     def for_workers(self, job: Job, scratch: str) -> Job:
         """Returns the job as a graph should hold it. `scratch` is the folder that `build` gets."""
-        if not self.is_dataflow:
-            return job
-        variables = job.environment.variables
-        in_cells = _buckets_of_first_rows(job)
-        self.require_reachable(*in_cells)
-        places = [job.source.location, job.root, job.output.folder if job.output else "", *in_cells]
-        if any(path.startswith("s3://") for path in places):
-            from shardwright.storage import s3
+        job = dataclasses.replace(job, resources=self.resources(job.resources, scratch))
+        if self.is_dataflow:
+            self.require_reachable(*(in_cells := _buckets_of_first_rows(job)))
+            output = job.output.folder if job.output else ""
+            places = [job.source.location, job.root, output, *in_cells]
+            if any(path.startswith("s3://") for path in places):
+                from shardwright.storage import s3
 
-            variables = s3.profile_settings() | variables
-        environment = dataclasses.replace(job.environment, variables=variables)
-        # Without an output, each worker process would unpack an archive for itself.
-        place = unpacking.Place(job.unpacking.folder or f"{scratch}/unpacked")
-        return dataclasses.replace(job, environment=environment, unpacking=place).stored_in(scratch)
-
-    def can_start_processes(self, features: Features, folder: str) -> bool:
-        """A child knows only what is built in, and shares no client or open archive."""
-        is_plain = isinstance(storage.at(folder), LocalStore)
-        return self.is_local and features.are_built_in and is_plain and processes.are_possible()
+                job = job.with_resources(variables=s3.profile_settings() | job.resources.variables)
+        # On other runners `scratch` may lie in the dataset, where no source's address belongs.
+        is_private = self.is_local or self.is_dataflow
+        return job.with_resources(job_file=job.save(scratch)) if is_private else job
 
     def run(self, task: Task, build: Callable[["Pipeline", str], Any], result: type[T]) -> T:
         """`build` also gets a scratch folder that workers reach. It gives a collection of one."""
@@ -129,7 +131,6 @@ class Runner:
 
         with (
             temporary.Folder() as own,
-            unpacking.folder_restored(),
             plain_errors(),
             beam_private.outside_ipython(),
         ):
@@ -161,7 +162,7 @@ class Runner:
             return msgspec.json.decode(data, type=result)
 
     def _shared_folder(self, task: Task) -> str | None:
-        """One that the workers reach, tried first. None stands for this machine's own."""
+        """Returns a folder that the workers reach, or None for one on this machine."""
         if self.is_local:
             return None
         if self.is_dataflow:
@@ -188,9 +189,8 @@ class Runner:
 
             # The name DirectRunner would first try to download Prism.
             runner = FnApiRunner()
-            workers = self.threads or parallel.usable_cores()
-            # Streams share one pool of `workers` threads, so a few are enough to feed it.
-            streams = workers if task.in_processes else min(workers, max(2, workers // 4))
+            # Streams share one executor, so a few are enough to keep it busy.
+            streams = min(self.threads or parallel.usable_cores(), _MOST_STREAMS)
             streams = _WAITING_STREAMS if task.waits else streams
             defaults["direct_num_workers"] = 1 if task.one_shard_at_a_time else streams
         elif self.is_dataflow:

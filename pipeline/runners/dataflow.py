@@ -16,7 +16,7 @@ from shardwright.pipeline.runners import sizing
 from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, is_refusal, refusal
 from shardwright.pipeline.runners.task import NotRun, Task, remove_folder
 from shardwright.transforms import beam_private
-from shardwright.writing.settings import digest
+from shardwright.workspace.settings import digest
 
 
 class _Launch(msgspec.Struct):

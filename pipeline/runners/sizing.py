@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.dataset.stored import StoredDataset
-from shardwright.planning import tiling
-from shardwright.planning.job import Job
+from shardwright.encoding import downloads
+from shardwright.job.model import Job
+from shardwright.planning.blocks import count_units
 from shardwright.planning.sizes import shard_sizes
 from shardwright.runtime import parallel
-from shardwright.writing import downloads
 
 _ROWS_COUNTED = 200_000  # That many fill the most vCPUs that a job starts with.
 _FILES_MEASURED = 100
@@ -25,7 +25,7 @@ class Workload(NamedTuple):
     samples: int
     shards: int
     shard_bytes: int
-    """Of the largest."""
+    """The size of the largest shard."""
     source_files: tuple[int, ...] = ()
     """The sizes of the tables and archives that a worker downloads whole."""
 
@@ -38,7 +38,7 @@ def of_job(job: Job) -> Workload:
     first = next(counted)
     samples = 1 + sum(1 for _ in counted)
     samples = min(samples, recipe.source.limit or samples)
-    samples *= tiling.count(job, first)[0] if recipe.features.tiling else 1
+    samples *= count_units(job, first)[0]
     sizes = shard_sizes(samples, "train", recipe.shards, job.sample_bytes)
     whole = [path for path in job.source_versions if not path.lower().endswith(".zip")]
     return Workload(samples, len(sizes), max(sizes) * job.sample_bytes, _sizes(whole))

@@ -1,4 +1,4 @@
-"""What a runner is told about a job, and how the job's errors come back."""
+"""Describes a job to a runner, and brings the job's errors back."""
 
 import contextlib
 import logging
@@ -17,19 +17,17 @@ class Task(NamedTuple):
     verb: str
     unit: str
     one_shard_at_a_time: bool = False
-    """For batches: they are large, and one of them keeps the cores busy."""
+    """Set for batched records, which are large. One of them keeps the cores busy."""
     output: str = ""
     """The folder that it writes, if any. One job at a time may do so."""
     settings: str = ""
     """A digest, equal for two calls that may share one job."""
     working_folder: str = ""
-    """Of the dataset that it writes or checks."""
+    """The working folder of the dataset that it writes or checks."""
     waits: bool = False
-    """For downloads: a shard waits for its slowest, so many shards are under way at once."""
-    in_processes: bool = False
-    """Each stream waits for a child process, so there is one for each core."""
+    """Set for downloads. A shard waits for its slowest, so many shards are under way at once."""
     workload: Callable[[], Workload] | None = None
-    """It reads the source, so it is asked only where workers must be ordered."""
+    """Measures the job. That reads the source, so it is called only where workers are ordered."""
 
 
 class NotRun(ShardwrightError):
@@ -39,7 +37,7 @@ class NotRun(ShardwrightError):
 
 
 def remove_folder(folder: str) -> None:
-    """Of a job's temporary files. One that stays behind is no reason to fail."""
+    """Removes a job's temporary files. One that stays behind is no reason to fail."""
     with contextlib.suppress(StorageError):
         for name in list(storage.walk(folder)):
             storage.writable(folder).delete(f"{folder}/{name}")

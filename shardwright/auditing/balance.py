@@ -1,4 +1,4 @@
-"""What is doubtful about the labels' counts."""
+"""Finds labels that are rare, or unevenly spread over the splits."""
 
 import collections
 import statistics

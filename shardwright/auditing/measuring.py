@@ -8,38 +8,37 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright import storage
-from shardwright.auditing import looks
-from shardwright.auditing.looks import Looks
+from shardwright.auditing import image_metrics
+from shardwright.auditing.image_metrics import ImageMetrics
 from shardwright.checking.shards import Checker
 from shardwright.containers.fields import Fields
 from shardwright.dataset.stored import StoredDataset, StoredShard
+from shardwright.encoding.rows import for_each_row
+from shardwright.encoding.samples import with_enough_memory
 from shardwright.errors import BadRecord, DataError, Filtered, Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
-from shardwright.features.protocols import Drawn, Geometric, Rendered
+from shardwright.features.protocols import Drawn
 from shardwright.features.tiles import TileFeature
 from shardwright.imaging.geometry import turned
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.tile import Tile
-from shardwright.manifest.rows import ListedRow
+from shardwright.job.model import Job
+from shardwright.manifest.rows import RowIssue
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning.earlier import Entry
-from shardwright.planning.job import Job
-from shardwright.planning.plan import Shard
-from shardwright.runtime import parallel
+from shardwright.planning.tasks import ShardTask
+from shardwright.update import versions
 from shardwright.web import urls
-from shardwright.writing import versions
-from shardwright.writing.pool import for_each_row
-from shardwright.writing.samples import with_enough_memory
+from shardwright.workspace.ledger import LedgerEntry
 
 
 class Seen(NamedTuple):
     id: str
     split: str
     labels: tuple[str, ...]
-    looks: Looks | str
-    """Or why it cannot be seen."""
+    metrics: ImageMetrics | str
+    """The image's metrics, or the reason why it cannot be decoded."""
     row: int | None = None
     place: tuple[int, int] | None = None
 
@@ -48,9 +47,9 @@ Measured = tuple[Seen, bytes]
 
 
 def picture_of(features: Features, fields: Fields) -> Picture:
-    """The sample's first. An array counts as the picture that a preview draws of it."""
+    """Returns the sample's first picture. For an array, that is what a preview draws of it."""
     key = features.in_role("picture")[0]
-    if (image := features.having(Rendered).get(key)) and (
+    if (image := features.having(ImageFeature).get(key)) and (
         found := image.stored_picture(key, fields)
     ):
         return found
@@ -63,57 +62,56 @@ def picture_of(features: Features, fields: Fields) -> Picture:
 
 
 def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
-    dataset = checker.dataset
-    shard, features = dataset.shards[number], dataset.features
-    padded = any(image.is_padded for image in features.having(Rendered).values())
-
-    is_whole = not (
-        features.having(TileFeature)
-        or any(image.crop for image in features.having(ImageFeature).values())
-    )
-
-    def measure(item: tuple[int, tuple[str, Fields], Entry | None]) -> Measured:
-        at, (name, fields), entry = item
-        name, labels, row = (
-            name or f"{shard.name}:{at}",
-            tuple[str, ...](),
-            entry.row if entry else None,
-        )
-        try:
-            features.check_schema(fields)
-            name, labels = dataset.with_place(name, fields), tuple(dataset.label_names(fields))
-            found, hashed = looks.of(picture_of(features, fields), padded=padded)
-        except (BadRecord, Reject) as error:
-            why = error.detail if isinstance(error, Reject) else str(error)
-            return Seen(name, shard.split, labels, why, row, (number, at)), b""
-        if entry and entry.shapes and entry.samples == 1 and is_whole:
-            width, height, turn = entry.shapes[0]
-            found = found._replace(size=turned((width, height), turn))
-        return Seen(name, shard.split, labels, found, row, (number, at)), hashed
-
+    dataset, shard = checker.dataset, checker.dataset.shards[number]
     samples = versions.with_ids(dataset, shard, required=False, verify=True)
     items = zip(itertools.count(), samples, _entries(dataset, shard), strict=False)
     size = shard.entry.size / max(1, shard.entry.samples) if shard.entry else 50_000
+    measure = functools.partial(_of_sample, checker, number)
     try:
-        yield from parallel.compute(measure, items, checker.workers, size)
+        yield from checker.executor().map_items(measure, items, size)
     except (BadRecord, storage.Missing) as error:
         raise DataError(f"Only an intact dataset can be audited. {error}") from error
 
 
-def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[Entry | None]:
+def _of_sample(
+    checker: Checker, number: int, item: tuple[int, tuple[str, Fields], LedgerEntry | None]
+) -> Measured:
+    dataset, (at, (name, fields), entry) = checker.dataset, item
+    shard, features = dataset.shards[number], dataset.features
+    images = features.having(ImageFeature).values()
+    name, labels, row = (
+        name or f"{shard.name}:{at}",
+        tuple[str, ...](),
+        entry.row if entry else None,
+    )
+    try:
+        features.check_schema(fields)
+        name, labels = dataset.with_place(name, fields), tuple(dataset.label_names(fields))
+        is_padded = any(image.is_padded for image in images)
+        found, hashed = image_metrics.of(picture_of(features, fields), padded=is_padded)
+    except (BadRecord, Reject) as error:
+        why = error.detail if isinstance(error, Reject) else str(error)
+        return Seen(name, shard.split, labels, why, row, (number, at)), b""
+    is_whole = not (features.having(TileFeature) or any(image.crop for image in images))
+    if entry and entry.shapes and entry.samples == 1 and is_whole:
+        width, height, turn = entry.shapes[0]
+        found = found._replace(size=turned((width, height), turn))
+    return Seen(name, shard.split, labels, found, row, (number, at)), hashed
+
+
+def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[LedgerEntry | None]:
     """Yields, for each sample, what the ledger knows of its source."""
     for entry in filter(None, versions.ledger_of(dataset, shard)):
         yield from [entry] * entry.samples
     yield from itertools.repeat(None)
 
 
-def of_rows(job: Job, shard: Shard) -> Iterator[Measured]:
-    rows = shard.rows.values()
-    return filter(None, for_each_row(job, rows, shard.vocabulary, _of_row))
+def of_rows(job: Job, task: ShardTask) -> Iterator[Measured]:
+    return filter(None, for_each_row(job, task.rows(), _of_row, task.vocabulary))
 
 
-def of_listed(line: ListedRow) -> Measured:
-    return Seen(line.id or f"row {line.row}", "", (), line.detail, line.index), b""
+def of_issue(issue: RowIssue) -> Measured:
+    return Seen(issue.id or f"row {issue.row}", "", (), issue.detail, issue.index), b""
 
 
 def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
@@ -124,7 +122,9 @@ def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
         Seen, name, row.split, tuple(dict.fromkeys(map(loaded.name, row.labels))), row=row.index
     )
     try:
-        found, hashed = with_enough_memory(lambda: looks.of(source_picture(job, loaded)), loaded)
+        found, hashed = with_enough_memory(
+            lambda: image_metrics.of(source_picture(job, loaded)), loaded
+        )
     except Filtered:
         return None
     except Reject as reject:
@@ -143,9 +143,6 @@ def source_picture(job: Job, loaded: LoadedRow) -> Picture:
     key = features.in_role("picture")[0]
     if loaded.stored:
         return picture_of(features, loaded.stored)
-    if isinstance(own := features[key], ImageFeature):
-        return own.part(key, loaded)
-    if image := features.having(Geometric).get(key):
-        image.plan(key, loaded)
-        return loaded.pictures[key]
+    if isinstance(image := features[key], ImageFeature):
+        return image.part(key, loaded)
     return picture_of(features, features[key].encode(key, loaded, None))

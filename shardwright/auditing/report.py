@@ -1,4 +1,4 @@
-"""What an audit found."""
+"""The findings of an audit."""
 
 import msgspec
 
@@ -26,7 +26,7 @@ class Finding(msgspec.Struct, frozen=True):
     labels: list[str]
     message: str
     members: list[Member] = []
-    """Of a group of copies, the best comes first."""
+    """The images concerned. The best of a group of copies comes first."""
 
     @classmethod
     def about(cls, kind: str, members: list[Member], message: str) -> "Finding":
@@ -39,8 +39,8 @@ class Audit(msgspec.Struct):
     images: int
     splits: dict[str, int]
     labels: dict[str, dict[str, int]]
-    """By split, the images that have each label."""
+    """The number of images that have each label, by split."""
     counts: dict[str, int]
-    """Of the findings of each kind."""
+    """The number of findings of each kind."""
     findings: list[Finding]
     warnings: list[str] = []

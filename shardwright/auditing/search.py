@@ -44,7 +44,7 @@ class Links(NamedTuple):
     scores: Array
     crowded: Array
     crowds: Array
-    """For each of the `crowded` numbers, how like it its seventh neighbour is in some cell."""
+    """The similarity of each `crowded` image to its seventh neighbour in some cell."""
 
 
 def cells_for(images: int) -> int:

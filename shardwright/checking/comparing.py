@@ -1,4 +1,4 @@
-"""What differs between two datasets, judged from their records."""
+"""Finds the differences between two datasets, from their records."""
 
 import collections
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -9,10 +9,11 @@ import msgspec
 from shardwright.containers.fields import Fields
 from shardwright.dataset import traces
 from shardwright.dataset.stored import StoredDataset, StoredShard
-from shardwright.dataset.traces import Trace
-from shardwright.writing import versions
-from shardwright.writing.changes import Renumbering, renumbered
-from shardwright.writing.settings import flattened
+from shardwright.dataset.traces import SampleDigest
+from shardwright.job.summary import Renumbering
+from shardwright.update import versions
+from shardwright.update.changes import renumbered
+from shardwright.workspace.settings import flattened
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -53,7 +54,7 @@ class Diff(msgspec.Struct):
 def compare(old: StoredDataset, new: StoredDataset) -> Diff:
     before, after = _traces(old), _traces(new)
     named = all(trace.id for trace in (*before, *after))
-    keys: list[Callable[[Trace], Hashable]] = [
+    keys: list[Callable[[SampleDigest], Hashable]] = [
         lambda t: (named and t.id, t.split, t.labels, t.picture, t.rest),
         lambda t: t.id and (t.id, t.picture),
         lambda t: t.id and (t.id, t.split),
@@ -69,7 +70,7 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
     pairs, removed, added = traces.pair(before, after, *zip(keys, keys, strict=True))
     _name_by_place(before)
     _name_by_place(after)
-    found = collections.defaultdict[str, list[tuple[Trace, Trace]]](list)
+    found = collections.defaultdict[str, list[tuple[SampleDigest, SampleDigest]]](list)
     for one, other in sorted((p for p in pairs if p[0] != p[1]), key=lambda pair: pair[1].id):
         for kind in traces.differences(one, other):
             if named or kind != "renamed":
@@ -96,7 +97,7 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
     )
 
 
-def _traces(dataset: StoredDataset) -> list[Trace]:
+def _traces(dataset: StoredDataset) -> list[SampleDigest]:
     def named(shard: StoredShard) -> Iterator[tuple[str, Fields]]:
         for name, fields in versions.with_ids(dataset, shard, required=False, verify=True):
             yield dataset.with_place(name, fields), fields
@@ -106,19 +107,19 @@ def _traces(dataset: StoredDataset) -> list[Trace]:
     ]
 
 
-def _name_by_place(found: list[Trace]) -> None:
+def _name_by_place(found: list[SampleDigest]) -> None:
     seen: collections.Counter[str] = collections.Counter()
     for trace in found:
         trace.id = trace.id or f"{trace.split}[{seen[trace.split]}]"
         seen[trace.split] += 1
 
 
-def _label(trace: Trace) -> str | list[str] | None:
+def _label(trace: SampleDigest) -> str | list[str] | None:
     return [*trace.labels] if len(trace.labels) > 1 else next(iter(trace.labels), None)
 
 
 def _counts(
-    sides: dict[str, list[Trace]], names: Callable[[Trace], Iterable[str]]
+    sides: dict[str, list[SampleDigest]], names: Callable[[SampleDigest], Iterable[str]]
 ) -> dict[str, Counts]:
     counts: dict[str, Counts] = collections.defaultdict(Counts)
     for side, found in sides.items():

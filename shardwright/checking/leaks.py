@@ -6,11 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shardwright.checking.report import Problem
-from shardwright.checking.shards import Checker, SampleKeys
+from shardwright.checking.shards import SampleKeys
 from shardwright.dataset.stored import StoredShard
 from shardwright.errors import some
-from shardwright.storage import spill
-from shardwright.storage.spill import ASIDE, Packed
 
 
 class ShardKeys(NamedTuple):
@@ -21,16 +19,7 @@ class ShardKeys(NamedTuple):
     seen: list[tuple[bytes | str, str | None, int, int]]
 
 
-def check_into_buckets(
-    checker: Checker, shard: StoredShard, buckets: int
-) -> tuple[int, list[tuple[int, Packed]]]:
-    """The number of records, and the shard's result and keys, packed for the shuffle."""
-    result, keys = checker.check(shard)
-    pieces = [(ASIDE, result), *_into_buckets(shard, keys, buckets)]
-    return result.records, list(spill.pack(pieces, checker.spill_folder))
-
-
-def _into_buckets(
+def into_buckets(
     shard: StoredShard, keys: list[SampleKeys], buckets: int
 ) -> Iterator[tuple[int, ShardKeys]]:
     """Equal contents, and equal ids, meet in one bucket."""
@@ -45,9 +34,9 @@ def _into_buckets(
     return iter(found.items())
 
 
-def find_repeats(bucket: Iterable[Packed]) -> list[Problem]:
+def find_repeats(bucket: Iterable[ShardKeys]) -> list[Problem]:
     places = collections.defaultdict(list)
-    for file, split, seen in map(spill.unpack, bucket):
+    for file, split, seen in bucket:
         for value, name, record, sample in seen:
             places[value].append((split, file, record, sample, name or ""))
     return [_describe(value, sorted(found)) for value, found in places.items() if len(found) > 1]

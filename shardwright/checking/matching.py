@@ -8,11 +8,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from shardwright.checking.report import Problem
-from shardwright.planning import choosing
+from shardwright.planning.status import Status
 
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
 _THUMBNAIL_TOLERANCE = 6
 _LOOK_AHEAD = 32
+_SELECTED = (Status.EXCLUDED, Status.DUPLICATE, Status.MAX_PER_LABEL)
+_ON_REQUEST = ("own_step", "transform", *(status.reason for status in _SELECTED))
 SOME_TILES = "some_tiles"
 """The reason of a listed row that may lack any of its tiles."""
 
@@ -44,23 +46,21 @@ def compare(bucket: Iterable[Fingerprint]) -> Iterator[Problem]:
 def _match(
     rows: list[Fingerprint], records: list[Fingerprint], listed: list[Fingerprint]
 ) -> Iterator[Problem]:
-    sound, records = _unpaired([row for row in rows if row.problem is None], records)
+    valid, records = _unpaired([row for row in rows if row.problem is None], records)
     refused = [row for row in rows if row.problem is not None]
-    for row, record in zip(sound, records, strict=False):
+    for row, record in zip(valid, records, strict=False):
         yield _about(record, *(_difference(row, record) or ("wrong_order", "is out of its place")))
-    # The user, or a step of theirs, may have left out rows that are sound.
-    on_request = sum(
-        line.problem in ("own_step", "transform", *choosing.REASONS) for line in listed
-    )
+    # The user, or a step of theirs, may have left out rows that are valid.
+    on_request = sum(line.problem in _ON_REQUEST for line in listed)
     if any(line.problem == SOME_TILES for line in listed):
-        on_request, refused = len(sound), []
+        on_request, refused = len(valid), []
     # One line excuses one row of the source, with all of its tiles.
-    unmatched = sound[len(records) :]
+    unmatched = valid[len(records) :]
     excused = set([*dict.fromkeys(row.position for row in unmatched)][:on_request])
     for row in unmatched:
         if row.position not in excused:
             yield _about(row, "missing_row", "has no record")
-    unlisted, spare = refused[len(listed) - len(excused) :], records[len(sound) :]
+    unlisted, spare = refused[len(listed) - len(excused) :], records[len(valid) :]
     for at, record in enumerate(spare):
         if at < len(unlisted):
             why = f"would not be written from {unlisted[at].where} now: {unlisted[at].problem}"

@@ -1,24 +1,24 @@
 """Mean and variance for each band, in float64, combined without subtracting large sums."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
+from shardwright.encoding.rows import for_each_row
+from shardwright.encoding.samples import with_enough_memory
 from shardwright.errors import DataError, Filtered, Reject, UsageError, choices
 from shardwright.features.base import LoadedRow
 from shardwright.features.protocols import Measured
-from shardwright.manifest.rows import ListedRow, Row
+from shardwright.job.model import Job
+from shardwright.manifest.rows import RowIssue
 from shardwright.manifest.split_names import split_name
-from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning.job import Job
-from shardwright.planning.planner import Planner
+from shardwright.planning.plan import Plan
+from shardwright.planning.tasks import IssueBatch, Task
 from shardwright.runtime import progress
 from shardwright.runtime.dtypes import Array
-from shardwright.writing.pool import for_each_row
-from shardwright.writing.samples import with_enough_memory
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class Moments:
 
 @dataclass
 class Partial:
-    first: int
+    number: int
     rows: int = 0
     features: dict[str, Moments] = field(default_factory=dict)
-    rejected: list[ListedRow] = field(default_factory=list)
+    rejected: list[RowIssue] = field(default_factory=list)
 
     def add(self, other: "Partial") -> "Partial":
         self.rows += other.rows
@@ -77,35 +77,30 @@ class BandStats(msgspec.Struct):
 class Stats(msgspec.Struct):
     rows: int
     features: dict[str, BandStats]
-    rejected: list[ListedRow]
+    rejected: list[RowIssue]
 
 
-def rows_to_measure(job: Job, split: str | None) -> Iterator[Row]:
-    """The rows that `convert` takes, or puts into `split`. Rejected ones are in no split."""
-    if not (split or job.recipe.source.limit or job.vocabulary):
-        yield from job.open().rows
-        return
-    planner = Planner(job)
-    for _, piece in planner.pieces():
-        if not split or split_name(piece.id.split) == split_name(split):
-            yield from piece.rows.values()
-    plan = planner.plan()
+def require_split(split: str | None, _: Job, plan: Plan) -> None:
     if split and plan.labelled and split_name(split) not in map(split_name, plan.labelled):
         raise UsageError(f"There is no split {split!r}. {choices(split, plan.labelled)}")
-    yield from (line.as_row() for line in plan.listed if line.kind == "rejected")
 
 
-def measure_rows(job: Job, rows: list[Row]) -> Partial:
-    total, watcher = Partial(rows[0].index), progress.of(job.token)
-    for partial in for_each_row(job, rows, Vocabulary(), _measure_row):
-        watcher.advance()
-        total.add(partial)
+def measure(job: Job, task: Task, split: str | None) -> Partial:
+    """Measures a shard's rows, unless they are of another split. Rejected rows are in none."""
+    if isinstance(task, IssueBatch):
+        return Partial(-1, rejected=[issue for issue in task.issues if issue.kind == "rejected"])
+    total, watcher = Partial(task.number), progress.of(job.token)
+    if not split or split_name(task.id.split) == split_name(split):
+        for partial in for_each_row(job, task.rows(), _measure_row):
+            watcher.advance()
+            total.add(partial)
     return total
 
 
 def combine(partials: Iterable[Partial]) -> Stats:
-    """Adds the parts up in the source's order, so that every run gives the same last digits."""
-    total = functools.reduce(Partial.add, sorted(partials, key=lambda p: p.first), Partial(0))
+    """Adds the parts up in the shards' order, so that every run gives the same last digits."""
+    total = functools.reduce(Partial.add, sorted(partials, key=lambda p: p.number), Partial(0))
+    total.rejected.sort(key=lambda issue: issue.index)
     if not total.features:
         why = "".join(f" Row {line.row}: {line.detail}" for line in total.rejected[:1])
         raise DataError(f"No row could be measured.{why}")
@@ -127,5 +122,5 @@ def _measure_row(job: Job, loaded: LoadedRow) -> Partial:
     except Filtered:
         return Partial(row.index)
     except Reject as reject:
-        return Partial(row.index, rejected=[job.listed(row, reject)])
+        return Partial(row.index, rejected=[job.issue(row, reject)])
     return Partial(row.index, 1, {key: Moments.of(v) for key, v in values.items()})

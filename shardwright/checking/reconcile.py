@@ -14,7 +14,7 @@ from shardwright.dataset import metadata
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import some
-from shardwright.features.protocols import HasVocabulary
+from shardwright.features.category import CategoryFeature
 from shardwright.manifest.vocabulary import is_integer
 
 _WARNINGS = ("duplicate", "leak", "repeated_id", "absent_label")
@@ -23,7 +23,7 @@ _SIZES_KEPT = 2000
 
 @dataclass
 class Totals:
-    """What is known of some shards and some groups of samples. Any two merge, in any order."""
+    """The results of some shards and some groups of samples. Any two merge, in any order."""
 
     results: dict[str, ShardResult] = field(default_factory=dict)
     tallies: dict[str, collections.Counter[tuple[str, str]]] = field(default_factory=dict)
@@ -93,7 +93,7 @@ def _split(
     )
     categories = {
         key: {label: tally[f"category {key}", label] for label in feature.vocabulary.numbers}
-        for key, feature in dataset.features.having(HasVocabulary).items()
+        for key, feature in dataset.features.having(CategoryFeature).items()
     }
     records, samples = sum(r.records for r in own), sum(r.samples for r in own)
     return SplitReport(records, samples, labels, boxes, pixels, categories)

@@ -1,4 +1,4 @@
-"""What validation found."""
+"""The report of a validation."""
 
 import msgspec
 
@@ -8,9 +8,9 @@ class Problem(msgspec.Struct, frozen=True, order=True):
     kind: str
     message: str
     ids: tuple[str, ...] = ()
-    """Of every sample or row that it concerns, where they are known."""
+    """The id of every sample or row that it concerns, where they are known."""
     samples: tuple[tuple[str, int, str], ...] = ()
-    """Of a leak, the file, number and id of the first few."""
+    """The file, number and id of the first few samples of a leak."""
 
 
 class SplitReport(msgspec.Struct, omit_defaults=True):
@@ -21,7 +21,7 @@ class SplitReport(msgspec.Struct, omit_defaults=True):
     boxes: dict[str, int] = {}
     pixels: dict[str, int] = {}
     categories: dict[str, dict[str, int]] = {}
-    """By key, the counts of labels that have a vocabulary of their own."""
+    """The counts of the labels that have a vocabulary of their own, by their feature's key."""
 
 
 class ShardSummary(msgspec.Struct):

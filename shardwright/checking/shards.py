@@ -3,9 +3,10 @@
 import collections
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 from shardwright import storage
 from shardwright.checking.report import Problem
@@ -16,16 +17,15 @@ from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord
 from shardwright.features.base import Review
 from shardwright.features.collection import Features
+from shardwright.job.resources import Resources
 from shardwright.recipe.naming import index_name
-from shardwright.runtime import parallel, processes, progress
-from shardwright.storage.account import Environment
+from shardwright.runtime import executor, parallel, progress
+from shardwright.runtime.executor import Executor
 from shardwright.storage.base import size_and_crc
-
-T = TypeVar("T")
 
 
 class SampleKeys(NamedTuple):
-    """What is needed to find a sample's duplicates."""
+    """The digest and the id by which a sample's duplicates are found."""
 
     content: bytes | None
     id: str | None
@@ -47,30 +47,40 @@ class ShardResult:
         self.problems.append(Problem(self.shard.name, kind, message, ids))
 
 
+@dataclass
+class _Checked:
+    """The keys, counts and problems that a worker has found in some records."""
+
+    keys: list[SampleKeys] = field(default_factory=list)
+    tallies: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
+    problems: list[Problem] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Checker:
     """Small enough to travel in the graph. Each worker lists the target's shards for itself."""
 
     target: str
     inferred: Features | None
-    workers: int | None
     token: str
-    spill_folder: str | None = None
-    in_processes: bool = False
-    environment: Environment = field(default_factory=Environment)
+    resources: Resources
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "dataset"}
 
-    def run(self, work: Callable[..., T], *arguments: object) -> T:
-        if self.in_processes:
-            done: T = processes.call(self.token, parallel.on_one_thread, work, *arguments)
-            return done
-        return work(*arguments)
-
     @classmethod
-    def of(cls, dataset: StoredDataset, workers: int | None, token: str) -> "Checker":
-        return cls(dataset.target, None if dataset.metadata else dataset.features, workers, token)
+    def of(cls, dataset: StoredDataset, workers: int | None) -> "Checker":
+        is_plain = all(
+            storage.is_plain_file(shard.path.rpartition("/")[0]) for shard in dataset.shards
+        )
+        resources = Resources(workers=workers, plain_files=is_plain)
+        inferred = None if dataset.metadata else dataset.features
+        return cls(dataset.target, inferred, uuid.uuid4().hex, resources)
+
+    def executor(self) -> Executor:
+        """A child opens the dataset for itself, which it does only on a disk."""
+        is_portable = self.resources.plain_files and self.dataset.features.are_built_in
+        return self.resources.executor(self.token, portable=is_portable)
 
     @functools.cached_property
     def dataset(self) -> StoredDataset:
@@ -84,14 +94,20 @@ class Checker:
         index = index_name(shard.name)
         indexed = self.dataset.metadata and self.dataset.metadata.recipe.shards.index
         measure, lengths = shard.container.writer(len, "none") if indexed else None, list[int]()
+
+        def records_in(file: IO[bytes]) -> Iterator[Record]:
+            for record in _until_damage(file, result):
+                result.records += 1
+                if measure:
+                    lengths.append(measure.add(record.payload))
+                yield record
+
         try:
             with storage.at(shard.path).open(shard.path) as file:
                 result.size, crc = size_and_crc(file)
                 result.crc32c = f"{crc:08x}"
                 file.seek(0)
-                for record in self._checked_records(file, result, keys):
-                    if measure:
-                        lengths.append(measure.add(record.payload))
+                self._check_records(records_in(file), result, keys)
         except storage.Missing:
             result.report("missing_shard", "the shard is missing")
             return result, keys
@@ -100,32 +116,35 @@ class Checker:
             result.problems += unlike(self.dataset.target, {index: index_file(lengths)})
         return result, keys
 
-    def _checked_records(
-        self, file: IO[bytes], result: ShardResult, keys: list[SampleKeys]
-    ) -> Iterator[Record]:
-        shard, watcher = result.shard, progress.of(self.token)
+    def _check_records(
+        self, records: Iterator[Record], result: ShardResult, keys: list[SampleKeys]
+    ) -> None:
+        shard, watcher, found = result.shard, progress.of(self.token), list[Problem]()
         record_bytes = result.size / max(1, shard.entry.records) if shard.entry else 50_000
-        checked = parallel.compute(
-            lambda record: (record, self._check_record(record, shard)),
-            _until_damage(file, result),
-            self.workers,
-            record_bytes,
-        )
-        for record, outcome in checked:
-            watcher.advance()
-            result.records += 1
-            yield record
+        size = executor.batch_size(record_bytes)
+        check = functools.partial(self._check_batch, shard)
+        batches = parallel.chunked(records, size)
+        for count, checked in self.executor().map(check, batches, size * record_bytes):
+            watcher.advance(count)
+            keys += checked.keys
+            result.tallies.update(checked.tallies)
+            found += checked.problems
+        result.samples = len(keys)
+        result.problems[:0] = found  # Damage that ends the file lies after them.
+
+    def _check_batch(self, shard: StoredShard, records: list[Record]) -> tuple[int, _Checked]:
+        checked = _Checked()
+        outcomes = executor.each(functools.partial(self._check_record, shard), records)
+        for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, BadRecord):
-                ids = self._ids_in(record, shard)
-                result.report(outcome.kind, f"{record.where()}: {outcome}", *ids)
+                message, ids = f"{record.where()}: {outcome}", tuple(self._ids_in(record, shard))
+                checked.problems.append(Problem(shard.name, outcome.kind, message, ids))
                 continue
-            for at, (review, sample_keys) in enumerate(
-                outcome, record.number * (self.dataset.batch or 1)
-            ):
-                keys.append(SampleKeys(*sample_keys[:3], at))
-                result.samples += 1
-                for entry, count in review.tallies.items():
-                    result.tallies[entry] += count
+            first = record.number * (self.dataset.batch or 1)
+            for number, (review, sample_keys) in enumerate(outcome, first):
+                checked.keys.append(SampleKeys(*sample_keys[:3], number))
+                checked.tallies.update(review.tallies)
+        return len(records), checked
 
     def _ids_in(self, record: Record, shard: StoredShard) -> list[str]:
         try:
@@ -135,7 +154,7 @@ class Checker:
             return []
 
     def _check_record(
-        self, record: Record, shard: StoredShard
+        self, shard: StoredShard, record: Record
     ) -> list[tuple[Review, SampleKeys]] | BadRecord:
         dataset = self.dataset
         try:

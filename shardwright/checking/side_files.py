@@ -12,12 +12,12 @@ from shardwright.dataset.exports import exports_for
 from shardwright.dataset.exports.hugging_face import CARD
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import stray_names
+from shardwright.job.model import Output
 from shardwright.manifest import spreadsheet
-from shardwright.planning.fates import LIMIT
-from shardwright.planning.job import Output
 from shardwright.planning.plan import ShardId
+from shardwright.planning.status import Status
 from shardwright.runtime import limits
-from shardwright.writing.workspace import Workspace
+from shardwright.workspace.folder import Workspace
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MANIFEST_ROW_CHARACTERS))
 
@@ -31,7 +31,7 @@ def check(folder: str, dataset: Metadata) -> Iterator[Problem]:
         yield Problem(name, "missing_file", "the file is missing")
     for kind in ("rejected", "filtered"):
         name, expected = f"{kind}.csv", getattr(dataset.rows, kind)
-        unlisted = dataset.reasons.get(kind, {}).get(LIMIT, 0)
+        unlisted = dataset.reasons.get(kind, {}).get(Status.LIMIT.reason, 0)
         count = sum(1 for _ in listed_rows(folder, name)) if name in present else expected
         if count not in (expected, expected - unlisted):
             yield Problem(name, "row_count", f"it lists {count:,} rows, not {expected:,}")
@@ -58,9 +58,9 @@ def edits(folder: str, dataset: Metadata) -> Iterator[Problem]:
     tables = [dataset.vocabulary, *(split.labels for split in dataset.splits.values())]
     orders = ([dataset.vocabulary.get(label, 0) for label in table] for table in tables)
     state = Workspace(Output(folder)).state()
-    (which, meaning), sealed = dataset.seal(), state and state.seal
-    if sealed and sealed[0] == which:
-        if sealed[1] != meaning:
+    (which, meaning), recorded = dataset.fingerprint(), state and state.fingerprint
+    if recorded and recorded[0] == which:
+        if recorded[1] != meaning:
             yield edited("its labels or splits are not those that these shards were written with")
     elif any(numbers != sorted(numbers) for numbers in orders):
         yield edited("its labels are not in the order of their numbers, so it was edited")

@@ -1,44 +1,45 @@
 """Cuts records, and the rows that they came from, down to fingerprints that can be compared."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.checking.matching import SOME_TILES, Fingerprint
+from shardwright.checking.shards import Checker
 from shardwright.checking.side_files import listed_rows
 from shardwright.containers import CONTAINERS
 from shardwright.containers.fields import Fields
 from shardwright.containers.tfrecord import example
 from shardwright.dataset.stored import StoredDataset, StoredShard
+from shardwright.encoding.rows import for_each_row
+from shardwright.encoding.samples import encode_row, units_left_out
 from shardwright.errors import BadRecord, UsageError
 from shardwright.features import own_step
 from shardwright.features.base import LoadedRow
 from shardwright.features.image import ImageFeature
-from shardwright.features.protocols import Lossy
-from shardwright.manifest.rows import ListedRow, Row
-from shardwright.planning.fates import LIMIT
-from shardwright.planning.job import Job, Output
-from shardwright.planning.plan import Shard
+from shardwright.job.model import Job, Output
+from shardwright.manifest.rows import RowIssue
+from shardwright.output.lists import units_lost
+from shardwright.planning.status import Status
+from shardwright.planning.tasks import IssueBatch, Task
 from shardwright.recipe.model import Recipe, from_table
-from shardwright.runtime import parallel
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
+from shardwright.update.versions import has_ids, with_ids
 from shardwright.web import urls
-from shardwright.writing import locations
-from shardwright.writing.pool import for_each_row
-from shardwright.writing.samples import TILES_LEFT_OUT, encode_row
-from shardwright.writing.settings import NOT_RECORDED, Settings
-from shardwright.writing.totals import TILES_LOST
-from shardwright.writing.versions import has_ids, with_ids
-from shardwright.writing.workspace import Workspace
+from shardwright.workspace import locations
+from shardwright.workspace.folder import Workspace
+from shardwright.workspace.settings import NOT_RECORDED, Settings
 
+_LIMIT = Status.LIMIT.reason
 _ByKey = tuple[tuple[str, bytes], ...]
 
 
 def job_of(dataset: StoredDataset, given: Source) -> Job:
-    """The conversion that made a dataset. `given` has a location only if the source has moved."""
+    """Returns the job that made a dataset. `given` has a location only if the source has moved."""
     if dataset.metadata is None:
         raise UsageError("--against-sources needs a dataset folder, which knows its recipe.")
     settings = None if given.location else Workspace(Output(dataset.target)).state()
@@ -52,9 +53,11 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     # Rows that these left out are listed, and are not chosen again.
     recipe = recipe.replace(source=recipe.source.replace(duplicates="keep", max_per_label=None))
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
-    job = Job(source, recognise(source, recipe), "", recipe, vocabulary, source_bytes=200_000)
+    job = Job(source, recognise(source, recipe), "", recipe, vocabulary)
     root = storage.absolute(given.image_root or source.earlier_root or job.open().root)
-    return dataclasses.replace(job, root=root, slow_files=storage.at(root).slow)
+    return dataclasses.replace(job, root=root).with_resources(
+        source_bytes=200_000, slow_files=storage.at(root).slow
+    )
 
 
 def _recorded_source(output: str, settings: Settings, given: Source) -> Source:
@@ -71,75 +74,68 @@ def _recorded_source(output: str, settings: Settings, given: Source) -> Source:
     return dataclasses.replace(given, location=location, earlier_root=root, others=tuple(others))
 
 
-def of_records(
-    dataset: StoredDataset, shard: StoredShard, workers: int | None
-) -> Iterator[Fingerprint]:
-    def fingerprint(item: tuple[int, tuple[str, Fields]]) -> Fingerprint:
-        number, (name, fields) = item
-        dataset.features.check_schema(fields)
-        where = f"record {number // (dataset.batch or 1)}"
-        summary = _summary(dataset, fields)
-        return Fingerprint(
-            "record",
-            name,
-            shard.name,
-            start + number,
-            where,
-            _split(dataset, shard.split),
-            *summary,
-        )
-
-    start = dataset.shards.index(shard) << 32
+def of_records(checker: Checker, shard: StoredShard) -> Iterator[Fingerprint]:
+    samples = enumerate(with_ids(checker.dataset, shard))
+    work = functools.partial(_of_record, checker, shard, checker.dataset.shards.index(shard) << 32)
+    size = shard.entry.size / max(1, shard.entry.samples) if shard.entry else 50_000
     try:
-        yield from parallel.compute(fingerprint, enumerate(with_ids(dataset, shard)), workers)
+        yield from checker.executor().map_items(work, samples, size)
     except (BadRecord, storage.Missing):
         return  # The shard's own check reports it, and its rows will show as missing.
 
 
-def of_rows(dataset: StoredDataset, job: Job, shard: Shard) -> Iterator[Fingerprint]:
-    container, file = CONTAINERS[job.recipe.shards.format], job.source.location
+def _of_record(
+    checker: Checker, shard: StoredShard, start: int, item: tuple[int, tuple[str, Fields]]
+) -> Fingerprint:
+    dataset, (number, (name, fields)) = checker.dataset, item
+    dataset.features.check_schema(fields)
+    where, split = f"record {number // (dataset.batch or 1)}", _split(dataset, shard.split)
+    summary = _summary(dataset, fields)
+    return Fingerprint("record", name, shard.name, start + number, where, split, *summary)
 
-    def fingerprint(row: Row, sample: Fields) -> Fingerprint:
-        fields = container.parse(container.serialize(sample.items()))  # Floats become 32-bit.
-        name, where = dataset.id_of(fields) if has_ids(dataset) else row.id, f"row {row.place}"
-        summary = _summary(dataset, fields)
-        return Fingerprint(
-            "row", name or "", file, row.index, where, _split(dataset, row.split), *summary
-        )
 
-    def fingerprints(job: Job, loaded: LoadedRow) -> list[Fingerprint]:
-        encoded = encode_row(job, loaded)
-        found = [fingerprint(loaded.row, sample) for sample in encoded.samples]
-        is_spare = loaded.row.is_cut and encoded.listed[:1] and encoded.listed[0].kind == "filtered"
-        return found if found or is_spare else [of_listed(job, encoded.listed[0])]
-
-    by_row = for_each_row(job, shard.rows.values(), shard.vocabulary, fingerprints)
+def of_rows(dataset: StoredDataset, job: Job, task: Task) -> Iterator[Fingerprint]:
+    if isinstance(task, IssueBatch):
+        return (_of_issue(job, issue) for issue in task.issues if issue.reason != _LIMIT)
+    by_row = for_each_row(job, task.rows(), functools.partial(_of_row, dataset), task.vocabulary)
     return itertools.chain.from_iterable(by_row)
 
 
-def of_listed(job: Job, line: ListedRow) -> Fingerprint:
-    """A row of the source that gives no record now."""
-    where = f"row {line.row}"
-    return Fingerprint("row", line.id, job.source.location, line.index, where, problem=line.detail)
+def _of_row(dataset: StoredDataset, job: Job, loaded: LoadedRow) -> list[Fingerprint]:
+    container, row = CONTAINERS[job.recipe.shards.format], loaded.row
+    encoded, found = encode_row(job, loaded), []
+    for sample in encoded.samples:
+        fields = container.parse(container.serialize(sample.items()))  # Floats become 32-bit.
+        name, where = dataset.id_of(fields) if has_ids(dataset) else row.id, f"row {row.place}"
+        split, summary = _split(dataset, row.split), _summary(dataset, fields)
+        found.append(
+            Fingerprint("row", name or "", job.source.location, row.index, where, split, *summary)
+        )
+    if found or (row.is_partial and encoded.issues[0].kind == "filtered"):
+        return found
+    return [_of_issue(job, encoded.issues[0])]
+
+
+def _of_issue(job: Job, issue: RowIssue) -> Fingerprint:
+    """Returns the fingerprint of a row that gives no record now."""
+    file, where = job.source.location, f"row {issue.row}"
+    return Fingerprint("row", issue.id, file, issue.index, where, problem=issue.detail)
 
 
 def of_lists(dataset: StoredDataset) -> Iterator[Fingerprint]:
-    """The rows that the conversion says it left out."""
+    """Yields the rows that the conversion says it left out."""
+    features = dataset.features
     for name in ("rejected.csv", "filtered.csv"):
         for line in listed_rows(dataset.target, name):
-            if line.get("reason") == LIMIT:  # Only a few such rows are listed.
-                continue
-            is_skipped = dataset.features.tiling and line.get("reason") == own_step.REASON
-            yield Fingerprint(
-                "listed",
-                line.get("id", ""),
-                problem=SOME_TILES if is_skipped else line.get("reason"),
-            )
-    has_code = any(image.transform for image in dataset.features.having(ImageFeature).values())
-    for line in listed_rows(dataset.target, "adjusted.csv") if dataset.features.tiling else ():
-        if line.get("reason") == TILES_LOST or (
-            has_code and line.get("reason") == TILES_LEFT_OUT[0]
-        ):
+            reason = line.get("reason")
+            if reason != _LIMIT:  # Only a few such rows are listed.
+                problem = SOME_TILES if features.splitter and reason == own_step.REASON else reason
+                yield Fingerprint("listed", line.get("id", ""), problem=problem)
+    unknowable = {units_lost(features)}
+    if any(image.transform for image in features.having(ImageFeature).values()):
+        unknowable.add(units_left_out(features)[0])
+    for line in listed_rows(dataset.target, "adjusted.csv") if features.splitter else ():
+        if line.get("reason") in unknowable:
             yield Fingerprint("listed", line.get("id", ""), problem=SOME_TILES)
 
 
@@ -161,7 +157,7 @@ def _summary(dataset: StoredDataset, fields: Fields) -> tuple[tuple[str, ...], _
         digests[key] = hashlib.sha256(example.serialize(own)).digest()[:8]
     thumbnails = {
         key: f.thumbnail(key, fields)
-        for key, f in features.having(Lossy).items()
+        for key, f in features.having(ImageFeature).items()
         if key not in unknown
     }
     return tuple(dataset.label_names(fields)), tuple(digests.items()), tuple(thumbnails.items())

@@ -123,11 +123,11 @@ class _Reader:
 
 
 def _opened(path: str) -> _Reader:
-    return _kept_open(path, storage.at(path).stamp(path), os.getpid())
+    return _kept_open(path, storage.at(path).etag(path), os.getpid())
 
 
 @functools.lru_cache(256)
-def _kept_open(path: str, _stamp: str | None, _pid: int) -> _Reader:
+def _kept_open(path: str, _etag: str | None, _pid: int) -> _Reader:
     return _Reader(path)
 
 

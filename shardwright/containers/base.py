@@ -1,4 +1,4 @@
-"""What a file format of shards offers."""
+"""The interface of a file format for shards."""
 
 import abc
 import itertools
@@ -55,7 +55,7 @@ class Column(NamedTuple):
     dtype: str | None = None
     shape: Sequence[int] = ()
     names: Sequence[str] = ()
-    """Of a label, by number."""
+    """The names of a label's classes, in the order of their numbers."""
     is_optional: bool = False
 
 
@@ -71,9 +71,9 @@ class Container(abc.ABC):
     file_name: ClassVar[re.Pattern[str]]
     """Finds its files in a folder."""
     folder: ClassVar[str] = ""
-    """Where its readers expect the shards."""
+    """The folder in which the format's readers expect the shards."""
     has_columns: ClassVar[bool] = False
-    """Its writer must be `described`. Other people's files, as a source, are read as manifests."""
+    """True if its writer must be `described`. Other people's such files are read as manifests."""
     has_offsets: ClassVar[bool] = False
     """Plain files can be compressed, indexed, and read from any record's offset."""
     holds_examples: ClassVar[bool] = False

@@ -1,4 +1,4 @@
-"""What the formats with columns share: a payload that holds fields, and arrays as `.npy` files."""
+"""The base of the formats with columns: a payload that holds fields, and arrays as `.npy`."""
 
 import array
 import io

@@ -4,8 +4,9 @@ from shardwright.containers import CONTAINERS
 from shardwright.containers.base import Column
 from shardwright.errors import UsageError
 from shardwright.features.base import Feature, FieldSpec
+from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
-from shardwright.features.protocols import HasVocabulary, Labelled
+from shardwright.features.protocols import Labelled
 from shardwright.features.stored import StoredFeature
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.recipe.model import Recipe
@@ -19,7 +20,7 @@ def columns_of(features: Features, vocabulary: Vocabulary) -> list[Column]:
             key,
             spec,
             feature,
-            feature.vocabulary if isinstance(feature, HasVocabulary) else vocabulary,
+            feature.vocabulary if isinstance(feature, CategoryFeature) else vocabulary,
         )
         for own, feature in features.items()
         for key, spec in features.schemas[own].items()

@@ -7,8 +7,8 @@ from shardwright import storage
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError, some
+from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
-from shardwright.features.protocols import HasVocabulary
 from shardwright.manifest.split_names import usual_order
 from shardwright.manifest.vocabulary import Vocabulary
 
@@ -77,7 +77,7 @@ def common_features(parts: list[StoredDataset]) -> Features:
     def shape(part: StoredDataset) -> object:
         features = part.features
         kept = {k: own for k, own in features.schemas.items() if features[k].role != "label"}
-        own = {key: feature.vocabulary for key, feature in features.having(HasVocabulary).items()}
+        own = {key: feature.vocabulary for key, feature in features.having(CategoryFeature).items()}
         return kept, own
 
     fullest = max(parts, key=lambda part: len(part.features))

@@ -81,7 +81,7 @@ class Metadata(msgspec.Struct, dict=True, omit_defaults=True, kw_only=True):
     def labels(self) -> Vocabulary:
         return Vocabulary.of(self.vocabulary)
 
-    def seal(self) -> tuple[str, str]:
+    def fingerprint(self) -> tuple[str, str]:
         """Digests of which shards these are, and of what their numbers and splits mean."""
         shards = sorted(shard.checksum for split in self.splits.values() for shard in split.shards)
         parts = (shards, [self.vocabulary, self.splits])
@@ -97,7 +97,7 @@ class Unfinished(DataError):
 
 
 class Unsupported(DataError):
-    """The dataset is sound, but needs something that this reader lacks."""
+    """The dataset is valid, but needs something that this reader lacks."""
 
 
 class _Versioned(msgspec.Struct):
@@ -106,7 +106,7 @@ class _Versioned(msgspec.Struct):
 
 
 def requirements(feature_types: Iterable[str], formats: Iterable[str]) -> list[str]:
-    """What a reader must understand beyond format 1."""
+    """Returns the names of what a reader must understand beyond format 1."""
     features = {f"feature:{tag}" for tag in feature_types if tag not in VERSION_1_FEATURES}
     return sorted(features | {f"container:{name}" for name in formats if name != DEFAULT_FORMAT})
 
@@ -116,7 +116,7 @@ def is_inside(name: str) -> bool:
 
 
 def is_dataset(folder: str) -> bool:
-    """Whether a conversion wrote here, finished or not."""
+    """True if a conversion wrote here, whether it finished or not."""
     if storage.exists(f"{folder}/{WORK_FOLDER}/settings.json"):
         return True
     if not storage.exists(path := f"{folder}/{FILE_NAME}"):

@@ -17,7 +17,7 @@ _BOUND = r"\s*(-?\d+|-?\d+(?:\.\d+)?%)?\s*"
 _SLICE = re.compile(rf"(.+)\[{_BOUND}:{_BOUND}\]")
 
 
-class Stretch(NamedTuple):
+class ShardSlice(NamedTuple):
     """Some of a shard's samples. Without `stop`, all from `start` on."""
 
     shard: StoredShard
@@ -25,10 +25,10 @@ class Stretch(NamedTuple):
     stop: int | None = None
 
 
-def choose(dataset: StoredDataset, choice: Choice) -> list[Stretch]:
+def choose(dataset: StoredDataset, choice: Choice) -> list[ShardSlice]:
     if choice is None:
-        return [Stretch(shard) for shard in dataset.shards]
-    chosen = [stretch for part in parts(dataset, choice) for stretch in _part(dataset, part)]
+        return [ShardSlice(shard) for shard in dataset.shards]
+    chosen = [piece for part in parts(dataset, choice) for piece in _part(dataset, part)]
     if not chosen:
         raise UsageError(f"{choice!r} chooses no sample of {dataset.target}.")
     return chosen
@@ -46,9 +46,9 @@ def parts(dataset: StoredDataset, choice: Choice) -> list[str]:
     return list(itertools.chain.from_iterable(cut))
 
 
-def lengths(dataset: StoredDataset, stretches: list[Stretch]) -> list[int]:
-    counts = dataset.count([stretch.shard for stretch in stretches])
-    return [(s.stop or count) - s.start for s, count in zip(stretches, counts, strict=True)]
+def lengths(dataset: StoredDataset, pieces: list[ShardSlice]) -> list[int]:
+    counts = dataset.count([piece.shard for piece in pieces])
+    return [(s.stop or count) - s.start for s, count in zip(pieces, counts, strict=True)]
 
 
 def samples(dataset: StoredDataset, choice: Choice) -> Iterator[tuple[StoredShard, Fields]]:
@@ -56,8 +56,8 @@ def samples(dataset: StoredDataset, choice: Choice) -> Iterator[tuple[StoredShar
     return ((s.shard, fields) for s in chosen for fields in samples_of(dataset, s))
 
 
-def samples_of(dataset: StoredDataset, stretch: Stretch) -> Iterator[Fields]:
-    shard, start, stop = stretch
+def samples_of(dataset: StoredDataset, piece: ShardSlice) -> Iterator[Fields]:
+    shard, start, stop = piece
     stored = dataset.samples(shard, start)
     if stop is None:
         yield from stored
@@ -72,18 +72,18 @@ def samples_of(dataset: StoredDataset, stretch: Stretch) -> Iterator[Fields]:
         raise BadRecord(f"{message} Is its name or its index wrong?", "record_count")
 
 
-def _part(dataset: StoredDataset, part: str) -> Iterator[Stretch]:
+def _part(dataset: StoredDataset, part: str) -> Iterator[ShardSlice]:
     found = None if part in dataset.splits else _SLICE.fullmatch(part)
     shards = dataset.select(found[1].strip() if found else part)
     if not found:
-        yield from map(Stretch, shards)
+        yield from map(ShardSlice, shards)
         return
     counts = dataset.count(shards)
     total = sum(counts)
     start, stop, _ = slice(*(_bound(text, total) for text in found.groups()[1:])).indices(total)
     for shard, count in zip(shards, counts, strict=True):
         if max(0, start) < min(count, stop):
-            yield Stretch(shard, max(0, start), min(count, stop))
+            yield ShardSlice(shard, max(0, start), min(count, stop))
         start, stop = start - count, stop - count
 
 

@@ -1,4 +1,4 @@
-"""What lies at a target: its shards, splits and features, whoever wrote it."""
+"""A stored dataset with its shards, splits and features, whoever wrote it."""
 
 import collections
 import contextlib
@@ -18,9 +18,10 @@ from shardwright.dataset.metadata import Metadata, ShardEntry
 from shardwright.errors import BadRecord, DataError, UsageError, choices
 from shardwright.features.collection import Features
 from shardwright.features.infer import infer
-from shardwright.features.protocols import Identifying, LabelledInText
+from shardwright.features.protocols import Identifying
+from shardwright.features.splitter import Splitter
+from shardwright.features.stored import StoredFeature
 from shardwright.features.survey import Survey
-from shardwright.features.tiles import TileFeature
 from shardwright.manifest.split_names import split_name, splits_of_files
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import parallel
@@ -40,7 +41,7 @@ class StoredShard:
     entry: ShardEntry | None = None
     labelled: bool | None = None
     compression: str | None = None
-    """Like `labelled`, it is known where there is an `entry`."""
+    """The shard's compression. This and `labelled` are known where there is an `entry`."""
 
     @property
     def container(self) -> Container:
@@ -76,7 +77,7 @@ class StoredShard:
         return itertools.islice(self.read(), _RECORDS_SURVEYED)
 
     def require(self, found: Checksum | None) -> None:
-        """Two shards that swapped names are each sound, so only their checksums tell."""
+        """Two shards that swapped names are each valid, so only their checksums tell."""
         if self.entry and found != self.entry.checksum:
             raise BadRecord(
                 f"{self.path} is not the shard that dataset.json lists: it is damaged, missing or "
@@ -99,7 +100,7 @@ class StoredDataset:
     tolerant: bool = False
     """Damage is somebody else's to report, so inference works from what can be read."""
     frugal: bool = False
-    """For readers, which would otherwise fetch whole files before their first sample."""
+    """Readers set it, so that no whole file is fetched before their first sample."""
 
     @classmethod
     def of(
@@ -184,7 +185,7 @@ class StoredDataset:
         if not entry:
             return
         is_unique = by_size and not store.slow and self._sizes[entry.size] == 1
-        if not (is_unique and store.stamp(shard.path) and store.size(shard.path) == entry.size):
+        if not (is_unique and store.etag(shard.path) and store.size(shard.path) == entry.size):
             shard.require(store.checksum(shard.path))
 
     @functools.cached_property
@@ -226,12 +227,12 @@ class StoredDataset:
 
     def with_place(self, name: str, fields: Fields) -> str:
         """An image's tiles share its id, and are told apart as `id@x,y`."""
-        for key, tiles in self.features.having(TileFeature).items() if name else ():
-            return "{}@{},{}".format(name, *tiles.region_in(key, fields))
+        for key, splitter in self.features.having(Splitter).items() if name else ():
+            return f"{name}@{splitter.place(key, fields)}"
         return name
 
     def label_names(self, fields: Fields) -> list[str]:
-        numbers, in_text = self.features.label_numbers(fields), self.features.having(LabelledInText)
+        numbers, in_text = self.features.label_numbers(fields), self.features.having(StoredFeature)
         texts = [text for key, f in in_text.items() for text in f.label_texts(key, fields)]
         return list(dict.fromkeys(texts)) or [self.vocabulary.name(number) for number in numbers]
 

@@ -10,8 +10,9 @@ import xxhash
 
 from shardwright.containers.fields import Fields
 from shardwright.dataset.stored import StoredDataset
+from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
-from shardwright.features.protocols import HasVocabulary, Identifying, Labelled, Tabulated
+from shardwright.features.protocols import Identifying, Labelled, Tabulated
 from shardwright.manifest.vocabulary import is_integer
 
 Old = TypeVar("Old")
@@ -19,11 +20,11 @@ New = TypeVar("New")
 Pairs = Iterable[tuple[tuple[str, ...], tuple[str, ...]]]
 
 
-class Trace(msgspec.Struct, array_like=True, gc=False):
+class SampleDigest(msgspec.Struct, array_like=True, gc=False):
     id: str
     split: str
     labels: tuple[str, ...]
-    """Their names, sorted."""
+    """The names of its labels, sorted."""
     picture: bytes
     rest: bytes
     """A digest of all else, but for names of the file and the numbers that stand for labels."""
@@ -47,7 +48,7 @@ def digest_of(samples: Iterable[Fields], keys: Sequence[str]) -> bytes:
     return state.digest()
 
 
-class Tracer:
+class SampleDigester:
     def __init__(self, features: Features) -> None:
         def keys(of: Iterable[str]) -> set[str]:
             return {name for key in of for name in features.schemas[key]}
@@ -59,16 +60,18 @@ class Tracer:
         numbers &= {
             key.replace("/class/text", "/class/label") for key in keys(features.in_role("boxes"))
         }
-        numbers |= keys([*labels, *features.having(HasVocabulary)])
+        numbers |= keys([*labels, *features.having(CategoryFeature)])
         self._pictures = sorted(features.in_role("picture"))
         self._rest = sorted(features.schema.keys() - pictures - numbers - ids)
         cells = features.having(Tabulated).items()
         self._targets = [
             (k, f) for k, f in cells if k in labels and k not in features.having(Labelled)
         ]
-        self._cells = [(k, f) for k, f in cells if k in features.having(HasVocabulary)]
+        self._cells = [(k, f) for k, f in cells if k in features.having(CategoryFeature)]
 
-    def trace(self, name: str, split: str, labels: Iterable[str], samples: list[Fields]) -> Trace:
+    def digest(
+        self, name: str, split: str, labels: Iterable[str], samples: list[Fields]
+    ) -> SampleDigest:
         rest, first = digest_of(samples, self._rest), samples[0]
         if self._cells:
             rest = xxhash.xxh3_64_digest(
@@ -76,18 +79,18 @@ class Tracer:
             )
         if self._targets:
             labels = [*labels, *(f.cell(key, first) for key, f in self._targets if key in first)]
-        return Trace(
+        return SampleDigest(
             name, split, tuple(sorted({*labels})), digest_of(samples, self._pictures), rest
         )
 
 
 def traces_of(
     dataset: StoredDataset, split: str, samples: Iterable[tuple[str, Fields]]
-) -> Iterator[Trace]:
-    tracer = Tracer(dataset.features)
+) -> Iterator[SampleDigest]:
+    digester = SampleDigester(dataset.features)
     for name, fields in samples:
         dataset.features.check_schema(fields)
-        yield tracer.trace(name, split, dataset.label_names(fields), [fields])
+        yield digester.digest(name, split, dataset.label_names(fields), [fields])
 
 
 def pair(
@@ -117,7 +120,7 @@ def pair(
     return pairs, old, new
 
 
-def differences(old: Trace, new: Trace) -> list[str]:
+def differences(old: SampleDigest, new: SampleDigest) -> list[str]:
     found = {
         "changed": (old.picture, old.rest) != (new.picture, new.rest),
         "relabelled": old.labels != new.labels,

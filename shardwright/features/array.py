@@ -23,7 +23,7 @@ from shardwright.imaging import arrays
 from shardwright.imaging.decoders import dicom
 from shardwright.imaging.geometry import Geometry, Region, Size, cut_out
 from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
-from shardwright.runtime import admission, limits
+from shardwright.runtime import limits, memory
 from shardwright.runtime.dtypes import Array, DType
 
 if TYPE_CHECKING:
@@ -41,7 +41,6 @@ class _StatsFile(msgspec.Struct):
 
 class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
     suffixes = (*arrays.SUFFIXES, ".tif", ".tiff", *dicom.SUFFIXES)
-    from_files_alone = True
 
     source: str | Annotated[list[str], Meta(min_length=1)] | None = field(default=None, name="from")
     member: str | None = None
@@ -60,7 +59,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
     shape: list[int] | None = None
     encoding: Literal["raw", "tensor"] = "tensor"
     mask: bool = False
-    """It holds classes, and is drawn over the picture."""
+    """True if the array holds classes, and is drawn over the picture."""
 
     def __post_init__(self) -> None:
         _index(self.slice)
@@ -94,26 +93,26 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             return self.replace(source=[columns.require(one, "`from`") for one in self.source])
         return self.replace(source=columns.choose(self.source, IMAGE_COLUMNS, "array", "--image"))
 
-    def infer(self, trials: Sequence[LoadedRow]) -> Self | None:
+    def infer(self, probes: Sequence[LoadedRow]) -> Self | None:
         templates = self.templates()
-        present = [t for t in trials if all(t.has(fill(path, t.row)) for path in templates)]
+        present = [t for t in probes if all(t.has(fill(path, t.row)) for path in templates)]
         if self.optional and not present:
             return None
         if self.dtype and (self.shape is not None or self.encoding == "tensor"):
             return self
         seen: collections.Counter[tuple[tuple[int, ...], tuple[str, ...]]] = collections.Counter()
         why = "No file of the first rows was found."
-        for trial in present:
+        for probe in present:
             try:
-                if trial.tile_size:
-                    sides = (min(side, trial.tile_size) for side in self.extent("", trial)[0])
-                    trial.tile = (0, 0, next(sides), next(sides))
-                values = self._stack(parts := self._parts(trial))
+                if probe.tile_size:
+                    sides = (min(side, probe.tile_size) for side in self.extent("", probe)[0])
+                    probe.tile = (0, 0, next(sides), next(sides))
+                values = self._stack(parts := self._parts(probe))
             except Reject as reject:
                 why = reject.detail
             else:
                 seen[values.shape, tuple(part.dtype.name for part in parts)] += 1
-            trial.forget_pixels()
+            probe.forget_pixels()
         if not seen:
             raise UsageError(f"Cannot tell the shape and type of {templates[0]!r}. {why}")
         shape, found = seen.most_common(1)[0][0]
@@ -253,7 +252,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
         ):
             detail = f"{name} has {values.size:,} values. Take a `slice`, or raise --max-file-mb."
             raise Reject("too_large", detail)
-        loaded.once((name, "room"), lambda: admission.reserve(needed))
+        loaded.once((name, "room"), lambda: memory.reserve(needed))
         return np.array(values, order="C")
 
     def _gaps(self, values: Array) -> Array:

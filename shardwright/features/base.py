@@ -1,7 +1,7 @@
-"""The core of every feature type. protocols.py has what one may add."""
+"""The base of every feature type, and the row that it is given to encode."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 import msgspec
@@ -13,6 +13,7 @@ from shardwright.imaging.geometry import Geometry, Region, Size
 from shardwright.imaging.picture import Picture
 from shardwright.manifest.columns import Columns, fill
 from shardwright.manifest.rows import Row
+from shardwright.manifest.survey import CellSurvey
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime import limits
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Values = dict[str, Any]
 Role = Literal["picture", "mask", "boxes", "label", "other"]
+Needs = Literal["cells", "files", "pixels"]
 
 _DTYPES: dict[Kind, Any] = {"bytes": object, "int64": np.int64, "float": np.float32}
 
@@ -34,55 +36,83 @@ class FieldSpec(msgspec.Struct, frozen=True):
     count: int | None = 1
     """None where the number of values varies."""
     joined: int = 0
-    """In a batch, samples of this many bytes are joined into one value."""
+    """The size in bytes of each sample, if a batch joins its samples into one value."""
     meaning: str = ""
-    """What it stands for, in a word or two."""
+    """A word or two that say what the key stands for."""
     encoding: str = ""
-    """Of bytes that hold an array, whose `dtype` and `shape` follow. -1 is a side that varies."""
+    """The encoding of bytes that hold an array of this `dtype` and `shape`. A side of -1 varies."""
     dtype: str | None = None
     shape: Sequence[int] = ()
 
 
+Shape = tuple[int, int, int]
+"""A source picture's width and height as they are stored, and its EXIF orientation."""
+
+
+class Observed(msgspec.Struct):
+    """The things that encoding has noticed about one row, from which warnings are made."""
+
+    warning_codes: frozenset[str] = frozenset()
+    """output/warnings.py has the message for each."""
+    mask_values: frozenset[int] = frozenset()
+    boxes: int = 0
+    units_left_out: int = 0
+
+
+class CachedImage(msgspec.Struct):
+    """An earlier run's result for the same files, so that they need not be read or decoded."""
+
+    samples: list[Fields]
+    """Each sample's keys of the features that need files or pixels."""
+    shapes: list[Shape]
+    observed: Observed
+    content: tuple[bytes, bytes]
+    """The digests of the files that it was made from: of the pictures, and of the others."""
+
+
 class LoadedRow(msgspec.Struct):
-    """A row with the content of its files, or of its record."""
+    """A row with the content of its files, with its record, or with its cached image."""
 
     row: Row
     files: dict[str, bytes] = {}
     vocabulary: Vocabulary = msgspec.field(default_factory=Vocabulary)
     problem: Reject | None = None
     stored: Fields = {}
-    stamps: list[str | None] = []
-    pictures: dict[str, Picture] = {}
-    """Opened while the geometry is planned, so that encoding need not open them again."""
-    adjustments: list[tuple[str, str]] = []
-    remarks: list[str] = []
-    """Counted over the whole job, for the warnings in writing/doubts.py."""
-    kept: list[Fields] = []
-    """For each sample, the keys that an earlier version made from the same files."""
-    shapes: list[tuple[int, int, int]] = []
-    file_remarks: list[str] = []
-    """With `shapes`, what a later version cannot know without the files."""
+    cached: CachedImage | None = None
+    etags: list[str | None] = []
     paths: dict[str, str] = {}
-    """Where its files lie, by the names that the row gives them."""
-    origin: str = ""
-    """Names its files in a message."""
+    """The paths of its files, by the names that the row gives them."""
+    rasters: dict[str, "Raster"] = {}
+    """The files that are read a tile at a time. They are not in `files`."""
+
     max_bytes: int = limits.FILE_MB << 20
     max_pixels: int = limits.PIXELS
-    rasters: dict[str, "Raster"] = {}
-    """In place of `files`, those that are read a tile at a time."""
     tile_size: int = 0
-    tile: Region | None = None
-    extent: Size | None = None
-    """The tile that is being encoded, and the size of what it is cut from."""
-    shared: dict[object, Any] = {}
     code: "Code | None" = None
     is_annotated: bool = False
     """Boxes or masks lie on the picture, so nothing may change its size without moving them."""
+
+    unit: int = 0
+    """The number of the tile or frame that is being encoded."""
+    tile: Region | None = None
+    extent: Size | None = None
+    """The size of the picture that `tile` is cut from."""
+    frame: Picture | None = None
+    """A splitter sets it to take the place of the picture that the file opens with."""
+    pictures: dict[str, Picture] = {}
+    """The opened picture of each image key. Features that need only cells find none here."""
+    shapes: dict[str, Shape] = {}
+    shared: dict[object, Any] = {}
+
+    adjustments: list[tuple[str, str]] = []
+    observed: Observed = msgspec.field(default_factory=Observed)
+    file_observed: Observed | None = None
+    """The part of `observed` that a later run cannot know without the files."""
     steps: list[tuple[str, Size]] | None = None
-    """Where it is set, the size that the `code` gives is noted in it."""
+    """If this is a list, the size that the `code` gives is noted in it."""
 
     def once(self, key: object, make: Callable[[], T]) -> T:
-        """What all of a row's tiles need is made for the first."""
+        """Returns a value that all of a row's tiles share, and makes it for the first."""
         if not self.tile_size:
             return make()
         if key not in self.shared:
@@ -93,7 +123,7 @@ class LoadedRow(msgspec.Struct):
     def forget_pixels(self) -> None:
         self.pictures.clear()
         self.shared.clear()
-        self.tile = self.extent = None
+        self.tile = self.extent = self.frame = None
 
     def require_extent(self, size: Size, name: str) -> None:
         if self.extent and size != self.extent:
@@ -116,7 +146,7 @@ class LoadedRow(msgspec.Struct):
 
 
 class Review(msgspec.Struct):
-    """What validation has learnt about one sample so far."""
+    """The facts that validation has learnt about one sample so far."""
 
     vocabulary: Vocabulary
     pixel_classes: Vocabulary
@@ -138,8 +168,15 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
     suffixes: ClassVar[tuple[str, ...]] = ()
     """Set where its templates name files, which are then fetched for it."""
     needs_geometry: ClassVar[bool] = False
-    from_files_alone: ClassVar[bool] = False
-    """Equal files give equal keys, so an update may copy them."""
+
+    @property
+    def needs(self) -> Needs:
+        """Says what `encode` reads, and so whether an update may take its keys from the cache.
+
+        Keys from `cells` are always made anew. Those from `files` must follow from the files and
+        `cells()` alone. Those from `pixels` may also use `loaded.pictures` and `templates()`.
+        """
+        return "files" if self.suffixes and self.templates() else "cells"
 
     @property
     def role(self) -> Role:
@@ -154,9 +191,33 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
         """Other columns that it reads, where its templates name files."""
         return []
 
-    def bind(self, columns: Columns) -> "Feature | None":
-        """Chooses its columns. None if it is optional and the source lacks them."""
+    def resolve(self, key: str, folder: str) -> "Feature":
+        """Takes in the files that its settings name, so that a stored recipe stands alone."""
         return self
+
+    def fit(self, key: str, survey: CellSurvey) -> dict[str, "Feature"]:
+        """Returns the features that take its place, given what the cells hold."""
+        return {key: self}
+
+    def bind(self, columns: Columns) -> "Feature | None":
+        """Chooses its columns. Returns None if it is optional and the source lacks them."""
+        return self
+
+    def infer(self, probes: Sequence[LoadedRow]) -> "Feature | None":
+        """Fills in what the first rows show. Returns None if it is optional and they lack it."""
+        return self
+
+    def uses_outlines(self) -> bool:
+        """True if it is drawn from the outlines of the source's objects."""
+        return False
+
+    def label_names(self, row: Row) -> list[str]:
+        """Returns the row's labels that need a number."""
+        return []
+
+    def lacks_label(self, row: Row) -> bool:
+        """True if the feature is a label, and the row has none."""
+        return False
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
         raise NotImplementedError
@@ -165,8 +226,28 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
         """Raises `Reject` where the row is at fault."""
         raise NotImplementedError
 
+    def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        """True if the tile that is being encoded shows nothing of this feature."""
+        return True
+
+    def as_source(self) -> "Feature":
+        """Returns the feature for records that are converted again, asking for no change."""
+        return self
+
+    def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
+        """Returns the keys to change in `loaded.stored`, when records get a new geometry."""
+        return {}
+
+    def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
+        """Returns the keys to change in `loaded.stored`, whose numbers stand for `labels`."""
+        return {}
+
     def decode(self, key: str, fields: Fields) -> Values:
         """Values that are more than the plain numbers or bytes of its fields."""
+        return {}
+
+    def decode_tf(self, key: str, parsed: Values, tf: Any) -> Values:
+        """Does what `decode` does, in TensorFlow's graph ops."""
         return {}
 
     def check(self, key: str, fields: Fields, review: Review) -> None:

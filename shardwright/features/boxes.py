@@ -74,8 +74,8 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         assert annotation
         turn = geometry.annotation_turn(annotation.size, self.frame, "annotation")
         width, height = (1, 1) if annotation.fractions else turned(geometry.upright, turn)
-        if not loaded.row.first_tile:
-            loaded.remarks += ["box"] * len(annotation.boxes)
+        if not loaded.row.first_unit:
+            loaded.observed.boxes += len(annotation.boxes)
         found = ((box, _inside(box, width, height, loaded)) for box in annotation.boxes)
         return [(box, turn_corners(inside, turn)) for box, inside in found if inside]
 

@@ -7,7 +7,10 @@ from typing import Any, TypeVar
 from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
-from shardwright.features.protocols import Geometric, Labelled, Outlined, SizedByClasses
+from shardwright.features.image import ImageFeature
+from shardwright.features.label import LabelFeature
+from shardwright.features.protocols import Labelled
+from shardwright.features.splitter import Splitter
 from shardwright.features.tiles import TileFeature
 from shardwright.manifest.columns import ID, ID_COLUMNS, PATH, columns_in
 from shardwright.manifest.vocabulary import Vocabulary
@@ -37,6 +40,16 @@ class Features(dict[str, Feature]):
         return sorted(self.items(), key=lambda item: item[1].role != "picture")
 
     @functools.cached_property
+    def from_cells(self) -> list[tuple[str, Feature]]:
+        """The features that are encoded anew in every run."""
+        return [(key, f) for key, f in self.pictures_first if f.needs == "cells"]
+
+    @functools.cached_property
+    def cacheable(self) -> list[tuple[str, Feature]]:
+        """The features that need files or pixels. An update takes their keys from the cache."""
+        return [(key, f) for key, f in self.pictures_first if f.needs != "cells"]
+
+    @functools.cached_property
     def path_templates(self) -> list[str]:
         return [template for f in self.values() if f.suffixes for template in f.templates()]
 
@@ -45,17 +58,17 @@ class Features(dict[str, Feature]):
         return [key for key, f in self.items() if f.suffixes and f.templates()]
 
     @functools.cached_property
-    def file_keys(self) -> list[str]:
-        return [name for key in self.from_files for name in self.schemas[key]]
+    def cacheable_keys(self) -> list[str]:
+        return [name for key, _ in self.cacheable for name in self.schemas[key]]
 
     @functools.cached_property
     def outlined(self) -> list[str]:
         """The keys of the features that are drawn from the outlines of a source's objects."""
-        return [key for key, feature in self.having(Outlined).items() if feature.uses_outlines()]
+        return [key for key, feature in self.items() if feature.uses_outlines()]
 
     @functools.cached_property
     def are_built_in(self) -> bool:
-        """Another process knows only those."""
+        """True if no feature comes from outside the package, which another process would lack."""
         return all(type(f).__module__.startswith("shardwright.") for f in self.values())
 
     @functools.cached_property
@@ -64,15 +77,26 @@ class Features(dict[str, Feature]):
         return bool(self.in_role("boxes") or self.in_role("mask"))
 
     @functools.cached_property
-    def tiling(self) -> tuple[str, TileFeature] | None:
-        """Set where the rows are to be cut into tiles."""
-        return next(
-            (item for item in self.having(TileFeature).items() if not item[1].as_found), None
-        )
+    def splitter(self) -> tuple[str, Splitter] | None:
+        """The feature that splits each row into several samples, with its key."""
+        return next((item for item in self.having(Splitter).items() if not item[1].as_found), None)
+
+    @property
+    def units_name(self) -> str:
+        """The word for what the samples stand for: "rows", or else the splitter's units."""
+        return self.splitter[1].units_name if self.splitter else "rows"
+
+    @functools.cached_property
+    def tiles(self) -> TileFeature | None:
+        """The splitter, if it cuts tiles."""
+        found = self.splitter and self.splitter[1]
+        return found if isinstance(found, TileFeature) else None
 
     @functools.cached_property
     def max_pixels(self) -> int:
-        return next((image.max_pixels for image in self.having(Geometric).values()), limits.PIXELS)
+        return next(
+            (image.max_pixels for image in self.having(ImageFeature).values()), limits.PIXELS
+        )
 
     @functools.cached_property
     def columns(self) -> list[str]:
@@ -107,7 +131,7 @@ class Features(dict[str, Feature]):
         return Features({key: new for key, f in self.items() if (new := changed.get(key, f))})
 
     def with_classes(self, classes: int) -> "Features":
-        return self.changed(SizedByClasses, lambda _, feature: feature.with_classes(classes))
+        return self.changed(LabelFeature, lambda _, feature: feature.with_classes(classes))
 
     def present(self, fields: Fields) -> Iterator[tuple[str, Feature]]:
         """Yields the features that a sample holds: all but the label of an unlabelled one."""

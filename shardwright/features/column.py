@@ -13,6 +13,7 @@ from shardwright.manifest.cells import TRUTHS, with_point
 from shardwright.manifest.columns import ID, Columns, fill, without_zero_fraction
 from shardwright.manifest.rows import OWN_COLUMNS
 from shardwright.manifest.survey import CellSurvey
+from shardwright.notices import Notice
 from shardwright.runtime import limits
 from shardwright.web import urls
 
@@ -40,9 +41,12 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
         if self.dtype != "text":
             return {key: ListFeature(source=self.source, dtype=self.dtype, fill=self.fill)}
         if self.source not in OWN_COLUMNS:
-            survey.said.append(
-                f"The lists in {self.source!r} were stored as text. --keep {self.source}:list "
-                "stores them as lists."
+            survey.warnings.append(
+                Notice(
+                    "lists_as_text",
+                    f"The lists in {self.source!r} were stored as text. --keep {self.source}:list "
+                    "stores them as lists.",
+                )
             )
         return {key: self}
 

@@ -34,17 +34,17 @@ def region_of(
         numbers = _numbers(crop, loaded.row)
         x0, y0, x1, y1 = _corners(numbers, form)
         if in_fractions := max(numbers) <= 1:
-            loaded.remarks.append("crop_in_fractions")
+            loaded.observed.warning_codes |= {"crop_in_fractions"}
     if in_fractions:
         x0, y0, x1, y1 = x0 * width, y0 * height, x1 * width, y1 * height
-    said = f"The box {x0:g}, {y0:g} to {x1:g}, {y1:g}"
+    subject = f"The box {x0:g}, {y0:g} to {x1:g}, {y1:g}"
     if not (x0 < x1 and y0 < y1 and math.isfinite(x0 + y0 + x1 + y1)):
-        raise Reject("bad_box", f"{said} has no area. Correct it, or choose a --box-format.")
+        raise Reject("bad_box", f"{subject} has no area. Correct it, or choose a --box-format.")
     if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
-        raise Reject("bad_box", f"{said} lies outside the {width}x{height} image. Correct it.")
+        raise Reject("bad_box", f"{subject} lies outside the {width}x{height} image. Correct it.")
     if max(-x0, -y0, x1 - width, y1 - height) > 0.5:
-        loaded.adjustments.append(("box_clipped", f"{said} passes the {width}x{height} image."))
-    loaded.remarks.append("box")
+        loaded.adjustments.append(("box_clipped", f"{subject} passes the {width}x{height} image."))
+    loaded.observed.boxes += 1
     wider, higher = (_margin(margin, side) for side in (x1 - x0, y1 - y0))
     left, top = (max(0, math.floor(round(edge, 3))) for edge in (x0 - wider, y0 - higher))
     right, bottom = (math.ceil(round(edge, 3)) for edge in (x1 + wider, y1 + higher))

@@ -5,7 +5,6 @@ import binascii
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -55,7 +54,6 @@ class Found(Struct, frozen=True):
 class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     role: ClassVar[Role] = "picture"
     suffixes = IMAGE_SUFFIXES
-    from_files_alone = True
 
     source: str | None = field(default=None, name="from")
     resize: str | None = None
@@ -81,7 +79,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     crop_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
     crop_margin: Annotated[str, Meta(pattern=cropping.MARGIN)] | None = None
     transform: str | None = None
-    """Only its name. A job that may run it brings the code."""
+    """The name of the user's function. A job that may run it brings the code."""
     keep_metadata: bool = False
     """A JPEG that needs no change is stored whole, with whatever it says of its owner."""
 
@@ -149,7 +147,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         uncut = self.replace(crop=None, crop_format=None, crop_margin=None, transform=None)
         return uncut.replace(resize=f"long:{side}", encoding="png", min_side=0, max_aspect=None)
 
-    def plan(self, key: str, loaded: LoadedRow) -> Sequence[Geometry | None]:
+    def plan(self, key: str, loaded: LoadedRow) -> Geometry | None:
+        """Returns how the picture is cut and resized, or None to keep stored pixels as they are."""
         found = self.found if loaded.stored else None
         stays = found and (found.encoding, found.is_grey is True) == (
             self.encoding,
@@ -157,26 +156,27 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         )
         changes = not stays or self.resize or self.reencode or self.crop or self.transform
         if not (changes or self.min_side or self.max_aspect):
-            return [None]
+            return None
         size, region = self.extent(key, loaded)  # It applies the filters, so it is asked anyway.
-        picture = loaded.pictures[key]
+        width, height, orientation = loaded.shapes[key]
         if not (loaded.tile or self.crop):
-            return [self._plan(picture.size, picture.orientation) if changes else None]
+            return self._plan((width, height), orientation) if changes else None
         loaded.require_extent(size, key)
         region = loaded.tile or region
         plan = functools.partial(self._plan, size_of_region(region), 1)
-        return [loaded.once((key, "plan"), plan).placed(region, size, picture.orientation)]
+        return loaded.once((key, "plan"), plan).placed(region, size, orientation)
 
     def extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
         return loaded.once((key, "extent"), lambda: self._extent(key, loaded))
 
     def _extent(self, key: str, loaded: LoadedRow) -> tuple[Size, Region]:
-        picture = loaded.pictures[key] = loaded.pictures.get(key) or self._open(key, loaded)
-        size = turned(picture.size, picture.orientation)
+        if not (loaded.cached or key in loaded.pictures):
+            picture = loaded.pictures[key] = self._open(key, loaded)
+            loaded.shapes[key] = (*picture.size, picture.orientation)
+        width, height, orientation = loaded.shapes[key]
+        size = turned((width, height), orientation)
         region = (
-            self.region_in(picture.size, picture.orientation, loaded)
-            if self.crop
-            else (0, 0, *size)
+            self.region_in((width, height), orientation, loaded) if self.crop else (0, 0, *size)
         )
         if self.min_side or self.max_aspect:
             self._filter(size_of_region(region))
@@ -208,7 +208,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         picture = (
             self._open_record(key, loaded)
             if self.found and loaded.stored
-            else self._open_file(loaded)
+            else loaded.frame or self._open_file(loaded)
         )
         # Boxes, masks, crops and tiles are measured on the pixels as they are stored.
         if picture.pixel_aspect != 1 and not (loaded.is_annotated or self.crop or loaded.tile_size):
@@ -286,7 +286,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             self._render(picture, geometry)
         )
         fields = {key: blobs(data)}
-        loaded.remarks += sorted(whole.remarks)
+        loaded.observed.warning_codes |= whole.warning_codes
         shape = dict(zip(_SHAPE, (*geometry.canvas[::-1], self.channels), strict=True))
         for fact, name in self.keys.items():
             fields[name] = ints([shape[fact]]) if fact in shape else blobs(self._text(fact, data))

@@ -30,9 +30,9 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
     masks: bool | None = None
     """Unless it is set, only a source of nothing but poses has none."""
     keypoints: list[str] | None = None
-    """Their names, in the source's order."""
+    """The names of the keypoints, in the source's order."""
     flip_idx: list[int] | None = None
-    """For each keypoint, the number of the one that it becomes in a mirror, as in YOLO."""
+    """The number of the keypoint that each one becomes in a mirror, as in YOLO."""
 
     def __post_init__(self) -> None:
         order, count = self.flip_idx or [], len(self.keypoints or self.flip_idx or ())

@@ -16,6 +16,7 @@ from shardwright.manifest.cells import TRUTHS, as_list
 from shardwright.manifest.columns import LABEL_COLUMNS, Columns, fill, label_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import FLAGS, CellSurvey, flag
+from shardwright.notices import Notice
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
@@ -31,7 +32,7 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
     one_hot: bool = False
     tensor: bool = False
     separator: Annotated[str, Meta(min_length=1)] | None = None
-    """Between the labels of a row that may have several."""
+    """The text between the labels of a row that may have several."""
     name_keys: list[str] = []
     """Further keys, which hold the label as text."""
     classes: int | None = None
@@ -47,7 +48,12 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         names = self.columns or survey.several(source)
         if not (names or source) and survey.class_columns:
             names = [survey.titles.get(name, name) for name in survey.class_columns]
-            survey.said.append("Each column of 0 and 1 was taken for a class. --label chooses.")
+            survey.warnings.append(
+                Notice(
+                    "flag_columns_as_classes",
+                    "Each column of 0 and 1 was taken for a class. --label chooses.",
+                )
+            )
         if names:
             return self._fit_columns(key, names, survey)
         if self.separator or not (
@@ -56,7 +62,12 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             return {key: self}
         if all(len(items) == 1 for items in survey.lists(source, whole=True)):
             return {key: self}
-        survey.said.append(f"The cells of {source!r} hold lists, so a row may have several labels.")
+        survey.warnings.append(
+            Notice(
+                "several_labels",
+                f"The cells of {source!r} hold lists, so a row may have several labels.",
+            )
+        )
         return {key: self.replace(separator=_NO_SEPARATOR, may_be_empty=True)}
 
     def _fit_columns(self, key: str, names: list[str], survey: CellSurvey) -> dict[str, Feature]:
@@ -70,7 +81,12 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
                 break
         first = {flag(cell) for cells in survey.cells(*names) for cell in cells}
         if not (self.columns or first <= FLAGS) and (self.source or not survey.class_columns):
-            survey.said.append(f"{some(names)} each got a vocabulary. The label is {names[0]!r}.")
+            survey.warnings.append(
+                Notice(
+                    "several_vocabularies",
+                    f"{some(names)} each got a vocabulary. The label is {names[0]!r}.",
+                )
+            )
             own = {name: CategoryFeature(source=name).fit(name, survey)[name] for name in names}
             return {**own, key: self.replace(source=names[0])}
         if {"0", "-1"} <= values:
@@ -190,8 +206,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
     def check(self, key: str, fields: Fields, review: Review) -> None:
         if self.one_hot:
             vector = self.decode(key, fields)[key]
-            sound = vector.shape == (self.classes,) and np.isin(vector, (0, 1)).all()
-            if not sound or (vector.sum() != 1 and not self.separator):
+            valid = vector.shape == (self.classes,) and np.isin(vector, (0, 1)).all()
+            if not valid or (vector.sum() != 1 and not self.separator):
                 raise BadRecord(f"it is not one-hot over {self.classes} classes", "label_range")
         for number in self.label_numbers(key, fields):
             review.require_label(number)

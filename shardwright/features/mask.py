@@ -22,6 +22,7 @@ from shardwright.manifest.columns import MASK_COLUMNS, Columns, fill
 from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
+from shardwright.storage.text import read_text
 
 if TYPE_CHECKING:
     from shardwright.imaging.rasters import Raster
@@ -36,11 +37,10 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     role: ClassVar[Role] = "mask"
     suffixes = IMAGE_SUFFIXES
     needs_geometry = True
-    from_files_alone = True
 
     source: str | None = field(default=None, name="from")
     colours: dict[str, ClassId] | str | None = None
-    """From `#rrggbb` or `r,g,b` to a class, or the name of a JSON file that holds that."""
+    """The class of each `#rrggbb` or `r,g,b`, or the name of a JSON file that holds that."""
     ignore: ClassId = 255
     frame: Literal["upright", "stored"] = "upright"
     format_key: str | None = None
@@ -57,14 +57,12 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         if not isinstance(self.colours, str):
             return self
         path = storage.join(folder, self.colours)
+        text = read_text(path)
         try:
-            text = storage.read(path).decode("utf-8-sig")
             if not path.lower().endswith(".json") and (classes := colours.legend(text)):
                 return self.replace(colours=colours.colour_map(classes))
             given = msgspec.json.decode(text, type=dict[str, ClassId])
             return self.replace(colours={f"#{colours.packed(c):06x}": n for c, n in given.items()})
-        except storage.Missing:
-            raise
         except (msgspec.MsgspecError, ValueError) as error:
             example = '{"0,0,0": 0, "#800000": 1}'
             raise UsageError(f"{path} is not a colour map like {example}: {error}") from error
@@ -84,13 +82,13 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         boxes = row.annotation.boxes if row.annotation and self.uses_outlines() else []
         return list(dict.fromkeys(box.label for box in boxes if box.label != _IGNORED))
 
-    def infer(self, trials: Sequence[LoadedRow]) -> Self:
+    def infer(self, probes: Sequence[LoadedRow]) -> Self:
         if self.source is None or self.rle:
             return self
         refusals = []
-        for trial in trials:
+        for probe in probes:
             try:
-                self._classes(trial.file(self.source), trial.max_pixels)
+                self._classes(probe.file(self.source), probe.max_pixels)
                 return self
             except Reject as reject:
                 if reject.reason == "colour_mask":
@@ -108,7 +106,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         assert geometry
         classes = self._part(key, loaded, geometry)
         counts = Image.fromarray(classes).histogram()
-        loaded.remarks += (f"mask {n}" for n, count in enumerate(counts) if count)
+        loaded.observed.mask_values |= {n for n, count in enumerate(counts) if count}
         return self._store(key, classes, geometry)
 
     def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:

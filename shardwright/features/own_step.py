@@ -7,10 +7,14 @@ from shardwright.errors import DataError, Filtered, Skip, UsageError
 from shardwright.features.base import LoadedRow
 from shardwright.imaging import own_code
 from shardwright.manifest.columns import column_name
-from shardwright.runtime import admission
+from shardwright.runtime import memory
 from shardwright.runtime.dtypes import Array
 
 REASON = "transform"
+
+
+class Skipped(Filtered):
+    """One sample is left out on request. The row's other tiles or frames are still written."""
 
 
 class _Cells(dict[str, str]):
@@ -36,27 +40,27 @@ def applied(pixels: Array, loaded: LoadedRow) -> Array:
     cells = _Cells(
         {"id": row.private_id or row.id, "path": next(iter(loaded.paths), row.path)} | row.cells
     )
-    said = f"Row {row.place} ({row.id}): {code.name}"
+    subject = f"Row {row.place} ({row.id}): {code.name}"
     try:
-        with admission.without_deadline():
+        with memory.without_deadline():
             result = code(given, cells)
     except Skip as skip:
-        raise Filtered(REASON, str(skip) or f"{code.name} left it out.") from None
+        raise Skipped(REASON, str(skip) or f"{code.name} left it out.") from None
     except (MemoryError, UsageError):
         raise
     except (Exception, SystemExit) as error:
         remedy = "Mend it, or raise shardwright.Skip for such rows."
-        raise DataError(f"{said} raised {own_code.described(error)}. {remedy}") from error
+        raise DataError(f"{subject} raised {own_code.described(error)}. {remedy}") from error
     if isinstance(result, Image.Image) and result.mode in ("1", "P"):
         result = result.convert("RGB")
     values = np.atleast_3d(held) if (held := np.asarray(result)).ndim == 2 else held
     if not (values.dtype == np.uint8 and values.shape[2:] in ((1,), (3,)) and values.size):
         found = "None" if result is None else f"{held.dtype} of shape {list(held.shape)}"
-        raise DataError(f"{said} gave {found}. It must give uint8 of H x W x 3 or H x W.")
+        raise DataError(f"{subject} gave {found}. It must give uint8 of H x W x 3 or H x W.")
     if loaded.is_annotated and values.shape[:2] != given.shape[:2]:
         sizes = "from {}x{} to {}x{}".format(*given.shape[1::-1], *values.shape[1::-1])
         raise UsageError(
-            f"{said} changed the size {sizes}, so the boxes or masks would no longer fit. "
+            f"{subject} changed the size {sizes}, so the boxes or masks would no longer fit. "
             "--crop, --tile and --resize move them along."
         )
     if loaded.steps is not None:

@@ -1,4 +1,4 @@
-"""What the keys of some records hold, found by looking."""
+"""Looks at some records, to find what each of their keys holds."""
 
 import contextlib
 from collections.abc import Collection
@@ -20,7 +20,7 @@ class KeySurvey:
     min_values: int = 1 << 62
     max_values: int = 0
     contents: set[str] = field(default_factory=set)
-    """For bytes: an image format, `tensor`, `raw`, `base64`, `text`, `empty` or `bytes`."""
+    """The kinds of bytes: an image type, `tensor`, `raw`, `base64`, `text`, `empty`, `bytes`."""
     tensors: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)
     upper_case: bool = False
 

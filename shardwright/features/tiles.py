@@ -1,32 +1,88 @@
 """Cuts each row into tiles, and stores where each lay."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
+from shardwright import storage
 from shardwright.containers.fields import Fields, ints
 from shardwright.errors import BadRecord, Reject
-from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review
+from shardwright.features.base import FieldSpec, LoadedRow, Review
+from shardwright.features.image import ImageFeature
+from shardwright.features.protocols import Tiled
+from shardwright.features.splitter import Splitter, Unit, UnitCount
+from shardwright.imaging import headers, rasters
 from shardwright.imaging.geometry import Geometry, Region, Size, size_of_region
+from shardwright.manifest.columns import fill
+from shardwright.manifest.rows import Row
 from shardwright.runtime import limits
+
+if TYPE_CHECKING:
+    from shardwright.features.collection import Features
 
 _KEYS = ("x", "y", "width", "height", "source_width", "source_height")
 
 
-class TileFeature(Feature, tag="tile", frozen=True, kw_only=True):
+class TileFeature(Splitter, tag="tile", frozen=True):
+    """Cuts tiles. It is not `kw_only`, so its own settings are stored before the inherited one."""
+
+    units_name = "tiles"
+
     size: Annotated[int, Meta(ge=1)]
     overlap: Annotated[int, Meta(ge=0)] = 0
     skip_empty: bool = False
-    as_found: bool = False
-    """The source is records that were cut already."""
 
     def __post_init__(self) -> None:
         if self.overlap >= self.size:
             raise ValueError("the overlap of tiles is in pixels, and must be less than their size")
 
-    def as_source(self) -> Self:
-        return self.replace(as_found=True)
+    def count(self, features: "Features", row: Row, paths: dict[str, str]) -> UnitCount:
+        picture = features[features.in_role("picture")[0]]
+        name = fill(picture.templates()[0], row)
+        if storage.is_url(paths[name]):
+            return UnitCount(1, 1)
+        large = {name: rasters.Raster.open(path) for name, path in paths.items()}
+        if not (size := own.size if (own := large[name]) else headers.size_of(paths[name])):
+            return UnitCount(1, 1)
+        if isinstance(picture, ImageFeature) and picture.crop:
+            size = size_of_region(picture.region_in(size, 1, LoadedRow(row)))
+        across, down = self._usable_grid(size)
+        if features.outlined or not all(large.values()):  # The file is decoded whole.
+            return UnitCount(across * down, across * down)
+        few = max(1, rasters.SMALL_PIXELS // self.size**2)
+        if all(raster and raster.is_tiled for raster in large.values()):
+            return UnitCount(across * down, few)
+        # A strip is as wide as the image, so a range takes whole rows of tiles.
+        return UnitCount(across * down, across * max(1, few // across))
+
+    def open(self, features: "Features", loaded: LoadedRow, wanted: slice) -> Iterator[Unit]:
+        """Yields tiles row by row. The last of each moves inwards, so that all are of one size."""
+        key = features.in_role("picture")[0]
+        loaded.extent, whole = features.having(Tiled)[key].extent(key, loaded)
+        (width, height), step = size_of_region(whole), self.size - self.overlap
+        across, down = self._usable_grid((width, height))
+        wide, high = min(self.size, width), min(self.size, height)
+        for number in range(across * down)[wanted]:
+            left = whole[0] + min(number % across * step, width - wide)
+            top = whole[1] + min(number // across * step, height - high)
+            yield Unit(number, (left, top, left + wide, top + high))
+
+    def skips(self, features: "Features", loaded: LoadedRow, geometry: Geometry | None) -> bool:
+        """Boxes and masks decide whether a tile is empty. Without any, its pictures do."""
+        if not self.skip_empty:
+            return False
+        judges = features.in_role("boxes") + features.in_role("mask") or features.in_role("picture")
+        return all(features[key].is_empty(key, loaded, geometry) for key in judges)
+
+    def can_be_cached(self, features: "Features") -> bool:
+        cells_decide = any(f.needs_geometry and f.needs == "cells" for f in features.values())
+        # Only an image notes its source's shape, which boxes and masks are then cut by.
+        are_images = set(features.in_role("picture")) <= features.having(ImageFeature).keys()
+        return are_images and not (self.skip_empty and cells_decide)
+
+    def place(self, key: str, fields: Fields) -> str:
+        return "{},{}".format(*self.tile_of(key, fields))
 
     def grid(self, size: Size) -> Size:
         """How many tiles lie across and down."""
@@ -35,18 +91,12 @@ class TileFeature(Feature, tag="tile", frozen=True, kw_only=True):
         )
         return across, down
 
-    def regions(self, whole: Region, wanted: slice) -> Iterator[Region]:
-        """Row by row. The last of each is moved inwards, so that all are of one size."""
-        (width, height), step = size_of_region(whole), self.size - self.overlap
-        across, down = self.grid((width, height))
+    def _usable_grid(self, size: Size) -> Size:
+        across, down = self.grid(size)
         if across * down > limits.TILES:
             detail = f"It would give {across * down:,} tiles. Make them larger, or overlap less."
             raise Reject("too_many_tiles", detail)
-        wide, high = min(self.size, width), min(self.size, height)
-        for number in range(across * down)[wanted]:
-            left = whole[0] + min(number % across * step, width - wide)
-            top = whole[1] + min(number // across * step, height - high)
-            yield left, top, left + wide, top + high
+        return across, down
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
         return {
@@ -58,12 +108,12 @@ class TileFeature(Feature, tag="tile", frozen=True, kw_only=True):
         values = (*loaded.tile[:2], *size_of_region(loaded.tile), *loaded.extent)
         return {f"{key}/{name}": ints([value]) for name, value in zip(_KEYS, values, strict=True)}
 
-    def region_in(self, key: str, fields: Fields) -> Region:
+    def tile_of(self, key: str, fields: Fields) -> Region:
         x, y, width, height = (fields[f"{key}/{name}"].values[0] for name in _KEYS[:4])
         return x, y, x + width, y + height
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
-        left, top, right, bottom = self.region_in(key, fields)
+        left, top, right, bottom = self.tile_of(key, fields)
         width, height = (fields[f"{key}/{name}"].values[0] for name in _KEYS[4:])
         if not (0 <= left < right <= width and 0 <= top < bottom <= height):
             raise BadRecord("the tile lies outside its source", "wrong_size")

@@ -11,7 +11,7 @@ import numpy as np
 from shardwright.containers.tfrecord.tensor import DTYPE_CODES
 from shardwright.errors import Reject, some
 from shardwright.imaging import decode, dicom_files
-from shardwright.runtime import admission, limits
+from shardwright.runtime import limits, memory
 from shardwright.runtime.dtypes import Array
 
 SUFFIXES = (".npy", ".npz")
@@ -51,7 +51,7 @@ def _require_room(size: int, name: str, limit: int) -> None:
             f"{name} would inflate to {size:,} bytes. Cut it into tiles, or raise --max-file-mb."
         )
         raise Reject("too_large", detail)
-    admission.reserve(size)
+    memory.reserve(size)
 
 
 def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:

@@ -71,7 +71,7 @@ def from_colours(rgb: Array, colours: Mapping[str, int]) -> Array:
 
 
 def from_greys(values: Array, colours: Mapping[str, int], ignore: int) -> Array:
-    """Through the map if it has these greys. Otherwise the values must be its classes already."""
+    """Returns a grey mask's classes: by the map if that has these greys, or else as they are."""
     known = {packed(colour): number for colour, number in colours.items()}
     greys = {colour // _GREY: number for colour, number in known.items() if not colour % _GREY}
     found = set(np.flatnonzero(np.bincount(values.ravel())).tolist())

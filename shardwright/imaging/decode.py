@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from shardwright.errors import Reject, StorageError
-from shardwright.runtime import admission, limits
+from shardwright.runtime import limits, memory
 from shardwright.runtime.dtypes import Array
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -109,7 +109,7 @@ def admit(size: tuple[int, int], max_pixels: int, pixel_bytes: float) -> None:
             f"{size[0]:,}x{size[1]:,} in this format would take {needed / 1e9:.1f} GB of memory. "
             f"Allow that with --max-pixels {enough}.",
         )
-    admission.reserve(needed)
+    memory.reserve(needed)
 
 
 def _decoding_bytes(image: Image.Image) -> float:

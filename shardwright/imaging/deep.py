@@ -17,7 +17,7 @@ _MIN_IS_WHITE, _PALETTE, _ASSOCIATED = 0, 3, 1
 
 
 class Meaning(NamedTuple):
-    """What a file says of its values."""
+    """The meaning that a file gives to its pixels' values."""
 
     has_alpha: bool = False
     is_inverted: bool = False
@@ -65,7 +65,7 @@ def open_through(window: Window, data: bytes, max_pixels: int, max_bytes: int) -
         deep = _values(data, max_pixels, max_bytes)
     if deep is None:
         picture = open_picture(data, max_pixels)
-        picture.remarks.add("not_windowed")
+        picture.warning_codes.add("not_windowed")
         return picture
     values, meaning, orientation = deep
     if not values.size:

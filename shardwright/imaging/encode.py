@@ -57,7 +57,7 @@ def _bad_image(reject: Reject) -> BadRecord:
 def from_file(data: bytes, *, exact: bool = False, channels: int = 3) -> Array:
     """Decodes every pixel, ignoring EXIF as TensorFlow does.
 
-    With `exact`, anything that is not already a sound image of those channels is an error.
+    With `exact`, anything that is not already a valid image of those channels is an error.
     """
     try:
         if (pixels := _plain_jpeg(data, exact, channels)) is not None:

@@ -1,4 +1,4 @@
-"""Where each point of a source lands in the stored image. Pixels, boxes and masks all use it."""
+"""Maps each point of a source into the stored image. Pixels, boxes and masks all use it."""
 
 import functools
 import re
@@ -90,7 +90,7 @@ class Geometry:
     scaled: Size
     canvas: Size
     corner: tuple[float, float] | None = None
-    """Of a window that is not in the middle."""
+    """The top left corner of a window that is not in the middle."""
     region: Region | None = None
     """The part that is cut out first. No pixel outside it has any effect."""
 

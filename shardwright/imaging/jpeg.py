@@ -21,7 +21,7 @@ _DAMAGE = re.compile(r"premature end|bad huffman|instead of rst|marker 0xd[0-79]
 _LEFT_BETWEEN_SCANS = re.compile(r"\d\d extraneous bytes before marker 0x(c4|da)")
 
 
-class Header(NamedTuple):
+class JpegHeader(NamedTuple):
     size: Size
     channels: int
     progressive: bool
@@ -29,7 +29,7 @@ class Header(NamedTuple):
     """EXIF or XMP, which may turn the picture, or the list of an MPO file's further pictures."""
 
 
-def header_of(data: bytes) -> Header | None:
+def header_of(data: bytes) -> JpegHeader | None:
     """None for anything but an 8-bit Huffman-coded DCT JPEG.
 
     Pillow parses every segment in Python, which would be most of our time under the GIL.
@@ -41,7 +41,7 @@ def header_of(data: bytes) -> Header | None:
         if marker in _FRAMES:
             bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
             plain = marker in _PLAIN_FRAMES and bits == 8 and channels in (1, 3, 4)
-            header = Header((width, height), channels, marker == _PROGRESSIVE, metadata)
+            header = JpegHeader((width, height), channels, marker == _PROGRESSIVE, metadata)
             return header if plain and width and height else None
         if marker == 0xE1 or (marker == 0xE2 and data.startswith(b"MPF\0", at + 4)):
             metadata = True
@@ -49,7 +49,7 @@ def header_of(data: bytes) -> Header | None:
     return None
 
 
-def limit_scans(data: bytes, header: Header | None) -> None:
+def limit_scans(data: bytes, header: JpegHeader | None) -> None:
     """Rejects a JPEG of too many scans.
 
     Each scan walks the whole picture, so a small file of many could take minutes.
@@ -87,7 +87,7 @@ def decode(data: bytes, size: Size, shrink: int = 1, colours: str = "RGBX") -> A
     return pixels
 
 
-def with_end_marker(data: bytes, header: Header) -> bytes:
+def with_end_marker(data: bytes, header: JpegHeader) -> bytes:
     """Some writers leave the last marker out. If pixels are missing too, decoding still fails.
 
     Not so for a progressive file: cut between two scans, it would pass for a whole one.

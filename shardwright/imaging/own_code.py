@@ -47,7 +47,7 @@ class Code:
     """The function's own file first, and then the user's modules that it imports."""
     token: str = ""
     pickled: bytes = b""
-    """With `token`, of a function that was given in Python. Empty if it cannot be pickled."""
+    """The function that `token` stands for, if it was given in Python and can be pickled."""
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Each job runs the files anew, since they may read other data when they are imported."""
 

@@ -35,13 +35,13 @@ class Picture:
     decode: Callable[[int], Array]
     """Grey, RGB or RGBX pixels. It may divide the size by its argument, where that saves time."""
     as_jpeg: Callable[[int, bool], bytes | None] = lambda _channels, _with_metadata: None
-    """The file's own encoding, if it is a sound, upright JPEG of so many channels."""
-    remarks: set[str] = field(default_factory=set)
-    """What decoding found that is legal and unlikely to be meant."""
+    """The file's own encoding, if it is a valid, upright JPEG of so many channels."""
+    warning_codes: set[str] = field(default_factory=set)
+    """The codes of what decoding found that is legal and unlikely to be meant."""
     decode_grey: Callable[[int], Array | None] = lambda _: None
-    """Where that is quicker than by way of colour."""
+    """Decodes straight to grey. It returns None where that is no quicker than by way of colour."""
     decode_region: Callable[[Region], Array] | None = None
-    """Where a part can be read without the whole."""
+    """Decodes a part of the picture, if that can be read without the whole."""
     pixel_aspect: float = 1.0
     """A pixel's height over its width."""
 
@@ -67,7 +67,7 @@ class Picture:
         def decode(_shrink: int) -> Array:
             return resample(self.decode(1), (0, 0, width, height), size, "lanczos", simd=False)
 
-        return Picture(size, self.orientation, decode, remarks=self.remarks)
+        return Picture(size, self.orientation, decode, warning_codes=self.warning_codes)
 
     def cuttable(self) -> "Picture":
         """Returns a picture that is decoded once, however many parts are taken."""
@@ -84,7 +84,7 @@ class Picture:
             size_of_region(region),
             1,
             lambda _: np.ascontiguousarray(read(region)),
-            remarks=self.remarks,
+            warning_codes=self.warning_codes,
         )
 
     def render(self, geometry: Geometry, kernel: Filter = "lanczos", *, fast: bool = True) -> Array:

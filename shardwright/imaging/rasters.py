@@ -16,13 +16,13 @@ from shardwright.imaging.deep import Meaning
 from shardwright.imaging.geometry import Region, Size
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.windows import MINMAX, Window
-from shardwright.runtime import admission
+from shardwright.runtime import memory
 from shardwright.runtime.dtypes import Array
 from shardwright.storage.base import disk_errors, open_in_parts
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".svs")
 SMALL_PIXELS = 1 << 22
-"""So many are held at once. A file of no more is read whole."""
+"""The number of pixels that are held at once. A file of no more is read whole."""
 _SEGMENT_BYTES = 128 << 20
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _JPEG, _ORIENTATION_TAG = 7, 274
@@ -36,8 +36,8 @@ Place = tuple[int, int]
 class Raster:
     """The first page. It keeps the segments of the last region's rows, for the next region."""
 
-    def __init__(self, path: str, stamp: str, page: Any) -> None:
-        self._path, self.stamp, self._page = path, stamp, page
+    def __init__(self, path: str, etag: str, page: Any) -> None:
+        self._path, self.etag, self._page = path, etag, page
         self.size: Size = page.imagewidth, page.imagelength
         self.is_tiled = bool(page.is_tiled)
         self.is_lossy, self.has_palette = page.compression == _JPEG, page.photometric == _PALETTE
@@ -50,23 +50,23 @@ class Raster:
         if not path.lower().endswith(SUFFIXES) or storage.is_url(path):
             return None
         store = storage.at(path)
-        stamp = store.stamp(path) if store.has_ranges(path) else None
-        page = _large_page(path, stamp) if stamp else None
-        return cls(path, stamp, page) if stamp and page else None
+        etag = store.etag(path) if store.has_ranges(path) else None
+        page = _large_page(path, etag) if etag else None
+        return cls(path, etag, page) if etag and page else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._path, self.stamp)
+        return _reopened, (self._path, self.etag)
 
     def sha256(self) -> str:
-        with admission.without_deadline(), _whole_file:
-            return _sha256(self._path, self.stamp)
+        with memory.without_deadline(), _whole_file:
+            return _sha256(self._path, self.etag)
 
     def read(self, region: Region) -> Array:
         """Height, width and bands."""
         (left, top, right, bottom), (wide, high), page = region, self.segment, self._page
         if not self._held:
             band = self.size[0] * (bottom - top + 2 * high)
-            admission.reserve(band * page.samplesperpixel * page.dtype.itemsize)
+            memory.reserve(band * page.samplesperpixel * page.dtype.itemsize)
         rows, columns = (
             range(top // high, -(-bottom // high)),
             range(left // wide, -(-right // wide)),
@@ -84,13 +84,13 @@ class Raster:
         return values
 
     def picture(self, window: Window | None) -> Picture:
-        meaning, remarks = Meaning.of_tiff(self._page), set[str]()
+        meaning, warning_codes = Meaning.of_tiff(self._page), set[str]()
         if self._page.dtype == np.uint8:
-            remarks |= {"not_windowed"} if window else set()
+            warning_codes |= {"not_windowed"} if window else set()
             window = None
         elif window and window.is_relative:
-            with admission.without_deadline(), _whole_file:
-                window = _fitted(self._path, self.stamp, window)
+            with memory.without_deadline(), _whole_file:
+                window = _fitted(self._path, self.etag, window)
 
         def region_of(region: Region) -> Array:
             values = self.read(region)
@@ -108,14 +108,14 @@ class Raster:
                 values, Window(0, 2**self._page.bitspersample - 1, False)
             )
             if values.itemsize > 1 and 0 < values.max() < 4096:
-                remarks.add("black_16_bit")
+                warning_codes.add("black_16_bit")
             return pixels
 
         return Picture(
             self.size,
             1,
             lambda _: region_of((0, 0, *self.size)),
-            remarks=remarks,
+            warning_codes=warning_codes,
             decode_region=region_of,
         )
 
@@ -179,7 +179,7 @@ def _decoded(page: Any, data: bytes, length: int, number: int, rows: int) -> Arr
 
 
 @functools.lru_cache(16)
-def _large_page(path: str, _stamp: str) -> Any:
+def _large_page(path: str, _etag: str) -> Any:
     import tifffile
 
     with disk_errors(path), open_in_parts(storage.at(path), path) as file:
@@ -207,10 +207,10 @@ def _large_page(path: str, _stamp: str) -> Any:
 
 
 @functools.lru_cache(64)
-def _fitted(path: str, stamp: str, window: Window) -> Window:
+def _fitted(path: str, etag: str, window: Window) -> Window:
     """Fits one window to all of an image's tiles. No sample would find the extreme values."""
-    page, found = _large_page(path, stamp), []
-    for values in Raster(path, stamp, page).sample(None if window == MINMAX else _SAMPLED):
+    page, found = _large_page(path, etag), []
+    for values in Raster(path, etag, page).sample(None if window == MINMAX else _SAMPLED):
         held = Meaning.of_tiff(page).colours(values)
         held = held[np.isfinite(held).all(axis=2)]
         if window == MINMAX:
@@ -221,13 +221,13 @@ def _fitted(path: str, stamp: str, window: Window) -> Window:
 
 
 @functools.lru_cache(64)
-def _sha256(path: str, _stamp: str) -> str:
+def _sha256(path: str, _etag: str) -> str:
     with disk_errors(path), storage.at(path).open(path) as file:
         return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
 
 
-def _reopened(path: str, stamp: str) -> Raster:
+def _reopened(path: str, etag: str) -> Raster:
     raster = Raster.open(path)
-    if not raster or raster.stamp != stamp:
+    if not raster or raster.etag != etag:
         raise DataError(f"{path} changed while the job ran. Run it again.")
     return raster

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from shardwright.imaging.geometry import Corners, Geometry, Size, cut_out
-from shardwright.runtime import admission
+from shardwright.runtime import memory
 from shardwright.runtime.dtypes import Array
 
 try:
@@ -94,7 +94,7 @@ def _with_simd(pixels: Array, crop: Corners, size: Size, kernel: Filter) -> Arra
     target.readonly = 0
     between = 4 * max(pixels.shape[1] * size[1], pixels.shape[0] * size[0])
     if between > 16 * _LONG:  # The resizer ends the process if it cannot have this buffer.
-        admission.require_memory(between)
+        memory.require_memory(between)
     _per_thread.resizer.resize_pil(_as_image(pixels), target, options)
     if between > 16 * _LONG:  # And it would keep it.
         del _per_thread.resizer

@@ -1,1 +1,1 @@
-"""What a source says: columns, rows, boxes, and the names of labels and splits."""
+"""The values that a source gives: columns, rows, boxes, and the names of labels and splits."""

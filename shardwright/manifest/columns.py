@@ -134,9 +134,9 @@ class Columns:
     """None where the source has no boxes."""
     keypoints: Sequence[str] = ()
     colours: Mapping[str, int] | None = None
-    """Of the masks, where a file of the source gives them."""
+    """The class of each colour in the masks, where a file of the source gives them."""
     inferred: Mapping[str, str] = field(default_factory=dict)
-    """By what it is for, a template that the cells themselves point to."""
+    """The templates that the cells themselves point to, by what each is for."""
     flip_idx: Sequence[int] = ()
 
     def has(self, template: str) -> bool:

@@ -1,7 +1,8 @@
-"""One row of a source, and the line that lists it where it is left out or adjusted."""
+"""One row of a source, and the issue that lists it where it is left out or adjusted."""
 
 import collections
 import itertools
+import pickle
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -15,7 +16,6 @@ BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ONE_CLASS = "object"
-_STRETCH_ROWS = 100_000
 OWN_COLUMNS = {ID: "id", PATH: "path", SPLIT: "split"}
 
 
@@ -37,10 +37,10 @@ class Box(NamedTuple):
     corners: tuple[float, float, float, float]
     label: str
     place: str
-    """Where the user finds it, such as "row 7"."""
+    """The place at which the user finds it, such as "row 7"."""
     attributes: dict[BoxAttribute, Any]
     outlines: tuple[Outline, ...] = ()
-    """Their union is the object."""
+    """The outlines whose union is the object."""
     keypoints: tuple[float, ...] = ()
     """An x, a y and COCO's visibility for each of the source's keypoints."""
 
@@ -61,7 +61,7 @@ class Row(msgspec.Struct):
     annotation: Annotation | None = None
     record: Pointer | None = None
     folder: str = ""
-    """Where its relative paths start, below the source's root."""
+    """The folder below the source's root at which its relative paths start."""
     id: str = ""
     labels: tuple[str, ...] = ()
     index: int = 0
@@ -72,15 +72,18 @@ class Row(msgspec.Struct):
     lacks_label: bool = False
     """The recipe has a key for a label, and this row's cell is empty."""
     decimal_comma: bool = False
-    first_tile: int = 0
-    end_tile: int | None = None
-    """A row of many tiles is dealt out in runs. The last has no end."""
+    first_unit: int = 0
+    end_unit: int | None = None
+    """The range of its tiles or frames that this copy stands for. The last has no end."""
     private_id: str = ""
     """The id as it was written, where `id` hides a part of it. It is never stored."""
+    unit_count: tuple[int, int] = (1, 1)
+    """How many tiles or frames it has, and how many of those make a range."""
 
     @property
-    def is_cut(self) -> bool:
-        return bool(self.first_tile or self.end_tile)
+    def is_partial(self) -> bool:
+        """True if other copies of the row stand for its other tiles or frames."""
+        return bool(self.first_unit or self.end_unit)
 
     def get(self, column: str, /) -> str | None:
         cell = self.cells.get(column)
@@ -88,19 +91,27 @@ class Row(msgspec.Struct):
             cell = getattr(self, OWN_COLUMNS[column])
         return cell
 
+    def pack(self) -> bytes:
+        """Returns the row as bytes, which the planner can move without reading them."""
+        return pickle.dumps(msgspec.structs.astuple(self), 5)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return cls(*pickle.loads(packed))
+
 
 class Rows(list[Row]):
-    """A list of rows of one class, which is pickled as tuples in half the time."""
+    """A list of rows, which is pickled as tuples in half the time."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (type(self[0]) if self else Row, list(map(msgspec.structs.astuple, self)))
+        return _rebuilt, (list(map(msgspec.structs.astuple, self)),)
 
 
-def _rebuilt(kind: type[Row], fields: list[tuple[Any, ...]]) -> Rows:
-    return Rows(itertools.starmap(kind, fields))
+def _rebuilt(fields: list[tuple[Any, ...]]) -> Rows:
+    return Rows(itertools.starmap(Row, fields))
 
 
-class ListedRow(msgspec.Struct):
+class RowIssue(msgspec.Struct):
     """A line of rejected.csv, filtered.csv or adjusted.csv."""
 
     kind: ListKind
@@ -120,9 +131,30 @@ class ListedRow(msgspec.Struct):
         return Row(self.row, {}, problem, id=self.id, index=self.index, path=self.path)
 
 
-def in_stretches(lines: Iterable[ListedRow]) -> Iterable[tuple[int, list[ListedRow]]]:
-    """Groups lines by their stretch of the source, so that each group can be sorted alone."""
-    stretches = collections.defaultdict(list)
-    for line in lines:
-        stretches[line.index // _STRETCH_ROWS].append(line)
-    return stretches.items()
+class IssueCounts(msgspec.Struct):
+    """How many rows were left out or adjusted, by kind and reason. Any two add up."""
+
+    reasons: dict[str, dict[str, int]] = {}
+
+    @classmethod
+    def of(cls, issues: Iterable[RowIssue]) -> "IssueCounts":
+        counts = cls()
+        for (kind, reason), count in collections.Counter(
+            (n.kind, n.reason) for n in issues
+        ).items():
+            counts.add(kind, reason, count)
+        return counts
+
+    def add(self, kind: str, reason: str, count: int) -> None:
+        """Keeps the keys sorted, since they are stored in `dataset.json`."""
+        own = self.reasons.get(kind, {})
+        own = dict(sorted((own | {reason: own.get(reason, 0) + count}).items()))
+        self.reasons = dict(sorted((self.reasons | {kind: own}).items()))
+
+    def merge(self, other: "IssueCounts") -> None:
+        for kind, counts in other.reasons.items():
+            for reason, count in counts.items():
+                self.add(kind, reason, count)
+
+    def count(self, kind: str) -> int:
+        return sum(self.reasons.get(kind, {}).values())

@@ -1,4 +1,4 @@
-"""What a source's cells hold, for the features that shape themselves by it."""
+"""Surveys a source's cells, for the features that shape themselves by what those hold."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from shardwright.errors import Reject
 from shardwright.manifest.cells import TRUTHS, as_list
 from shardwright.manifest.columns import ID_COLUMNS, Columns, fill, without_zero_fraction
 from shardwright.manifest.rows import Row
+from shardwright.notices import Notice
 
 FLAGS = {*TRUTHS, "-1", ""}
 
@@ -22,7 +23,7 @@ class CellSurvey:
     class_columns: Sequence[str]
     classes: list[str] = field(default_factory=list)
     """Set by a feature that knows the labels' order."""
-    said: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
     def several(self, given: str | None) -> list[str]:
         """The names in `a,b,c`, unless that is one column or a template."""

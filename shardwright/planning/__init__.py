@@ -1,1 +1,1 @@
-"""Decides every row's split, shard and position before any pixel is read."""
+"""Decides which rows are kept, and gives each its label numbers, split, shard and position."""

@@ -69,7 +69,7 @@ class Balancer:
         return best != before
 
     def _swap(self) -> None:
-        """With few groups, single moves get stuck. This takes the best exchange, repeatedly."""
+        """Exchanges the best two groups, repeatedly. With few groups, single moves get stuck."""
         vectors = np.zeros((len(self.members), len(self.totals)))
         for group, members in enumerate(self.members):
             for stratum, count in members:

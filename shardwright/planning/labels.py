@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 from shardwright import storage
 from shardwright.errors import UsageError, choices, some
 from shardwright.imaging import colours
+from shardwright.job.model import Job
 from shardwright.manifest.vocabulary import Vocabulary, is_integer, looking_alike
-from shardwright.planning.job import Job
+from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import label_files
 from shardwright.sources.rows import is_one_class
@@ -21,7 +22,7 @@ _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?")
 
 
 def given_vocabulary(job: Job, table: Table, folder: str) -> Vocabulary | None:
-    """That of --labels, or else the source's own. `folder` is the recipe's."""
+    """Returns the vocabulary of --labels, or else the source's own. `folder` is the recipe's."""
     labels = job.recipe.labels
     if labels.names is not None:
         given = label_files.listed(labels.names, labels.first)
@@ -53,7 +54,7 @@ def draws_classes(recipe: Recipe) -> bool:
 
 
 def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
-    """The dataset's vocabulary, and one of the labels as the source writes them."""
+    """Returns the dataset's vocabulary, and one of the labels as the source writes them."""
     if not (rename := job.recipe.labels.rename):
         return _number(job, job.vocabulary, seen)
     given, meant = (
@@ -61,7 +62,7 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
         {n: rename.get(n, n) for n in seen},
     )
     whole, known = _number(job, given, {*meant.values()})
-    if job.output and not job.earlier:
+    if job.output and not job.previous:
         require_renamed(job, seen, ())
     names = {
         label: known.aliases.get(name, name)
@@ -125,51 +126,49 @@ def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
     return Vocabulary.of(numbers)
 
 
-def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterator[str]:
+def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterator[Notice]:
     yield from look_alikes("labels", seen)
-    if len(seen) >= _MANY and len(seen) > 0.9 * rows and job.recipe.features.in_role("label"):
-        remedy = "Is that the right column? Choose another with --label, or pass --no-label."
-        if all(_NUMBER.fullmatch(name) for name in seen):
-            remedy = "If they are quantities, --label-encoding float stores them as such."
-        yield f"There are {len(seen):,} labels for {rows:,} rows. {remedy}"
-    elif (
-        not job.vocabulary
-        and all(map(_NUMBER.fullmatch, seen))
-        and any("." in name for name in seen)
-    ):
-        yield (
-            "The labels were numbered as names. If they are quantities, --label-encoding float "
-            "stores them as such."
-        )
-    if len(seen) == 1 and rows > 1 and job.recipe.features.in_role("label"):
-        yield f"Every row has the same label, {min(seen)!r}."
+    has_label, are_numbers = job.recipe.features.in_role("label"), all(map(_NUMBER.fullmatch, seen))
+    as_floats = "If they are quantities, --label-encoding float stores them as such."
+    if has_label and len(seen) >= _MANY and len(seen) > 0.9 * rows:
+        other_column = "Is that the right column? Choose another with --label, or pass --no-label."
+        remedy = as_floats if are_numbers else other_column
+        yield Notice("many_labels", f"There are {len(seen):,} labels for {rows:,} rows. {remedy}")
+    elif are_numbers and not job.vocabulary and any("." in name for name in seen):
+        yield Notice("labels_are_quantities", f"The labels were numbered as names. {as_floats}")
+    if has_label and len(seen) == 1 and rows > 1:
+        yield Notice("one_label", f"Every row has the same label, {min(seen)!r}.")
     if job.vocabulary or job.base or job.recipe.labels.rename:
         return
     numeric = {name for name in seen if is_integer(name)}
     if numeric == seen and any(written.numbers[name] != int(name) for name in seen):
-        yield (
+        yield Notice(
+            "labels_raised",
             f"The labels were raised by {job.recipe.labels.first}, the recipe's first. "
-            "Convert further parts with --labels and this dataset, so that they agree."
+            "Convert further parts with --labels and this dataset, so that they agree.",
         )
     elif len(seen) > len(numeric) > len(seen) / 2:
-        yield (
+        yield Notice(
+            "labels_mostly_integers",
             f"Most labels are integers, but not {some(map(repr, sorted(seen - numeric)))}. "
-            "So all were numbered as sorted names, and none kept its value."
+            "So all were numbered as sorted names, and none kept its value.",
         )
 
 
-def look_alikes(what: str, names: Iterable[str]) -> Iterator[str]:
+def look_alikes(what: str, names: Iterable[str]) -> Iterator[Notice]:
     for spellings in itertools.islice(looking_alike(names), 5):
         in_case = len({name.casefold() for name in spellings}) == 1
         how = "letter case" if in_case else "a full stop, or the width or case of their letters"
-        yield f"The {what} {' and '.join(map(repr, spellings[:5]))} differ only in {how}."
+        listed = " and ".join(map(repr, spellings[:5]))
+        yield Notice(f"{what}_look_alike", f"The {what} {listed} differ only in {how}.")
 
 
-def disjoint_splits(labels: dict[str, set[str]]) -> Iterator[str]:
+def disjoint_splits(labels: dict[str, set[str]]) -> Iterator[Notice]:
     """`labels` has those of each split."""
     used = {split: names for split, names in labels.items() if names}
     uses = collections.Counter(name for names in used.values() for name in names)
     apart = [split for split, names in used.items() if all(uses[name] == 1 for name in names)]
     if len(used) > 1 and apart:
         examples = (f"{split} has {some(map(repr, sorted(used[split])), 2)}" for split in apart[:2])
-        yield f"{some(apart)} share(s) no label with another split: {'; '.join(examples)}."
+        message = f"{some(apart)} share(s) no label with another split: {'; '.join(examples)}."
+        yield Notice("splits_share_no_label", message)

@@ -1,20 +1,13 @@
-"""What planning gives: shards with their rows, and a plan of the whole dataset."""
+"""The plan of a whole dataset: its labels, its shards, and counts of the rows left out."""
 
-import bisect
-import collections
-import itertools
-import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
-from shardwright.features.protocols import Geometric
-from shardwright.manifest.rows import ListedRow, Row, Rows
-from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.features.image import ImageFeature
+from shardwright.manifest.rows import IssueCounts
+from shardwright.notices import Notice
 from shardwright.recipe import naming
 from shardwright.recipe.model import Recipe
 
@@ -31,7 +24,7 @@ class ShardId(msgspec.Struct, frozen=True):
         return f"{naming.safe(self.split)}-{self.index}-of-{self.total}"
 
     def file_name(self, recipe: Recipe, count: int) -> str:
-        shards, images = recipe.shards, recipe.features.having(Geometric).values()
+        shards, images = recipe.shards, recipe.features.having(ImageFeature).values()
         size = next((image.size_name() for image in images), "full")
         name, container = shards.name, CONTAINERS[shards.format]
         if shards.format != DEFAULT_FORMAT:
@@ -45,92 +38,25 @@ class ShardId(msgspec.Struct, frozen=True):
         )
 
 
-@dataclass
-class Shard:
-    """Rows by their position, with just the part of the vocabulary that they need."""
-
-    id: ShardId
-    rows: dict[int, Row]
-    vocabulary: Vocabulary
-    later: tuple[int, ...] = ()
-    """Where it also carries the shards that follow, the position at which each of those starts."""
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.id, list(self.rows), Rows(self.rows.values()), self.vocabulary, self.later
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.id, positions, rows, self.vocabulary, self.later = state
-        self.rows = dict(zip(positions, rows, strict=True))
-
-    @classmethod
-    def join(cls, pieces: Iterable["Shard"]) -> "Shard":
-        parts = list(pieces)
-        rows = sorted(
-            (item for part in parts for item in part.rows.items()), key=operator.itemgetter(0)
-        )
-        numbers = sorted({item for part in parts for item in part.vocabulary.numbers.items()})
-        aliases = sorted(item for part in parts for item in part.vocabulary.aliases.items())
-        classes = parts[0].vocabulary.classes
-        vocabulary = Vocabulary(dict(numbers), classes, dict(aliases))
-        return cls(parts[0].id, dict(rows), vocabulary, parts[0].later)
-
-    def apart(self) -> Iterator["Shard"]:
-        """The shards that a joined one carries."""
-        if not self.later:
-            yield self
-            return
-        by_shard = itertools.groupby(
-            self.rows.items(), lambda item: bisect.bisect(self.later, item[0])
-        )
-        for step, items in by_shard:
-            own, rows = ShardId(self.id.split, self.id.index + step, self.id.total), dict(items)
-            labels = sorted({label for row in rows.values() for label in row.labels})
-            yield Shard(own, rows, self.vocabulary.part(labels))
-
-
-class LeftOut(msgspec.Struct):
-    """A count of the rows that were left out or adjusted. Any two merge, in any order."""
-
-    reasons: dict[str, dict[str, int]] = {}
-    """By kind and reason."""
-    first_rejected: ListedRow | None = None
-
-    @classmethod
-    def of(cls, lines: Sequence[ListedRow]) -> "LeftOut":
-        rejected = (line for line in lines if line.kind == "rejected")
-        counted = cls({}, min(rejected, key=lambda line: line.index, default=None))
-        for (kind, reason), count in collections.Counter((n.kind, n.reason) for n in lines).items():
-            counted.merge(cls({kind: {reason: count}}))
-        return counted
-
-    def merge(self, other: "LeftOut") -> None:
-        for kind, counts in other.reasons.items():
-            both = collections.Counter(self.reasons.get(kind)) + collections.Counter(counts)
-            self.reasons = dict(sorted((self.reasons | {kind: dict(sorted(both.items()))}).items()))
-        firsts = filter(None, (self.first_rejected, other.first_rejected))
-        self.first_rejected = min(firsts, key=lambda line: line.index, default=None)
-
-    def count(self, kind: str) -> int:
-        return sum(self.reasons.get(kind, {}).values())
-
-
 class Plan(msgspec.Struct):
     rows: int
     vocabulary: dict[str, int]
     shards: list[ShardId] = []
     sizes: list[int] = []
     labelled: dict[str, bool] = {}
-    left_out: LeftOut = msgspec.field(default_factory=LeftOut)
-    listed: list[ListedRow] = []
-    """Those of them that are listed, unless they travel apart from the plan."""
-    warnings: list[str] = []
+    issues: IssueCounts = msgspec.field(default_factory=IssueCounts)
+    """Counts the rows that are left out before any file is read."""
+    first_rejected: int | None = None
+    """The index of the first of those that is rejected."""
+    warnings: list[Notice] = []
     splits_from: str = ""
-    earlier_vocabulary: dict[str, int] = {}
+    previous_vocabulary: dict[str, int] = {}
     renamed: dict[str, str] = {}
-    """The classes of the earlier version that have new names."""
+    """The classes of the previous version that have new names."""
     kept_splits: bool = False
+    """True if the splits cannot be made again from the source and the recipe alone."""
 
     @property
     def kept(self) -> int:
-        """Rows. `sizes` count the samples, of which a row may give several."""
-        return self.rows - self.left_out.count("rejected") - self.left_out.count("filtered")
+        """Counts rows. `sizes` count the samples, of which a row may give several."""
+        return self.rows - self.issues.count("rejected") - self.issues.count("filtered")

@@ -7,45 +7,45 @@ import numpy as np
 
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.balancing import Balancer
-from shardwright.planning.census import Census, Facts
+from shardwright.planning.keys import RowKeys
 from shardwright.recipe.model import Splits
 from shardwright.runtime.dtypes import Array
 
 
 def names(settings: Splits, written: Iterable[str], *, by_shares: bool) -> list[str]:
-    """Of the splits in the result. Two may be the same."""
+    """Returns the name of each split in the result. Two may be the same."""
     own = settings.shares if by_shares else (name or "train" for name in written)
     return [settings.rename.get(name, name) for name in own]
 
 
-def label_uses(facts: Facts, labels: Vocabulary) -> dict[int, int]:
-    uses: dict[int, int] = collections.defaultdict(int)
-    for held, count in facts.label_sets.items():
-        for number in {labels.numbers.get(name, 0) for name in held}:
+def strata_of(keys: RowKeys, labels: Vocabulary) -> Array:
+    """Returns the rank of each row's label number. Of several labels, the rarest counts."""
+    label_sets = [{labels.numbers.get(name, 0) for name in names} for names in keys.label_sets]
+    counts = np.bincount(keys.labels, minlength=len(label_sets)).tolist()
+    uses = collections.Counter[int]()
+    for numbers, count in zip(label_sets, counts, strict=True):
+        for number in numbers:
             uses[number] += count
-    return dict(uses)
-
-
-def strata_of(census: Census, labels: Vocabulary, uses: dict[int, int]) -> Array:
-    """A row with several labels counts for its rarest."""
-    sets = ([labels.numbers.get(name, 0) for name in held] for held in census.label_sets)
-    rarest = [
-        held[0] if len(held) == 1 else min(held, key=lambda n: (uses[n], n), default=-1 << 62)
-        for held in sets
-    ]
-    return np.asarray(np.array(rarest)[census.labels])
+    rarest = [min(numbers, key=lambda n: (uses[n], n), default=-1 << 62) for numbers in label_sets]
+    return np.asarray(np.unique(rarest, return_inverse=True)[1].astype(np.int32)[keys.labels])
 
 
 def by_hash(keys: Array, shares: Sequence[float]) -> Array:
     """A row's split depends on its own key alone, so adding rows moves no other."""
-    return np.searchsorted(np.cumsum(shares)[:-1], keys / 2.0**64, side="right")
+    return np.searchsorted(np.cumsum(shares)[:-1], keys / 2.0**64, side="right").astype(np.int16)
 
 
 def stratified(keys: Array, strata: Array, shares: Sequence[float]) -> Array:
     """Each split gets its share of each stratum, as nearly as whole groups allow."""
-    if len(np.unique(keys)) < len(keys):
+    if _has_repeats(keys):
         return balanced(keys, strata, np.ones(len(keys), np.int64), shares)
-    return by_quota(keys, strata, quotas(np.unique(strata, return_counts=True)[1], shares))
+    sizes = np.bincount(strata)
+    return by_quota(keys, strata, quotas(sizes[sizes > 0], shares))
+
+
+def _has_repeats(keys: Array) -> bool:
+    ordered = np.sort(keys)
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
 def balanced(keys: Array, strata: Array, counts: Array, shares: Sequence[float]) -> Array:
@@ -75,7 +75,7 @@ def around(known: Array, keys: Array, strata: Array, shares: Sequence[float]) ->
 
 
 def quotas(sizes: Array, wanted: Sequence[float]) -> Array:
-    """Rows by stratum and split. Those left over go to the splits that are furthest behind."""
+    """Returns counts by stratum and split. Rows left over go to the splits furthest behind."""
     shares = np.array(wanted)
     counts = np.floor(np.outer(sizes, shares) + 1e-9).astype(np.int64)
     behind = np.zeros(len(shares))
@@ -91,8 +91,9 @@ def quotas(sizes: Array, wanted: Sequence[float]) -> Array:
 
 
 def by_quota(keys: Array, strata: Array, counts: Array) -> Array:
-    """Within a stratum, rows fill the splits in the order of their keys."""
-    dealt = np.repeat(np.tile(np.arange(counts.shape[1]), len(counts)), counts.ravel())
-    splits = np.empty_like(dealt)
-    splits[np.lexsort((keys, strata))] = dealt
+    """Returns each row's split. A stratum's rows fill the splits in the order of their keys."""
+    numbers = np.arange(counts.shape[1], dtype=np.int16)
+    in_turn = np.repeat(np.tile(numbers, len(counts)), counts.ravel())
+    splits = np.empty_like(in_turn)
+    splits[np.lexsort((keys, strata))] = in_turn
     return splits

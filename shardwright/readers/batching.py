@@ -1,4 +1,4 @@
-"""What PyTorch's DataLoader does with samples. torch is imported only to collate."""
+"""Finds out how PyTorch's DataLoader batches samples. torch is imported only to collate."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.errors import UsageError
-from shardwright.readers.changes import MIXED_SIZES
+from shardwright.readers.augmentation import MIXED_SIZES
 
 _FRAMES_SEARCHED = 12
 
@@ -15,7 +15,7 @@ _FRAMES_SEARCHED = 12
 class Loader(NamedTuple):
     batch_size: int = 1
     stacks: bool = False
-    """It has PyTorch's own `collate_fn`."""
+    """True if the loader has PyTorch's own `collate_fn`."""
 
 
 def calling_loader() -> Loader:

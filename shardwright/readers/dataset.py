@@ -1,4 +1,4 @@
-"""What `shardwright.open` returns."""
+"""The dataset that `shardwright.open` returns."""
 
 import collections
 import contextlib
@@ -11,10 +11,10 @@ from shardwright.dataset.selection import Choice
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError, some
 from shardwright.features.base import Values
-from shardwright.features.protocols import HasVocabulary
+from shardwright.features.category import CategoryFeature
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.readers import random_access, table
-from shardwright.readers.changes import Options, Resizing, Scale
+from shardwright.readers.augmentation import Options, Resizing, Scale
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -39,7 +39,7 @@ class Dataset:
     @property
     def vocabularies(self) -> dict[str, list[str] | dict[int, str]]:
         """The names, as in `labels`, of each key whose labels are numbered apart."""
-        own = self._dataset.features.having(HasVocabulary)
+        own = self._dataset.features.having(CategoryFeature)
         return {key: _by_number(feature.vocabulary) for key, feature in own.items()}
 
     @property

@@ -8,11 +8,11 @@ from PIL import Image
 
 from shardwright.containers.fields import Fields
 from shardwright.features.base import Values
-from shardwright.features.protocols import Rendered
+from shardwright.features.image import ImageFeature
 from shardwright.imaging.encode import damage_as_bad_record
 from shardwright.imaging.geometry import Geometry
 from shardwright.imaging.picture import Picture
-from shardwright.readers.changes import Axis, Changes, Options
+from shardwright.readers.augmentation import Augmentation, Axis, Options
 from shardwright.runtime.dtypes import Array
 
 _NONE = Options()
@@ -28,7 +28,7 @@ _OPS: Any = types.SimpleNamespace(
 )  # fmt: skip
 
 
-def decoded(changes: Changes, fields: Fields, chance: int) -> Any:
+def decoded(changes: Augmentation, fields: Fields, chance: int) -> Any:
     """`chance` is a random integer."""
     features, options = changes.features, changes.options
     if options == _NONE:
@@ -44,9 +44,9 @@ def decoded(changes: Changes, fields: Fields, chance: int) -> Any:
     return changes.paired(values)
 
 
-def _reshaped(changes: Changes, fields: Fields, chance: int) -> Values:
+def _reshaped(changes: Augmentation, fields: Fields, chance: int) -> Values:
     features, place = changes.features, chance // 2 % 2**20 / 2**20
-    flipped, images = changes.options.flip and chance % 2 == 1, features.having(Rendered)
+    flipped, images = changes.options.flip and chance % 2 == 1, features.having(ImageFeature)
     values, first = features.decode(fields, but=images), None
     for key in changes.pictures:
         picture = images[key].stored_picture(key, fields) if key in images else None
@@ -84,7 +84,9 @@ def _rendered(picture: Picture, geometry: Geometry, flipped: bool) -> Array:
     return packed.reshape(*pixels.shape[:2], 3)
 
 
-def _moved_masks(changes: Changes, values: Values, geometry: Geometry, flipped: bool) -> Values:
+def _moved_masks(
+    changes: Augmentation, values: Values, geometry: Geometry, flipped: bool
+) -> Values:
     moved = {
         key: _mirrored(_classes(values[key], geometry, padding), flipped)
         for key, padding in changes.masks.items()

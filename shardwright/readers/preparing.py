@@ -4,26 +4,26 @@ import math
 
 import numpy as np
 
-from shardwright.dataset.selection import Stretch, samples_of
+from shardwright.dataset.selection import ShardSlice, samples_of
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
 from shardwright.features.collection import Features
-from shardwright.features.protocols import Rendered
-from shardwright.readers.changes import Changes, Options
+from shardwright.features.image import ImageFeature
+from shardwright.readers.augmentation import Augmentation, Options
 
 _LEAST_SIDE = 16
 
 
 def changes_for(
-    dataset: StoredDataset, chosen: list[Stretch], options: Options, *, one_form: bool
-) -> Changes:
+    dataset: StoredDataset, chosen: list[ShardSlice], options: Options, *, one_form: bool
+) -> Augmentation:
     """Returns the changes that the options ask for, or refuses them.
 
     With `one_form`, the label is in for all of these rows or for none.
     """
     features = dataset.features
     if one_form and (keys := features.in_role("label")):
-        shards = [stretch.shard for stretch in chosen]
+        shards = [piece.shard for piece in chosen]
         labelled = {shard.labelled for shard in shards if shard.entry}
         for shard in {shard.split: shard for shard in shards if not shard.entry}.values():
             if record := next(shard.first_records(), None):
@@ -34,14 +34,14 @@ def changes_for(
             )
         features = Features({k: f for k, f in features.items() if k not in keys or any(labelled)})
     others = frozenset[str]() if options == Options() else _other_arrays(dataset, chosen)
-    return Changes(options, features, dataset.name_key, dataset.vocabulary.classes, others)
+    return Augmentation(options, features, dataset.name_key, dataset.vocabulary.classes, others)
 
 
-def _other_arrays(dataset: StoredDataset, chosen: list[Stretch]) -> frozenset[str]:
+def _other_arrays(dataset: StoredDataset, chosen: list[ShardSlice]) -> frozenset[str]:
     """Returns the further arrays whose shape, in the first sample, is not that of its picture."""
     keys = dataset.features.in_role("picture")
-    arrays = [key for key in keys[1:] if key not in dataset.features.having(Rendered)]
-    samples = (fields for stretch in chosen for fields in samples_of(dataset, stretch))
+    arrays = [key for key in keys[1:] if key not in dataset.features.having(ImageFeature)]
+    samples = (fields for piece in chosen for fields in samples_of(dataset, piece))
     if not (fields := next(samples, None) if arrays else None):
         return frozenset(arrays)
     values = dataset.features.decode(fields)

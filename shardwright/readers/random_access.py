@@ -25,7 +25,7 @@ from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, UsageError
 from shardwright.manifest.privacy import public_name
 from shardwright.readers import batching, numpy_images
-from shardwright.readers.changes import Options
+from shardwright.readers.augmentation import Options
 from shardwright.readers.preparing import changes_for
 from shardwright.runtime import parallel
 from shardwright.runtime.dtypes import Array
@@ -84,8 +84,8 @@ class SampleSource:
 
     def _confirm(self, shard: StoredShard) -> None:
         """Records of one size lie at the same places in another version, so no CRC would tell."""
-        stamp, read = self._places[shard.path]
-        if (now := storage.at(shard.path).stamp(shard.path)) != stamp:
+        etag, read = self._places[shard.path]
+        if (now := storage.at(shard.path).etag(shard.path)) != etag:
             if not shard.entry:
                 del self._places[shard.path]
                 raise BadRecord(f"{shard.path} changed while it was being read. Open it again.")
@@ -166,7 +166,7 @@ class SampleSource:
         if known := self._places.get(shard.path):
             return known[1]
         store = storage.at(shard.path)
-        stamp = store.stamp(shard.path)
+        etag = store.etag(shard.path)
         self._dataset.require(shard, by_size=True)
         places = shard.container.places(shard.path) if store.has_ranges(shard.path) else None
         read: Callable[[int, int], bytes] = functools.partial(shard.container.read_at, shard.path)
@@ -176,7 +176,7 @@ class SampleSource:
         if len(places) - 1 != expected:
             message = f"{shard.path} holds {len(places) - 1:,} records, not {expected:,}."
             raise BadRecord(f"{message} Run `shardwright validate`.", "record_count")
-        self._places[shard.path] = stamp, lambda number: read(places[number], places[number + 1])
+        self._places[shard.path] = etag, lambda number: read(places[number], places[number + 1])
         return self._places[shard.path][1]
 
 

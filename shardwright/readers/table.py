@@ -1,4 +1,4 @@
-"""What the records say apart from their pixels, as a row for each sample."""
+"""Makes a table with a row for each sample, of all that the records hold but pixels."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from shardwright.containers.fields import as_text
 from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
-from shardwright.features.protocols import HasVocabulary, Labelled
+from shardwright.features.category import CategoryFeature
+from shardwright.features.protocols import Labelled
 
 _LONGEST_TEXT = 1 << 16
 
@@ -42,7 +43,7 @@ def rows(dataset: StoredDataset, split: selection.Choice) -> Iterator[dict[str, 
         for key in (key for key in plain if key in fields):
             values = [_cell(value) for value in fields[key].values]
             row.setdefault(key, values[0] if plain[key].count == 1 else values)
-        for key, feature in features.having(HasVocabulary).items():
+        for key, feature in features.having(CategoryFeature).items():
             row.setdefault(f"{key}_name", feature.vocabulary.names.get(row[key]))
         yield row
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardwright.features.base import Values
-from shardwright.readers.changes import Axis, Changes
+from shardwright.readers.augmentation import Augmentation, Axis
 
 
 def _keep(a: Any, kept: Any) -> Any:
@@ -22,7 +22,7 @@ _OPS: Any = types.SimpleNamespace(
 
 # Nothing here branches on a tensor, and AutoGraph prints a traceback for it in TensorFlow 2.18.
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-def changed(changes: Changes, values: Values, chance: Any) -> Any:
+def changed(changes: Augmentation, values: Values, chance: Any) -> Any:
     """`chance` is a random integer, where the changes need one."""
     if changes.reshapes:
         values = _reshaped(
@@ -35,7 +35,7 @@ def changed(changes: Changes, values: Values, chance: Any) -> Any:
     return changes.paired(values)
 
 
-def _reshaped(changes: Changes, values: Values, chance: Any) -> Values:
+def _reshaped(changes: Augmentation, values: Values, chance: Any) -> Values:
     sides = tf.cast(tf.shape(values[changes.picture])[:2], tf.float64)
     place = tf.cast(chance // 2 % 2**20, tf.float64) / 2**20
     flipped = tf.logical_and(changes.options.flip, tf.equal(chance % 2, 1))
@@ -54,7 +54,7 @@ def _reshaped(changes: Changes, values: Values, chance: Any) -> Values:
 
 
 def _moved(
-    changes: Changes, plane: Any, axes: tuple[Axis, Axis], flipped: Any, padding: int | None
+    changes: Augmentation, plane: Any, axes: tuple[Axis, Axis], flipped: Any, padding: int | None
 ) -> Any:
     """A mask has a `padding`, and a picture has none."""
     if plane.shape.rank == 2:

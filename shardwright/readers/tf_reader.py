@@ -15,13 +15,12 @@ from shardwright import storage
 from shardwright.containers import DEFAULT_FORMAT
 from shardwright.containers.tfrecord import example
 from shardwright.dataset import metadata, selection
-from shardwright.dataset.selection import Choice, Stretch
+from shardwright.dataset.selection import Choice, ShardSlice
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import UsageError
 from shardwright.features.base import FieldSpec, Values
-from shardwright.features.protocols import DecodedInGraph
 from shardwright.readers import tf_images
-from shardwright.readers.changes import MIXED_SIZES, Changes, Options
+from shardwright.readers.augmentation import MIXED_SIZES, Augmentation, Options
 from shardwright.readers.preparing import changes_for
 from shardwright.runtime import parallel, temporary
 from shardwright.storage.archives.store import ArchiveStore
@@ -44,12 +43,12 @@ class Order:
 
 def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) -> Any:
     chosen = selection.choose(dataset, split)
-    shards = [stretch.shard for stretch in chosen]
+    shards = [piece.shard for piece in chosen]
     changes = changes_for(dataset, chosen, options, one_form=True)
     features, workers = changes.features, _workers()
     schema = features.schema
     by_files = workers and len(shards) >= workers and not changes.is_random
-    by_files = by_files and all(stretch.stop is None for stretch in chosen)
+    by_files = by_files and all(piece.stop is None for piece in chosen)
     # TensorFlow shares out files only where it finds its own op for reading them.
     by_files = by_files and all(shard.format == DEFAULT_FORMAT for shard in shards)
     if not by_files and order.seed is None:  # The workers must agree on one order to share it.
@@ -58,7 +57,7 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
     def decode(item: Any, chance: Any = None) -> Any:
         parsed = item if dataset.batch else _parse(item, schema)
         values = dict(parsed)
-        for key, feature in features.having(DecodedInGraph).items():
+        for key, feature in features.items():
             values |= feature.decode_tf(key, parsed, tf)
         return tf_images.changed(changes, values, chance)
 
@@ -100,7 +99,7 @@ def _workers() -> int | None:
     return len([*cluster.get("chief", ()), *cluster.get("worker", ())]) or None
 
 
-def _can_count(chosen: list[Stretch]) -> bool:
+def _can_count(chosen: list[ShardSlice]) -> bool:
     """A cardinality is not worth a request for each record."""
     unknown = (
         s.shard for s in chosen if not (s.shard.entry or s.stop) and storage.at(s.shard.path).slow
@@ -108,7 +107,7 @@ def _can_count(chosen: list[Stretch]) -> bool:
     return all(parallel.fetch(lambda shard: shard.container.stated_count(shard.path), unknown))
 
 
-def _batched(data: Any, order: Order, changes: Changes) -> Any:
+def _batched(data: Any, order: Order, changes: Augmentation) -> Any:
     drop = order.drop_remainder or order.repeat is True
     specs = tf.nest.flatten(data.element_spec)
     if all(spec.shape.is_fully_defined() for spec in specs):
@@ -138,9 +137,9 @@ def _padding(spec: Any) -> Any:
 
 
 def _samples(
-    dataset: StoredDataset, chosen: list[Stretch], order: Order, schema: dict[str, FieldSpec]
+    dataset: StoredDataset, chosen: list[ShardSlice], order: Order, schema: dict[str, FieldSpec]
 ) -> Any:
-    shards = [stretch.shard for stretch in chosen]
+    shards = [piece.shard for piece in chosen]
     is_native = all(shard.format == DEFAULT_FORMAT for shard in shards)
     paths = [_readable(shard) if is_native else shard.path for shard in shards]
     # Each `dataset.json` is read before the shards are verified, so it vouches for those.
@@ -159,7 +158,7 @@ def _samples(
     spans = tf.constant(
         [[s.start, -1 if s.stop is None else s.stop - s.start] for s in chosen], tf.int64
     )
-    is_sliced = any(stretch.stop is not None for stretch in chosen)
+    is_sliced = any(piece.stop is not None for piece in chosen)
 
     def examples(path: bytes) -> Iterator[bytes]:
         """TensorFlow has no op for the other formats, so Python reads them."""
@@ -234,11 +233,11 @@ def _readable(shard: StoredShard) -> str:
     is_plain = "://" not in path or (native and not os.environ.get("STORAGE_EMULATOR_HOST"))
     if is_plain and not isinstance(storage.at(path), ArchiveStore):
         return path
-    return _copy_of(shard, storage.at(path).stamp(path))
+    return _copy_of(shard, storage.at(path).etag(path))
 
 
 @functools.cache
-def _copy_of(shard: StoredShard, _stamp: str | None) -> str:
+def _copy_of(shard: StoredShard, _etag: str | None) -> str:
     """Copies a shard once for all the readers of this process."""
     with (
         storage.at(shard.path).open(shard.path) as remote,

@@ -1,6 +1,6 @@
 """A dataset for PyTorch.
 
-An epoch lays the shards end to end, and each worker of each rank reads its own stretch of that
+An epoch lays the shards end to end, and each worker of each rank reads its own span of that
 line. So every sample comes once, however few the shards are.
 """
 
@@ -16,14 +16,14 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from shardwright.containers.fields import Fields
 from shardwright.dataset import selection
-from shardwright.dataset.selection import Choice, Stretch
+from shardwright.dataset.selection import Choice, ShardSlice
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError
 from shardwright.readers import batching, numpy_images, ranks
-from shardwright.readers.changes import Options
+from shardwright.readers.augmentation import Options
 from shardwright.readers.preparing import changes_for
 from shardwright.readers.ranks import Share
-from shardwright.runtime import parallel
+from shardwright.runtime import executor, parallel
 
 T = TypeVar("T")
 
@@ -112,13 +112,13 @@ class TorchDataset(IterableDataset[Any]):
     def _identity(self) -> list[int]:
         return [self._total, self._stretch.start, self._stretch.stop, self._seed, self._buffer]
 
-    def _pass(self, progress: _Progress, stretch: range) -> Iterator[Any]:
+    def _pass(self, progress: _Progress, span: range) -> Iterator[Any]:
         worker, loader, changes = get_worker_info(), batching.calling_loader(), self._changes
         progress.batch_size = progress.batch_size or loader.batch_size
         if worker:  # Whole batches to each, so that the loader's length is true.
-            own = _share(range(0, len(stretch), progress.batch_size), worker.id, worker.num_workers)
-            stretch = stretch[own[0] : own[-1] + progress.batch_size] if own else range(0)
-        stored = self._stored(stretch, f"{self._seed}:{progress.epoch}", progress.done)
+            own = _share(range(0, len(span), progress.batch_size), worker.id, worker.num_workers)
+            span = span[own[0] : own[-1] + progress.batch_size] if own else range(0)
+        stored = self._stored(span, f"{self._seed}:{progress.epoch}", progress.done)
         batch = list[Any]()
         for sample in self._decode(stored, 1 if worker else parallel.usable_cores()):
             if loader.stacks and not self._transform:
@@ -128,20 +128,20 @@ class TorchDataset(IterableDataset[Any]):
             progress.done += 1
             yield result
 
-    def _stored(self, stretch: range, seed: str, done: int) -> Iterator[tuple[Fields, int]]:
+    def _stored(self, span: range, seed: str, done: int) -> Iterator[tuple[Fields, int]]:
         """Yields all but the first `done` samples of a pass, each with a random number."""
-        shards, start = list(self._shards), stretch.start
+        shards, start = list(self._shards), span.start
         if self._buffer and self._total:
             chance = random.Random(seed)
             chance.shuffle(shards)
             start += chance.randrange(self._total)  # So that ranks, and what is dropped, vary too.
-        seed = f"{seed}:{stretch.start}"
-        order = _shuffled(range(len(stretch)), self._buffer, random.Random(seed))
-        given = bytearray(len(stretch) + 1)
+        seed = f"{seed}:{span.start}"
+        order = _shuffled(range(len(span)), self._buffer, random.Random(seed))
+        given = bytearray(len(span) + 1)
         for at in itertools.islice(order, done):
             given[at] = 1
         first = given.index(0)
-        read = enumerate(self._read(shards, start + first, len(stretch) - first), first)
+        read = enumerate(self._read(shards, start + first, len(span) - first), first)
         waiting: dict[int, Fields] = {}
         for at in order:
             while at not in waiting:
@@ -156,22 +156,24 @@ class TorchDataset(IterableDataset[Any]):
         def decode(item: tuple[Fields, int]) -> Any:
             return numpy_images.decoded(self._changes, *item)
 
-        entries = (stretch.shard.entry for stretch, _ in self._shards)
+        entries = (piece.shard.entry for piece, _ in self._shards)
         size = max((e.size / e.samples for e in entries if e and e.samples), default=1e6)
         if (
             cores == 1
         ):  # Parsing several in a row keeps its code in the cache, which decoding clears.
-            chunks = parallel.chunked(stored, parallel.items_per_task(size / 4))
+            chunks = parallel.chunked(stored, executor.batch_size(size / 4))
             return map(decode, itertools.chain.from_iterable(chunks))
         threads = min(cores, _DECODING_THREADS)
-        return parallel.compute(decode, stored, threads, max(size, _LEAST_SAMPLE_BYTES))
+        return executor.Threads(threads).map_items(decode, stored, max(size, _LEAST_SAMPLE_BYTES))
 
-    def _read(self, shards: list[tuple[Stretch, int]], start: int, left: int) -> Iterator[Fields]:
+    def _read(
+        self, shards: list[tuple[ShardSlice, int]], start: int, left: int
+    ) -> Iterator[Fields]:
         for (shard, first, _), count in itertools.cycle(shards):
             if left <= 0:
                 return
             if start < count:
-                part = Stretch(shard, first + start, first + min(count, start + left))
+                part = ShardSlice(shard, first + start, first + min(count, start + left))
                 yield from selection.samples_of(self._dataset, part)
                 left -= count - start
             start = max(0, start - count)

@@ -12,6 +12,7 @@ from shardwright import storage
 from shardwright.errors import UsageError, choices
 from shardwright.features import features_type
 from shardwright.recipe.model import Recipe, from_table
+from shardwright.storage.text import read_text
 
 _PACKAGED = Path(__file__).parent / "packaged"
 # A conversion fills these in. They are accepted, since stored recipes hold them, but not offered.
@@ -34,12 +35,12 @@ def locate(recipe: str) -> str:
 
 
 def load(recipe: str) -> tuple[Recipe, str]:
-    """The recipe, and the folder that its relative paths start from."""
+    """Returns the recipe, and the folder that its relative paths start from."""
     path = locate(recipe)
     try:
-        written = tomllib.loads(storage.read(path).decode("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{recipe} is not valid TOML in UTF-8: {error}") from error
+        written = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{recipe} is not valid TOML: {error}") from error
     try:
         return build(written), path.rpartition("/")[0]
     except Mistake as mistake:

@@ -1,1 +1,1 @@
-"""What any part of a job needs: limits, thread pools and progress."""
+"""How work runs on one machine: threads and processes, memory, limits and progress."""

@@ -1,4 +1,4 @@
-"""What a child process runs: it answers its parent's requests, one at a time."""
+"""The main loop of a child process, which answers its parent's requests one at a time."""
 
 import contextlib
 import gc
@@ -8,17 +8,19 @@ import sys
 import threading
 import time
 import traceback
-from typing import IO
+from typing import IO, Any
 
 from shardwright.errors import UsageError
-from shardwright.runtime import admission, progress, watchdog
+from shardwright.runtime import memory, progress, watchdog
 
 READY = b"shardwright is ready\n"
 IDLE_SECONDS = 60.0
 FAILED = 3
 """The status of a child whose own code has failed."""
 SIZE_BYTES = 8
-"""Each request starts with its size."""
+"""Each of the two parts of a request starts with its size."""
+FUNCTIONS_KEPT = 4
+"""The parent sends no function again that is among the last few that it sent."""
 GC_THRESHOLDS = (200_000, 20, 20)
 """Imports and rows make many objects and few cycles."""
 
@@ -54,34 +56,45 @@ def serve(budget_folder: str) -> None:
     relay.pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not be taken for an answer.
     gc.set_threshold(*GC_THRESHOLDS)
-    admission.share_with_other_processes(budget_folder)
+    memory.share_with_other_processes(budget_folder)
     threading.Thread(target=_watch, args=(relay, os.getppid()), daemon=True).start()
-    status = FAILED
+    status, functions = FAILED, dict[bytes, Any]()
     try:
         relay.pipe.write(READY)
         relay.pipe.flush()
         while True:
             relay.idle_since = time.monotonic()
-            size = int.from_bytes(sys.stdin.buffer.read(SIZE_BYTES))
-            if not size:  # The parent has closed the pipe.
+            if not (request := _read()):  # The parent has closed the pipe.
                 break
             relay.idle_since = None
-            _answer(relay, size)
+            _answer(relay, request, functions)
         status = 0
     finally:
         sys.stdout.flush()
         os._exit(status)  # An orderly exit would wait for a decoder that hangs.
 
 
-def _answer(relay: _Relay, size: int) -> None:
+def _read() -> bytes:
+    return sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(SIZE_BYTES)))
+
+
+def _answer(relay: _Relay, request: bytes, functions: dict[bytes, Any]) -> None:
+    arguments = [_read()]
     try:
-        token, context, work, arguments = pickle.loads(sys.stdin.buffer.read(size))
+        token, context, digest, pickled = pickle.loads(request)
         if context:
             os.environ.clear()
             os.environ.update(context[0])
             os.chdir(context[1])
         progress.follow(token, relay)
-        result = work(*arguments)
+        if pickled:
+            if len(functions) == FUNCTIONS_KEPT:
+                del functions[next(iter(functions))]
+            functions[digest] = pickle.loads(pickled)
+        function, setup = functions[digest]
+        if setup:
+            setup()  # Unpacking may reopen a large TIFF in a bucket, which needs the job's account.
+        result = function(*pickle.loads(arguments.pop()))
         if relay.done:
             relay.flush()
         relay.send(("result", result))
@@ -95,7 +108,8 @@ def _watch(relay: _Relay, parent: int) -> None:
     while os.getppid() == parent:
         if (since := relay.idle_since) and time.monotonic() - since > IDLE_SECONDS:
             break
-        with contextlib.suppress(UsageError):  # The job itself reports a bad time limit.
-            watchdog.reset(4 * admission.time_limit())
+        # The job itself reports a bad time limit, and a lack of memory that keeps a thread out.
+        with contextlib.suppress(UsageError, RuntimeError):
+            watchdog.reset(4 * memory.time_limit())
         time.sleep(1)
     os._exit(0)

@@ -5,6 +5,7 @@ would either fork a process that has threads, or run the user's script again.
 """
 
 import atexit
+import collections
 import contextlib
 import functools
 import os
@@ -16,17 +17,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple
+
+import cloudpickle
+import xxhash
 
 from shardwright.errors import DecoderHung, ShardwrightError
 from shardwright.runtime import child_main, progress, temporary, watchdog
-
-T = TypeVar("T")
-
-SMALL_BYTES = 32_000
-"""Of a file or record whose cost is mostly Python's."""
-LEAST_ROWS = 4000
-"""For fewer, a child is not given whole shards."""
 
 _SECONDS_TO_END = 2.0
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP")
@@ -37,14 +34,28 @@ _START = (
 )
 
 
+class PackedFunction(NamedTuple):
+    """A function with all that it holds. It is sent to each child once, and known by its digest."""
+
+    digest: bytes
+    pickled: bytes
+
+
+def pack(
+    function: Callable[..., object], setup: Callable[[], None] | None = None
+) -> PackedFunction:
+    pickled = cloudpickle.dumps((function, setup))
+    return PackedFunction(xxhash.xxh3_128_digest(pickled), pickled)
+
+
 class Died(ShardwrightError):
     """A child ended before it had answered."""
 
-    def __init__(self, status: int, said: bytes = b"") -> None:
+    def __init__(self, status: int, stderr: bytes = b"") -> None:
         self.status = status
         self.cause = signal.Signals(-status).name if -32 < status < 0 else f"status {status:#x}"
         # The system kills a process that takes too much, and some libraries abort when refused.
-        self.lacked_memory = (status < 0 and self.cause not in _CRASHES) or b"alloc" in said
+        self.lacked_memory = (status < 0 and self.cause not in _CRASHES) or b"alloc" in stderr
         super().__init__(
             f"A worker process ended with {self.cause}. If memory ran out, use fewer --workers."
         )
@@ -103,8 +114,10 @@ def _spawned(errors: IO[bytes] | None = None) -> "subprocess.Popen[bytes]":
 
 class Child:
     def __init__(self, process: "subprocess.Popen[bytes] | _Forked") -> None:
+        _watch_exit_and_fork()
         self._process = process
         self._token: str | None = None
+        self._known = collections.deque[bytes](maxlen=child_main.FUNCTIONS_KEPT)
         for pipe in filter(None, (process.stdin, process.stdout)):
             _widen(pipe)
         self.python_path, self.idle_since = _python_path(), time.monotonic()
@@ -114,21 +127,28 @@ class Child:
         is_recent = time.monotonic() - self.idle_since < child_main.IDLE_SECONDS - 10
         return is_recent and self._process.poll() is None and self.python_path == _python_path()
 
-    def ask(self, token: str, work: object, arguments: object) -> Any:
-        """Returns what `work` returns there, or raises what it raises, or `Died`."""
+    def ask(self, token: str, function: PackedFunction, arguments: object) -> Any:
+        """Returns what the function returns there, or raises what it raises, or `Died`."""
         to, answers = self._process.stdin, self._process.stdout
         assert to and answers
         if self._token is None:
             self._await_start(answers)
         # A child may serve many jobs, and each may have its own settings and working folder.
         context = None if token == self._token else (dict(os.environ), os.getcwd())
-        self._token, request = token, pickle.dumps((token, context, work, arguments), -1)
+        pickled = None if function.digest in self._known else function.pickled
+        if pickled:
+            self._known.append(function.digest)
+        self._token = token
+        request = [
+            pickle.dumps((token, context, function.digest, pickled), -1),
+            pickle.dumps(arguments, -1),
+        ]
         started = time.monotonic()
         try:
-            to.write(len(request).to_bytes(child_main.SIZE_BYTES))
-            to.write(request)
+            while request:  # Large arguments are not held while the child works.
+                to.write(len(request[0]).to_bytes(child_main.SIZE_BYTES))
+                to.write(request.pop(0))
             to.flush()
-            del request
             while (answer := pickle.load(answers))[0] == "count":
                 progress.of(token).advance(answer[1])
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -185,11 +205,11 @@ def fork_ahead(count: int) -> None:
             _idle.append(Child(_Forked()))
 
 
-def call(token: str, work: Callable[..., T], *arguments: object) -> T:
-    """Runs `work` in a child. There are as many children as threads that call at once."""
+def call(token: str, function: PackedFunction, *arguments: object) -> Any:
+    """Runs the function in a child. There are as many children as threads that call at once."""
     child = _take()
     try:
-        result: T = child.ask(token, work, arguments)
+        result = child.ask(token, function, arguments)
     except BaseException:
         child.dismiss()  # It may hang, or be in the middle of an answer.
         raise
@@ -197,12 +217,12 @@ def call(token: str, work: Callable[..., T], *arguments: object) -> T:
     return result
 
 
-def call_alone(token: str, work: Callable[..., T], *arguments: object) -> T:
-    """Runs `work` in a new child, so that nothing else can be the cause if it dies."""
+def call_alone(token: str, function: PackedFunction, *arguments: object) -> Any:
+    """Runs the function in a new child, so that nothing else can be the cause if it dies."""
     with tempfile.TemporaryFile() as errors:
         child = Child(_spawned(errors))
         try:
-            result: T = child.ask(token, work, arguments)
+            result = child.ask(token, function, arguments)
         except Died as death:
             errors.seek(0)
             raise Died(death.status, errors.read()) from None
@@ -239,7 +259,7 @@ def _take() -> Child:
 
 
 def _python_path() -> str:
-    """With it, a child imports what this process would."""
+    """Returns the PYTHONPATH with which a child imports what this process would."""
     return os.pathsep.join(path for path in sys.path if isinstance(path, str))
 
 
@@ -249,11 +269,13 @@ def _budget_folder() -> temporary.Folder:
     return temporary.Folder()
 
 
+@functools.cache
+def _watch_exit_and_fork() -> None:
+    atexit.register(dismiss_all)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_leave_to_the_parent)
+
+
 def _leave_to_the_parent() -> None:
     while _idle:
         _idle.pop().close_pipes()
-
-
-atexit.register(dismiss_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_the_parent)

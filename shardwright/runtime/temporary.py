@@ -17,7 +17,7 @@ _ours: set[Path] = set()
 
 
 class Folder:
-    """It lasts until it is closed or collected, or the process ends."""
+    """A temporary folder, which lasts until it is closed or collected, or the process ends."""
 
     def __init__(self) -> None:
         import fasteners

@@ -1,24 +1,23 @@
 """Source layouts, in the order in which they are offered a source."""
 
-from shardwright.sources import (
+from shardwright.sources.annotations import (
     coco_folder,
     createml,
     cvat,
-    folders,
     labelme,
-    manifests,
-    masks,
     open_images,
-    records,
     voc,
     yolo,
 )
+from shardwright.sources.folders import class_folders, masks
+from shardwright.sources.records import stored_records
 from shardwright.sources.table import Layout
+from shardwright.sources.tables import manifests
 
 LAYOUTS: dict[str, Layout] = {
-    "records": records.LAYOUT,
+    "records": stored_records.LAYOUT,
     "webdataset": manifests.WEBDATASET,
-    "samples": folders.SAMPLES,
+    "samples": class_folders.SAMPLES,
     "voc": voc.BOXES,
     "coco": coco_folder.LAYOUT,
     "yolo": yolo.LAYOUT,
@@ -27,6 +26,6 @@ LAYOUTS: dict[str, Layout] = {
     "createml": createml.LAYOUT,
     "open-images": open_images.LAYOUT,
     "masks": masks.LAYOUT,
-    "folders": folders.CLASSES,
+    "folders": class_folders.CLASSES,
     "manifest": manifests.LAYOUT,
 }

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from shardwright import storage
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import Row, Rows
 from shardwright.runtime import parallel
 
 Block = Callable[[], Iterable[Row]]
-"""It can be pickled."""
+"""A function that gives some rows, and can be pickled."""
 
 ROWS = 100_000
 CHARACTERS = 16 << 20
-_PACKING = 4
+PARSED_ROWS = 10_000
+"""The size of a block of rows that cannot be cut. Each such row may hold many outlines."""
 
 
 @dataclass
@@ -22,7 +22,6 @@ class Cuttable(Iterator[Row]):
 
     rows: Iterator[Row]
     blocks: Callable[[], Iterator[Block]]
-    paths: list[str]
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows
@@ -32,10 +31,10 @@ class Cuttable(Iterator[Row]):
 
 
 def of(rows: Iterator[Row]) -> Iterator[Block]:
-    """Rows that cannot be cut are parsed here."""
+    """Returns the rows in blocks. Those that cannot be cut are parsed here."""
     if isinstance(rows, Cuttable):
         return rows.blocks()
-    return (functools.partial(iter, chunk) for chunk in parallel.chunked(rows, ROWS))
+    return (functools.partial(iter, Rows(chunk)) for chunk in parallel.chunked(rows, PARSED_ROWS))
 
 
 def through(change: Callable[[Iterable[Row]], Iterator[Row]], rows: Iterator[Row]) -> Iterator[Row]:
@@ -45,7 +44,6 @@ def through(change: Callable[[Iterable[Row]], Iterator[Row]], rows: Iterator[Row
     return Cuttable(
         change(rows),
         lambda: (functools.partial(_changed, change, block) for block in rows.blocks()),
-        rows.paths,
     )
 
 
@@ -62,12 +60,3 @@ def of_lines(lines: Iterator[str]) -> Iterator[list[str]]:
             block, size = [], 0
     if block:
         yield block
-
-
-def text_bytes(rows: Iterator[Row]) -> int:
-    """Roughly, judged by the first file. It is 0 for rows that cannot be cut."""
-    if not isinstance(rows, Cuttable):
-        return 0
-    first = rows.paths[0]
-    is_packed = first.lower().endswith((".gz", ".xz", ".bz2", ".parquet", ".pq"))
-    return storage.at(first).size(first) * len(rows.paths) * (_PACKING if is_packed else 1)

@@ -10,8 +10,9 @@ from shardwright.manifest.cells import TRUTHS
 from shardwright.manifest.columns import ID_COLUMNS, IMAGE_COLUMNS, column_name
 from shardwright.manifest.split_names import split_name
 from shardwright.manifest.spreadsheet import unguarded
-from shardwright.sources import delimited, grid, typed_tables
 from shardwright.sources.files import suffix_of
+from shardwright.sources.tables import delimited, grid, typed_tables
+from shardwright.storage.text import text_lines
 
 _EXPECTED = grid.Expected(("keep", "split", *ID_COLUMNS, *IMAGE_COLUMNS))
 _WORDS = {**TRUTHS, "y": 1, "n": 0, "keep": 1, "drop": 0}
@@ -32,8 +33,8 @@ def read(path: str) -> dict[str, Marks]:
     if suffix_of(path) == ".xlsx":
         table = typed_tables.workbook(path, _EXPECTED)
     else:
-        lines = [line.strip() for line in delimited.text_lines(path, "utf-8-sig")]
-        titled = [line for line in delimited.rows(path, "utf-8-sig", _EXPECTED) if any(line[1])]
+        lines = [line.strip() for line in text_lines(path)]
+        titled = [line for line in delimited.rows(path, None, _EXPECTED) if any(line[1])]
         if not grid.best_header(titled[: grid.LINES_EXAMINED], _EXPECTED):
             quoted = (re.fullmatch(r'"(.*)"', line) for line in lines)
             names = (

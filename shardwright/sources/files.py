@@ -1,4 +1,4 @@
-"""What the names of files and folders tell."""
+"""Tells from their names what files and folders hold."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,10 @@ from shardwright.dataset.metadata import WORK_FOLDER
 from shardwright.errors import some
 from shardwright.imaging import dicom_files
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
+from shardwright.notices import Notice
 
 BARE = "\0"
-"""Among suffixes, it stands for a name without one."""
+"""Stands, in a list of suffixes, for a name that has none."""
 PACKED = (".gz", ".xz", ".bz2")
 ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".jsonl", ".parquet")
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|leftimg8bit", re.IGNORECASE)
@@ -62,12 +63,16 @@ def files_in(folder: str, suffixes: tuple[str, ...]) -> list[str]:
     return [name for name in storage.children(folder) if is_wanted(name, suffixes)]
 
 
-def unused(names: list[str], why: str) -> Iterator[str]:
-    """A line for the images among them, and one for the files that may hold annotations."""
+def unused(names: list[str], why: str) -> Iterator[Notice]:
+    """Yields a warning for the images among them, and one for possible annotations."""
     outputs = tuple(n.partition(f"{WORK_FOLDER}/")[0] for n in names if f"/{WORK_FOLDER}/" in n)
     names = [name for name in names if not name.startswith(outputs)] if outputs else names
     for what, is_one in (("image", is_wanted), ("other file", is_annotation)):
         if found := list(filter(is_one, names)):
             yield (
-                f"{len(found):,} {what}(s) {why}, and were not used: {some(map(ascii, found), 3)}."
+                Notice(
+                    "files_unused",
+                    f"{len(found):,} {what}(s) {why}, and were not used: "
+                    f"{some(map(ascii, found), 3)}.",
+                )
             )

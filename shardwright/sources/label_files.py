@@ -13,9 +13,10 @@ from shardwright.errors import UsageError, is_text
 from shardwright.imaging import colours
 from shardwright.manifest.columns import column_name, label_name, without_zero_fraction
 from shardwright.manifest.vocabulary import Vocabulary, is_integer
-from shardwright.sources import delimited, grid, typed_tables
 from shardwright.sources.files import suffix_of
 from shardwright.sources.table import Source, cell_text
+from shardwright.sources.tables import delimited, grid, typed_tables
+from shardwright.storage.text import read_text, text_lines
 
 _SURELY_NAMES = ("name", "names", "class_name", "label_name")
 _SURELY_NUMBERS = ("number", "index", "idx")
@@ -34,13 +35,13 @@ def read(path: str, first: int, encoding: str, source: Source) -> Vocabulary:
         with typed_tables.reading(path, "JSON"):
             pairs = _from_object(path, msgspec.json.decode(typed_tables.read_whole(path)), first)
     elif suffix == ".pbtxt":
-        pairs = _from_label_map(path, "".join(delimited.text_lines(path, encoding)))
+        pairs = _from_label_map(path, read_text(path, encoding))
     elif classes := legend_in(path, encoding):
         pairs = _numbered((name for name, _ in classes), first)
     elif suffix in (".csv", ".tsv"):
         pairs = _from_table(path, encoding, first)
     else:
-        pairs = _numbered(delimited.text_lines(path, encoding), first)
+        pairs = _numbered(text_lines(path, encoding), first)
     return _vocabulary(path, pairs)
 
 
@@ -48,7 +49,7 @@ def legend_in(path: str, encoding: str) -> colours.Legend | None:
     """The classes of a text file that gives each a colour."""
     if suffix_of(path) not in (".txt", ".csv", ".tsv"):
         return None
-    return colours.legend("".join(delimited.text_lines(path, encoding)))
+    return colours.legend(read_text(path, encoding))
 
 
 def listed(names: list[str | int] | dict[str, int], first: int) -> Vocabulary:

@@ -5,23 +5,17 @@ import posixpath
 import re
 
 from shardwright.errors import UsageError, choices, some
-from shardwright.features.protocols import Geometric, HasBoxes
+from shardwright.features.boxes import BoxesFeature
+from shardwright.features.image import ImageFeature
 from shardwright.manifest.columns import LABEL_COLUMNS, MASK_COLUMNS
 from shardwright.manifest.split_names import split_of_list
 from shardwright.recipe.model import Recipe
-from shardwright.sources import (
-    LAYOUTS,
-    box_columns,
-    glance,
-    legends,
-    locating,
-    mask_names,
-    objects,
-    run_table,
-)
+from shardwright.sources import LAYOUTS, objects, sniff
 from shardwright.sources.files import IMAGE_FOLDER
-from shardwright.sources.glance import Glance
+from shardwright.sources.folders import legends, mask_names
+from shardwright.sources.sniff import Sniffed
 from shardwright.sources.table import Source
+from shardwright.sources.tables import box_columns, locating, run_table
 
 _ANNOTATION_FOLDER = re.compile(r"anno(tations?)?|labels?|masks?|segmentation\w+|gt\w*", re.I)
 _ORIENTED_BOX = re.compile(rb"(-?[\d.]+ ){8}[^\d\s.-]\S* [012]\s*$", re.MULTILINE)
@@ -49,7 +43,7 @@ def refuse_if_missed(source: Source, names: list[str]) -> None:
     for name in (f"{source.location}/{name}"[len(source.folder) + 1 :] for name in names):
         folder = name[: name.rfind("/") + 1]
         if folder in source.seen.cut_short and name not in source.seen.heads:
-            heads = {name: glance.head_of(f"{source.folder}/{name}")}
+            heads = {name: sniff.head_of(f"{source.folder}/{name}")}
             late = dataclasses.replace(source.seen, heads=heads)
             remedies = [f"--layout {layout} reads it" for layout in _exports(late)]
             if locating.tables_in(late) and len(_classes(set(late.images))) < 2:
@@ -65,7 +59,7 @@ def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str |
         if was_named or layout not in LAYOUTS:
             return None
         return "detection" if LAYOUTS[layout].claims else {"masks": "segmentation"}.get(layout)
-    if _first_taker(source, recipe) != "folders" or not recipe.features.having(Geometric):
+    if _first_taker(source, recipe) != "folders" or not recipe.features.having(ImageFeature):
         return None
     wanted, what = _annotations(source, source.seen, recipe)
     if wanted and was_named:
@@ -85,12 +79,14 @@ def _named(name: str, source: Source, recipe: Recipe) -> str:
         raise UsageError(f"There is no layout {name!r}. {choices(name, LAYOUTS)}")
     if name not in ("records", "manifest", "webdataset") and not source.is_folder:
         raise UsageError(f"--layout {name} reads a folder, and {source.location} is none.")
-    if LAYOUTS[name].claims and not (recipe.features.having(HasBoxes) or recipe.features.outlined):
+    if LAYOUTS[name].claims and not (
+        recipe.features.having(BoxesFeature) or recipe.features.outlined
+    ):
         raise UsageError(f"--layout {name} gives boxes, so it needs --recipe detection.")
     return name
 
 
-def _annotations(source: Source, seen: Glance, recipe: Recipe) -> tuple[str | None, str]:
+def _annotations(source: Source, seen: Sniffed, recipe: Recipe) -> tuple[str | None, str]:
     if found := _exports(seen):
         name = _only(found, source)
         holders = {path.rpartition("/")[0] + "/" for path in found[name]}
@@ -120,11 +116,11 @@ def _annotations(source: Source, seen: Glance, recipe: Recipe) -> tuple[str | No
     return None, ""
 
 
-def _first_table(seen: Glance) -> str:
+def _first_table(seen: Sniffed) -> str:
     return min(locating.tables_in(seen), key=lambda name: split_of_list(name) != "train")
 
 
-def _mask_folders(seen: Glance) -> list[str]:
+def _mask_folders(seen: Sniffed) -> list[str]:
     return mask_names.mask_folders(seen) or mask_names.mixed_folders(seen)
 
 
@@ -136,7 +132,7 @@ def _refuse_if_classes(source: Source, folders: set[str], what: str, layout: str
         )
 
 
-def _exports(seen: Glance) -> dict[str, list[str]]:
+def _exports(seen: Sniffed) -> dict[str, list[str]]:
     """Returns the files that each layout claims."""
     found = {
         name: [file for file, head in seen.heads.items() if layout.claims(file, head)]
@@ -161,17 +157,17 @@ def _only(found: dict[str, list[str]], source: Source) -> str:
 
 
 def _classes(folders: set[str]) -> set[str]:
-    """What class folders would make of these folders of images."""
+    """Returns the classes that the layout of class folders would make of these folders."""
     parts = ([p for p in f.split("/") if p and not split_of_list(p)] for f in folders)
     return {found[0] for found in parts if found and not _OF_IMAGES.search(found[0])}
 
 
-def _has_manifest(seen: Glance, recipe: Recipe) -> bool:
+def _has_manifest(seen: Sniffed, recipe: Recipe) -> bool:
     """True if a table in the folder is the source.
 
     Beside class folders a table is only a list, unless it says what folders cannot.
     """
-    tables = locating.tables_in(seen) if recipe.features.having(Geometric) else []
+    tables = locating.tables_in(seen) if recipe.features.having(ImageFeature) else []
     few_classes = len(_classes(set(seen.images))) < 2
     return bool(tables) and (few_classes or all(_says_more(n, seen.heads[n]) for n in tables))
 
@@ -186,7 +182,7 @@ def _says_more(name: str, head: bytes) -> bool:
     return of_the_hub and (name.endswith(".parquet") or ("file_name" in header and annotated))
 
 
-def _unsupported(seen: Glance) -> str | None:
+def _unsupported(seen: Sniffed) -> str | None:
     for name, head in seen.heads.items():
         if (name.endswith(".json") and b'"segments_info"' in head) or "panoptic_" in name:
             return f"panoptic segments ({name})"
@@ -195,7 +191,7 @@ def _unsupported(seen: Glance) -> str | None:
     return None
 
 
-def _unknown_folder(seen: Glance) -> str | None:
+def _unknown_folder(seen: Sniffed) -> str | None:
     names = {folder: folder[:-1].rpartition("/")[2] for folder in seen.folders}
     names = {folder: re.sub(r"_\d$", "", name) for folder, name in names.items()}  # KITTI's.
     beside_images = any(map(IMAGE_FOLDER.fullmatch, names.values()))

@@ -1,44 +1,41 @@
 """Gives each of a table's rows its id, path, split and labels, and drops the cells not needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
-from shardwright.features.protocols import HasBoxes, MayBeUnlabelled, NamesLabels
+from shardwright.features.boxes import BoxesFeature
 from shardwright.manifest.columns import ID, columns_in, fill
 from shardwright.manifest.privacy import is_local_file, public_name
 from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
 from shardwright.sources import objects
-from shardwright.sources.table import Table
 from shardwright.web import urls
 
 
-def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Iterator[Row]:
-    """`recipe` has chosen its columns already."""
+def read_rows(
+    rows: Iterable[Row], columns: list[str], recipe: Recipe, first: int = 0, *, all_cells: bool
+) -> Iterator[Row]:
+    """Numbers the rows from `first`. The recipe has chosen its columns already."""
     features = recipe.features
     needed = {*features.columns, *columns_in(recipe.source.sha256 or ID)} - set(OWN_COLUMNS)
-    needed |= {*table.columns} if all_cells else set()
-    required = features.having(MayBeUnlabelled)
-    naming = [(f, required.get(key)) for key, f in features.having(NamesLabels).items()]
-    unnamed = [f for key, f in required.items() if key not in features.having(NamesLabels)]
+    needed |= {*columns} if all_cells else set()
+    labelling = [f for f in features.values() if f.role != "picture"]
     start, _, stop = (recipe.source.range or ":").partition(":")
     wanted = range(int(start or 0), int(stop or 1 << 62))
-    rows = map(_as_one_class, table.rows) if is_one_class(recipe) else table.rows
-    for index, row in enumerate(_some_outlined(rows) if features.outlined else rows):
+    rows = map(_as_one_class, rows) if is_one_class(recipe) else rows
+    for index, row in enumerate(rows, first):
         row.index = index
         try:
             _identify(row, recipe)
             if row.problem is None and not row.record:
                 labels: list[str] = []
-                for feature, may_lack in naming:
+                for feature in labelling:
                     if names := feature.label_names(row):
                         labels += names
-                    elif may_lack and may_lack.lacks_label(row):
+                    elif feature.lacks_label(row):
                         row.lacks_label = True
                 row.labels = tuple(labels)
-                for target in unnamed:
-                    row.lacks_label |= target.lacks_label(row)
         except Reject as reject:
             row.problem = row.problem or reject
         if index not in wanted:
@@ -52,7 +49,7 @@ def read_rows(table: Table, recipe: Recipe, *, all_cells: bool = False) -> Itera
 
 
 def is_one_class(recipe: Recipe) -> bool:
-    return any(boxes.table_settings()[2] for boxes in recipe.features.having(HasBoxes).values())
+    return any(boxes.table_settings()[2] for boxes in recipe.features.having(BoxesFeature).values())
 
 
 def _as_one_class(row: Row) -> Row:
@@ -61,7 +58,8 @@ def _as_one_class(row: Row) -> Row:
     return row
 
 
-def _some_outlined(rows: Iterator[Row]) -> Iterator[Row]:
+def require_outlines(rows: Iterator[Row]) -> Iterator[Row]:
+    """Passes the rows on, and refuses at their end a source that has boxes and no outline."""
     has_boxes = has_shapes = False
     for row in rows:
         boxes = row.annotation.boxes if row.annotation and not has_shapes else []

@@ -1,27 +1,23 @@
-"""What every source gives: named columns, and rows that say where they came from."""
+"""The table that every source gives: named columns, and rows that say where they came from."""
 
-import bz2
-import contextlib
 import functools
-import gzip
 import itertools
-import lzma
 import math
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import msgspec
 
 from shardwright import storage
-from shardwright.errors import DataError, UsageError
+from shardwright.errors import UsageError
 from shardwright.features.collection import Features
 from shardwright.manifest.columns import Columns
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
-from shardwright.sources import glance
+from shardwright.sources import sniff
 from shardwright.sources.blocks import Cuttable
 
 
@@ -34,7 +30,7 @@ class Source:
     allow_pickle: bool = False
     allow_private_hosts: bool = False
     earlier_root: str | None = None
-    """Where a finished conversion found the images, which settles a choice between folders."""
+    """The folder in which a finished conversion found the images. It settles a tie."""
     others: tuple[str, ...] = ()
     """Further datasets, which are merged with the first."""
     is_from_memory: bool = False
@@ -52,11 +48,11 @@ class Source:
     @functools.cached_property
     def folder(self) -> str:
         """The source's folder, below any that only wrap it, as those of a download do."""
-        return glance.unwrapped(self.location)
+        return sniff.unwrapped(self.location)
 
     @functools.cached_property
-    def seen(self) -> glance.Glance:
-        return glance.look(self.folder)
+    def seen(self) -> sniff.Sniffed:
+        return sniff.look(self.folder)
 
     def files(self) -> list[str]:
         if paths := storage.matching(self.location):
@@ -71,10 +67,10 @@ class Table:
     columns: list[str]
     rows: Iterator[Row]
     root: str
-    """Where relative paths start."""
+    """The folder at which relative paths start."""
     vocabulary: Vocabulary | None = None
-    warnings: list[str] = field(default_factory=list)
-    """For the user. The list is complete once the rows have been read."""
+    warnings: list[Notice] = field(default_factory=list)
+    """The list is complete once the rows have been read."""
     box_attributes: Sequence[str] | None = None
     """None where the rows have no boxes."""
     files: Sequence[str] = ()
@@ -82,10 +78,10 @@ class Table:
     tables: Sequence[str] = ()
     """The manifests that the rows are read from."""
     splits_from: str = ""
-    """Where a `split` cell that the layout made came from."""
+    """Says where the `split` cells came from, if the layout made them."""
     keypoints: Sequence[str] = ()
     flip_idx: Sequence[int] = ()
-    """For each keypoint, the one that it becomes in a mirror."""
+    """The keypoint that each one becomes in a mirror."""
     colours: dict[str, int] | None = None
     colours_from: str = ""
     """Set where no file gave them."""
@@ -111,16 +107,10 @@ class Table:
             self.flip_idx,
         )
 
-    def without_rows(self) -> "Table":
-        """What the source says of itself, once its rows have been read."""
-        return Table([], iter(()), "", warnings=self.warnings, splits_from=self.splits_from)
-
     def peek(self, count: int = 200) -> list[Row]:
         head = list(itertools.islice(self.rows, count))
         if isinstance(self.rows, Cuttable):
-            self.rows = Cuttable(
-                itertools.chain(head, self.rows), self.rows.blocks, self.rows.paths
-            )
+            self.rows = Cuttable(itertools.chain(head, self.rows), self.rows.blocks)
         else:
             self.rows = itertools.chain(head, self.rows)
         return head
@@ -131,22 +121,11 @@ class Layout(NamedTuple):
 
     recognises: Callable[[Source, Recipe], bool]
     read: Callable[[Source, Recipe, str | None], Table]
-    """Its last argument is a scratch folder, or None where only the first rows are tried."""
+    """Reads the source. Its last argument is a scratch folder, or None if there is none."""
     features: Callable[[Source], Features] | None = None
-    """For records, which bring their own features and are transcoded."""
+    """Returns the features of a source of records, which are transcoded."""
     claims: Callable[[str, bytes], bool] | None = None
-    """For an export of boxes: whether a file is one of its own, by its name and first bytes."""
-
-
-@contextlib.contextmanager
-def unpacked(path: str) -> Iterator[IO[bytes]]:
-    openers: dict[str, Any] = {"gz": gzip.open, "xz": lzma.open, "bz2": bz2.open}
-    opener = openers.get(path.lower().rpartition(".")[2], contextlib.nullcontext)
-    try:
-        with storage.at(path).open(path) as packed, opener(packed) as file:
-            yield cast(IO[bytes], file)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise DataError(f"{path} cannot be unpacked ({error}). Save it again.") from error
+    """Tells by a file's name and first bytes whether it belongs to this export of boxes."""
 
 
 def cell_text(value: Any) -> str:

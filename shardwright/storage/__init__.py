@@ -33,8 +33,13 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 def at(path: str) -> Store:
-    """The store that holds `path`."""
+    """Returns the store that holds `path`."""
     return archives.within(_plain_store(path), path) if is_known(path) else _LOCAL
+
+
+def is_plain_file(path: str) -> bool:
+    """True for a path on this machine's disk that passes through no archive."""
+    return "://" not in path and at(path) is _LOCAL
 
 
 def is_known(path: str) -> bool:
@@ -138,7 +143,7 @@ def write(path: str, data: bytes, if_version: str | None = None) -> None:
 def version(path: str) -> str:
     """Returns text that changes whenever the file is written. It lies in no archive."""
     store = _plain_store(path)
-    return store.version(path) if isinstance(store, WritableStore) else store.stamp(path) or ""
+    return store.version(path) if isinstance(store, WritableStore) else store.etag(path) or ""
 
 
 def file_of(path: str) -> str:
@@ -151,7 +156,7 @@ def checksum(path: str) -> Checksum | None:
 
 
 def exists(path: str) -> bool:
-    return at(path).stamp(path) is not None
+    return at(path).etag(path) is not None
 
 
 def is_folder(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What every store offers."""
+"""The interface of a store, and its errors."""
 
 import abc
 import contextlib
@@ -29,7 +29,7 @@ class MissingOrDenied(StorageError):
 
 
 class Missing(UsageError):
-    """There is no such file."""
+    """Raised for a file that does not exist."""
 
 
 class Unreadable(Missing):
@@ -58,10 +58,10 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def read(self, path: str, limit: int | None = None) -> tuple[bytes, str]:
-        """The content and its stamp. Raises `Missing` or `TooLarge`."""
+        """The content and its etag. Raises `Missing` or `TooLarge`."""
 
     @abc.abstractmethod
-    def stamp(self, path: str) -> str | None:
+    def etag(self, path: str) -> str | None:
         """Text that changes when the file does, or None where there is no file."""
 
     @abc.abstractmethod
@@ -79,7 +79,7 @@ class Store(abc.ABC):
             return file.read(length)
 
     def has_ranges(self, path: str) -> bool:
-        """Whether a part of the file costs no more than that part."""
+        """True if reading a part of the file costs no more than that part."""
         return True
 
     def size(self, path: str) -> int:
@@ -88,7 +88,7 @@ class Store(abc.ABC):
 
     def checksum(self, path: str) -> Checksum | None:
         """Size and CRC32C, or None where there is no file."""
-        if self.stamp(path) is None:
+        if self.etag(path) is None:
             return None
         with disk_errors(path), self.open(path) as file:
             return size_and_crc(file)
@@ -108,7 +108,7 @@ class Store(abc.ABC):
 
 class WritableStore(Store):
     locks: ClassVar[bool] = False
-    """Whether `lock` really keeps other jobs out."""
+    """True if `lock` really keeps other jobs out."""
 
     @abc.abstractmethod
     def draft(self, near: str) -> contextlib.AbstractContextManager[Draft]:

@@ -1,4 +1,4 @@
-"""What object stores share: folders are prefixes of names, and a file is uploaded whole."""
+"""The base of object stores: folders are prefixes of names, and a file is uploaded whole."""
 
 import abc
 import contextlib

@@ -56,7 +56,7 @@ class GcsStore(BucketStore):
         data = buffer.getvalue()
         crc = google_crc32c.value(data)
         stored = _crc(blob) if blob.crc32c else crc
-        return data, _stamp(len(data), stored, blob.content_encoding == "gzip" or stored != crc)
+        return data, _etag(len(data), stored, blob.content_encoding == "gzip" or stored != crc)
 
     def read_range(self, path: str, start: int, length: int) -> bytes:
         def download(**options: Any) -> bytes:
@@ -76,9 +76,9 @@ class GcsStore(BucketStore):
             file.seek(0)
         return file
 
-    def stamp(self, path: str) -> str | None:
+    def etag(self, path: str) -> str | None:
         blob = self._described(path)
-        return blob and _stamp(int(blob.size), _crc(blob), blob.content_encoding == "gzip")
+        return blob and _etag(int(blob.size), _crc(blob), blob.content_encoding == "gzip")
 
     def size(self, path: str) -> int:
         if not (blob := self._described(path)):
@@ -97,7 +97,7 @@ class GcsStore(BucketStore):
         try:
             return next(self._list(path, None, size=1), None) is not None
         except Denied:  # An account may be allowed to read objects, and not to list them.
-            if self.stamp(path):
+            if self.etag(path):
                 return False
             raise
 
@@ -241,7 +241,7 @@ def _crc(blob: Blob) -> int:
     return int.from_bytes(base64.b64decode(blob.crc32c), "big")
 
 
-def _stamp(size: int, crc: int, gzipped: bool) -> str:
+def _etag(size: int, crc: int, gzipped: bool) -> str:
     """An object that is stored gzipped arrives at another size, but with the stored checksum."""
     return str((0 if gzipped else size, crc))
 

@@ -59,7 +59,7 @@ def connect(_pid: int, emulator: str | None, impersonate: str) -> Client:
 
 
 def request(path: str, attempt: Callable[..., T], role: str = "objectViewer") -> T:
-    """Repeats a whole request through passing faults, and explains lasting ones."""
+    """Repeats a whole request through transient faults, and explains permanent ones."""
     timeout = environment.number("SHARDWRIGHT_STORAGE_TIMEOUT", 60)
     patience = retry.Retry(_is_passing, initial=0.1, maximum=timeout / 4, timeout=5 * timeout)
     try:
@@ -115,8 +115,8 @@ def send_in_chunks(client: Client, session: str, path: str, file: IO[bytes], siz
 
 
 def _is_passing(error: Exception) -> bool:
-    passing = (DataCorruption, requests.exceptions.JSONDecodeError, TransportError)
-    return isinstance(error, passing) or bool(DEFAULT_RETRY._predicate(error))
+    transient = (DataCorruption, requests.exceptions.JSONDecodeError, TransportError)
+    return isinstance(error, transient) or bool(DEFAULT_RETRY._predicate(error))
 
 
 def _reason(error: Exception) -> str:

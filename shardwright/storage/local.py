@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
-from shardwright.runtime import admission
+from shardwright.runtime import memory
 from shardwright.storage.base import (
     ABSENT,
     FIRST_CHILDREN,
@@ -37,9 +37,9 @@ class LocalStore(WritableStore):
         status = _file_status(path)
         if limit is not None and status.st_size > limit:
             raise TooLarge(f"{path} is larger than {limit:,} bytes")
-        admission.reserve(status.st_size)
+        memory.reserve(status.st_size)
         with disk_errors(path):
-            return _content(path, status.st_size), _stamp(status)
+            return _content(path, status.st_size), _etag(status)
 
     def open(self, path: str) -> IO[bytes]:
         _file_status(path)
@@ -52,9 +52,9 @@ class LocalStore(WritableStore):
             file.seek(start)
             return file.read(length)
 
-    def stamp(self, path: str) -> str | None:
+    def etag(self, path: str) -> str | None:
         try:
-            return _stamp(_file_status(path))
+            return _etag(_file_status(path))
         except Missing:
             return None
 
@@ -112,7 +112,7 @@ class LocalStore(WritableStore):
                 os.remove(temporary)
 
     def version(self, path: str) -> str:
-        return self.stamp(path) or ABSENT
+        return self.etag(path) or ABSENT
 
     def move(self, source: str, target: str) -> None:
         with disk_errors(target):
@@ -191,6 +191,6 @@ def _file_status(path: str) -> os.stat_result:
     return status
 
 
-def _stamp(status: os.stat_result) -> str:
+def _etag(status: os.stat_result) -> str:
     # Files of one size and time may swap places. That changes the inode or the change time.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{status.st_ctime_ns}"

@@ -26,12 +26,19 @@ from shardwright.storage.base import (
     size_and_crc,
 )
 from shardwright.storage.bucket import BucketStore
-from shardwright.storage.s3_requests import Denied, Digest, Unsupported, connect, own_crc, request
+from shardwright.storage.s3_requests import (
+    Denied,
+    Digest,
+    NotImplementedByServer,
+    connect,
+    own_crc,
+    request,
+)
 
 T = TypeVar("T")
 
 _readable: dict[str, str] = {}
-"""By bucket, the object that was read last."""
+"""The object that was read last, by its bucket."""
 _LARGEST_REQUEST = 5 << 30
 _SETTINGS = (
     "AWS_ENDPOINT_URL",
@@ -49,9 +56,9 @@ def store() -> "S3Store":
 
 def is_public(path: str) -> bool:
     """True if a file, or the folder of a pattern, can be read without credentials."""
-    stranger = S3Store(connect(os.getpid(), True, *map(os.environ.get, _SETTINGS)))
+    anonymous = S3Store(connect(os.getpid(), True, *map(os.environ.get, _SETTINGS)))
     try:
-        return stranger.is_folder(re.split(r"/[^/]*[*?\[]", path)[0]) or bool(stranger.stamp(path))
+        return anonymous.is_folder(re.split(r"/[^/]*[*?\[]", path)[0]) or bool(anonymous.etag(path))
     except (Denied, MissingOrDenied):
         return False
 
@@ -70,8 +77,8 @@ class S3Store(BucketStore):
         self._client = client
 
     def read(self, path: str, limit: int | None = None) -> tuple[bytes, str]:
-        stamp = self._download(path, buffer := io.BytesIO(), limit)
-        return buffer.getvalue(), stamp
+        etag = self._download(path, buffer := io.BytesIO(), limit)
+        return buffer.getvalue(), etag
 
     def read_range(self, path: str, start: int, length: int) -> bytes:
         def attempt() -> bytes:
@@ -87,8 +94,8 @@ class S3Store(BucketStore):
             file.seek(0)
         return file
 
-    def stamp(self, path: str) -> str | None:
-        return _stamp(head) if (head := self._head(path)) else None
+    def etag(self, path: str) -> str | None:
+        return _etag(head) if (head := self._head(path)) else None
 
     def size(self, path: str) -> int:
         if not (head := self._head(path)):
@@ -110,7 +117,7 @@ class S3Store(BucketStore):
         try:
             return next(self._list(path, None, size=1), None) is not None
         except Denied:  # An account may be allowed to read objects, and not to list them.
-            if self.stamp(path):
+            if self.etag(path):
                 return False
             raise
 
@@ -123,7 +130,7 @@ class S3Store(BucketStore):
         try:
             self._upload(io.BytesIO(b"probe"), first, ABSENT)
             self.move(first, second)
-        except Unsupported as error:
+        except NotImplementedByServer as error:
             raise StorageError(
                 f"{error} This server lacks the conditional writes and copies that keep a dataset "
                 "whole. Convert to a local folder, and upload that."
@@ -218,7 +225,7 @@ class S3Store(BucketStore):
                     digest.update(block)
                     file.write(block)
             digest.check(arrived)
-            return _stamp(answer)
+            return _etag(answer)
 
         return self._reading(path, attempt)
 
@@ -269,7 +276,7 @@ def _object(path: str) -> dict[str, Any]:
     return {"Bucket": bucket, "Key": key}
 
 
-def _stamp(head: dict[str, Any]) -> str:
+def _etag(head: dict[str, Any]) -> str:
     return f"{head['ContentLength']}:{head['ETag']}"
 
 

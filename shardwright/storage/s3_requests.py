@@ -39,12 +39,12 @@ class Denied(StorageError):
     """The credentials themselves were not called expired or wrong."""
 
 
-class Unsupported(StorageError):
+class NotImplementedByServer(StorageError):
     """The server does not implement the request."""
 
 
 class _Corrupt(Exception):
-    """What arrived is not what the server has."""
+    """Raised when the bytes that arrived are not those that the server has."""
 
 
 _PASSING = (
@@ -118,7 +118,7 @@ def _agree_to_pay(request: Any, **_: object) -> None:
 
 
 def request(path: str, attempt: Callable[[], T], instead: Mapping[str, T] | None = None) -> T:
-    """Repeats a whole request through passing faults. `instead` has results for error codes."""
+    """Repeats a whole request through transient faults. `instead` has results for error codes."""
     give_up, pause = time.monotonic() + 5 * _timeout(), 0.1
     while True:
         try:
@@ -171,5 +171,5 @@ def _refusal(path: str, status: int, code: str, error: Any) -> Exception:
         denied.is_about_the_key = code in ("AccessDenied", "403")  # A HEAD's answer has no code.
         return denied
     if status == 501 or code == "NotImplemented":
-        return Unsupported(f"{path}: S3 refused the request ({reason}).")
+        return NotImplementedByServer(f"{path}: S3 refused the request ({reason}).")
     return StorageError(f"{path}: S3 refused the request ({reason}).")

@@ -1,45 +1,30 @@
-"""Beam's local runner holds a shuffle in memory. So values go to disk, and their places to it."""
+"""Packs the values of a shuffle. Beam's local runner would hold them all in memory."""
 
 import io
 import os
 import pickle
-import uuid
+import threading
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from shardwright.storage.base import disk_errors
 
-K = TypeVar("K")
 Packed = bytes | tuple[str, int, int]
 """A value, or its file, offset and length."""
-ASIDE = -1
-"""The key of what goes through a shuffle without being grouped. Dask has no second outputs."""
 
 
-def pack(items: Iterable[tuple[K, object]], folder: str | None) -> Iterator[tuple[K, Packed]]:
-    """Packs values for a shuffle, into a file in `folder`.
+def pack(value: object, folder: str | None) -> Packed:
+    """Appends the value to this thread's file in `folder`, and returns where it lies.
 
-    Without a folder the values travel themselves, for a runner whose shuffle has disks.
+    Without a folder it returns the value's bytes, for a runner whose shuffle has disks.
     """
-    level = int(folder is None)  # A local disk is quicker than deflate, whose checksum stays.
-    packed = ((key, zlib.compress(_pickled(value), level)) for key, value in items)
     if folder is None:
-        yield from packed
-        return
-    with disk_errors(path := f"{folder}/{uuid.uuid4().hex}"):
+        return zlib.compress(_pickled(value), 1)
+    data = zlib.compress(_pickled(value), 0)  # A disk is quicker than deflate. The checksum stays.
+    with disk_errors(path := f"{folder}/spill-{os.getpid()}-{threading.get_ident()}"):
         os.makedirs(folder, exist_ok=True)
-    for key, data in packed:
-        with disk_errors(path), open(path, "ab") as file:
-            place = path, file.tell(), file.write(data)
-        yield key, place
-
-
-def _pickled(value: object) -> bytes:
-    pickler = pickle.Pickler(data := io.BytesIO())
-    pickler.fast = True  # No value holds itself, and remembering each cell takes most of the time.
-    pickler.dump(value)
-    return data.getvalue()
+        with open(path, "ab") as file:
+            return path, file.tell(), file.write(data)
 
 
 def unpack(packed: Packed) -> Any:
@@ -49,3 +34,10 @@ def unpack(packed: Packed) -> Any:
             file.seek(offset)
             packed = file.read(length)
     return pickle.loads(zlib.decompress(packed))
+
+
+def _pickled(value: object) -> bytes:
+    pickler = pickle.Pickler(data := io.BytesIO())
+    pickler.fast = True  # No value holds itself, and remembering each cell takes most of the time.
+    pickler.dump(value)
+    return data.getvalue()

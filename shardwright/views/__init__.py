@@ -1,1 +1,1 @@
-"""What people look at: text, pictures, pages and extracted files."""
+"""Makes the things that people look at: text, pictures, pages and extracted files."""

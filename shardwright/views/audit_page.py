@@ -4,7 +4,7 @@ import collections
 
 from shardwright.auditing.report import OF_COPIES, Audit, Finding, Member
 from shardwright.checking.shards import Checker
-from shardwright.planning.job import Job
+from shardwright.job.model import Job
 from shardwright.views import page, text, thumbnails
 
 SIGNATURE = b": audit report</title>"

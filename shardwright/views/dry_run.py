@@ -1,14 +1,13 @@
-"""What a conversion would do. It reads the whole manifest, a few images, and writes nothing."""
+"""Describes what a conversion would do. It reads the manifest and a few images, and no more."""
 
 import contextlib
 from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, brief, cut, some
+from shardwright.preparing.dry_run import plan_here, planned_summary
+from shardwright.preparing.prepare import Prepared
 from shardwright.views import steps, text
-from shardwright.writing.joining import plan_here
-from shardwright.writing.prepare import Prepared
-from shardwright.writing.summary import planned_summary
 
 
 def describe(prepared: Prepared) -> Iterator[str]:
@@ -26,7 +25,8 @@ def describe(prepared: Prepared) -> Iterator[str]:
     )
     labels = (f"{cut(name, 40)} ({number})" for name, number in plan.vocabulary.items())
     estimate = f"about {text.size(summary.size)}" if job.sample_bytes else "unknown"
-    tiles = [["tiles", f"{sum(plan.sizes):,}"]] if job.recipe.features.tiling else []
+    splitter = job.recipe.features.splitter
+    units = [[splitter[1].units_name, f"{sum(plan.sizes):,}"]] if splitter else []
     yield from text.table(
         [
             ["source", job.source.location],
@@ -34,7 +34,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
             ["columns", some(prepared.columns, 20)],
             ["features", "; ".join(used).replace("@id", job.recipe.source.id or "the path")],
             ["rows", f"{plan.rows:,}"],
-            *tiles,
+            *units,
             *([kind, text.reasons(counts)] for kind, counts in summary.reasons.items()),
             [
                 "labels",
@@ -48,10 +48,8 @@ def describe(prepared: Prepared) -> Iterator[str]:
         ]
     )
     refusal = [f"A real run would stop here. {prepared.not_found}"] if prepared.not_found else []
-    yield from (
-        f"warning: {text.printable(brief(r))}"
-        for r in (*prepared.warnings, *plan.warnings, *refusal)
-    )
+    messages = [warning.message for warning in (*prepared.warnings, *plan.warnings)]
+    yield from (f"warning: {text.printable(brief(one))}" for one in (*messages, *refusal))
     yield "Nothing was written."
 
 
@@ -63,5 +61,5 @@ def _paths(prepared: Prepared) -> Iterator[list[str]]:
                     storage.is_url(path) or storage.exists(path)
                 )
                 yield [f"row {row.place}", brief(path, 400) + (" (missing)" if unreachable else "")]
-            if said := steps.describe(prepared.job, row):
-                yield ["  steps", said]
+            if described := steps.describe(prepared.job, row):
+                yield ["  steps", described]

@@ -10,7 +10,8 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset import metadata, selection
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
-from shardwright.features.protocols import Extracted, HasBoxes, Labelled, Tabulated
+from shardwright.features.boxes import BoxesFeature
+from shardwright.features.protocols import Extracted, Labelled, Tabulated
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest import spreadsheet
@@ -91,7 +92,7 @@ def _unused(stem: str, suffix: str, taken: dict[str, int]) -> str:
     return path if taken[key] == 1 else f"{stem}~{taken[key]}{suffix}"
 
 
-def _boxes(dataset: StoredDataset) -> list[tuple[str, HasBoxes]]:
+def _boxes(dataset: StoredDataset) -> list[tuple[str, BoxesFeature]]:
     """The manifest has a row for each box, unless the image's own label takes that column."""
     features = dataset.features
-    return [] if features.in_role("label") else list(features.having(HasBoxes).items())[:1]
+    return [] if features.in_role("label") else list(features.having(BoxesFeature).items())[:1]

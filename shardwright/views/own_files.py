@@ -5,7 +5,7 @@ import os
 from shardwright import storage
 from shardwright.dataset import metadata
 from shardwright.errors import UsageError
-from shardwright.writing.claim import LIST_FILES
+from shardwright.output.claim import LIST_FILES
 
 
 def own_file(given: str | os.PathLike[str], signature: bytes, what: str) -> str:

@@ -12,21 +12,23 @@ from PIL import Image, ImageDraw, PngImagePlugin
 from shardwright.containers.fields import Fields
 from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
+from shardwright.encoding.load import load_row
+from shardwright.encoding.samples import encode_row
 from shardwright.errors import DataError, Reject, UsageError, choices, some
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
-from shardwright.features.protocols import Drawn, Geometric, Measured, Tabulated, Tiled
+from shardwright.features.protocols import Drawn, Measured, Tabulated, Tiled
+from shardwright.features.tiles import TileFeature
 from shardwright.imaging import encode
 from shardwright.imaging.geometry import Region, size_of_region
 from shardwright.imaging.tile import Tile, font
+from shardwright.job.model import Job
 from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning.job import Job
+from shardwright.update.versions import with_ids
 from shardwright.views.text import printable
-from shardwright.writing.samples import encode_row, load_row
-from shardwright.writing.versions import with_ids
 
 Cell = tuple[Image.Image | None, str, str]
 
@@ -120,7 +122,7 @@ def beside_sources(
     columns, rows, side = _parse(shape, dataset)
     features = job.recipe.features
     image = next(iter(features.having(ImageFeature).values()), None)
-    is_cut = bool(features.tiling or (image and image.crop))
+    is_cut = bool(features.tiles or (image and image.crop))
     # The part that was cut out has a cell of its own, if it was changed afterwards.
     each = 3 if is_cut and image and (image.transform or image.resize) else 2
     columns += -columns % each
@@ -149,14 +151,14 @@ def _source_cell(dataset: StoredDataset, job: Job, row: Row | None, side: int) -
     if row is None:
         return None, "source: no such row", ""
     names = row.labels
-    whole = job.recipe.features.changed(Geometric, lambda _, image: image.for_preview(2 * side))
+    whole = job.recipe.features.changed(ImageFeature, lambda _, image: image.for_preview(2 * side))
     shown = dataclasses.replace(job, recipe=job.recipe.replace(features=whole))
     vocabulary = Vocabulary(
         dict.fromkeys(names, 0) | dataset.vocabulary.numbers, dataset.vocabulary.classes or 1
     )
     encoded = encode_row(shown, load_row(shown, row, vocabulary))
     if not encoded.samples:
-        return None, f"source: {encoded.listed[0].reason}", f"row {row.place}"
+        return None, f"source: {encoded.issues[0].reason}", f"row {row.place}"
     drawn = Features({key: whole[key] for key in whole.having(Drawn)})
     tile = _drawn(drawn, encoded.samples[0], dataset.vocabulary)
     return tile.render(side), _titled("source", names), f"row {row.place}"
@@ -165,12 +167,13 @@ def _source_cell(dataset: StoredDataset, job: Job, row: Row | None, side: int) -
 def _cut_cells(dataset: StoredDataset, job: Job, row: Row, fields: Fields, side: int) -> list[Cell]:
     """The source with the part outlined, and the part. Of a huge source, only its surroundings."""
     features, loaded = job.recipe.features, load_row(job, row, Vocabulary())
-    key, tiling = features.in_role("picture")[0], features.tiling
+    key = features.in_role("picture")[0]
     try:
         if loaded.problem:
             raise loaded.problem
         (width, height), region = features.having(Tiled)[key].extent(key, loaded)
-        region = tiling[1].region_in(tiling[0], fields) if tiling else region
+        for name, tiles in features.having(TileFeature).items():
+            region = tiles.tile_of(name, fields)
         left, top, right, bottom = region
         reach = max(right - left, bottom - top, 500) if loaded.rasters else max(width, height)
         x, y = max(0, left - reach), max(0, top - reach)
@@ -185,7 +188,7 @@ def _cut_cells(dataset: StoredDataset, job: Job, row: Row, fields: Fields, side:
     where = "{}x{} at {},{}".format(*size_of_region(region), left, top)
     return [
         (whole.render(side), _titled("source", row.labels), f"row {row.place}"),
-        (part.render(side), "tile" if tiling else "crop", where),
+        (part.render(side), "tile" if features.tiles else "crop", where),
     ]
 
 

@@ -1,16 +1,16 @@
-"""What each step makes of one row's picture."""
+"""Describes what each step makes of one row's picture."""
 
 from collections.abc import Iterator
 
 from shardwright import storage
+from shardwright.encoding.load import load_row
 from shardwright.errors import Reject
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Tiled
 from shardwright.imaging.geometry import Geometry, size_of_region
+from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning.job import Job
-from shardwright.writing.samples import load_row
 
 
 def describe(job: Job, row: Row) -> str:
@@ -19,14 +19,14 @@ def describe(job: Job, row: Row) -> str:
     key = next(iter(features.having(Tiled)), "")
     image = features.having(ImageFeature).get(key)
     shaped = image and (image.window or image.crop or image.transform or image.channels == 1)
-    if not (shaped or features.tiling) or row.problem or storage.is_url(row.path):
+    if not (shaped or features.tiles) or row.problem or storage.is_url(row.path):
         return ""
-    said: list[str] = []
+    steps: list[str] = []
     try:
-        said.extend(_steps(job, row, key, image))
+        steps.extend(_steps(job, row, key, image))
     except Reject as reject:
-        said.append(f"{reject.kind}: {reject.detail}")
-    return " > ".join(said)
+        steps.append(f"{reject.kind}: {reject.detail}")
+    return " > ".join(steps)
 
 
 def _steps(job: Job, row: Row, key: str, image: ImageFeature | None) -> Iterator[str]:
@@ -41,14 +41,14 @@ def _steps(job: Job, row: Row, key: str, image: ImageFeature | None) -> Iterator
         yield "grey"
     if image and image.crop:
         yield "crop {}x{} at {},{}".format(*size_of_region(region), *region[:2])
-    if features.tiling:
-        across, down = features.tiling[1].grid(size_of_region(region))
-        loaded.tile = region = next(features.tiling[1].regions(region, slice(1)))
+    if features.tiles:
+        across, down = features.tiles.grid(size_of_region(region))
+        loaded.tile = region = next(features.tiles.open(features, loaded, slice(1))).tile or region
         yield "{}x{} tiles of {}x{}".format(across, down, *size_of_region(region))
     size = size_of_region(region)
     if image and image.transform:
         loaded.steps = []
-        image.encode(key, loaded, image.plan(key, loaded)[0])
+        image.encode(key, loaded, image.plan(key, loaded))
         ((name, size),) = loaded.steps
         yield "{} {}x{}".format(name, *size)
     if image and image.resize:

@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from shardwright.auditing.report import Audit
     from shardwright.checking.comparing import Diff
     from shardwright.checking.moments import Stats
-    from shardwright.writing.changes import Changes
-    from shardwright.writing.summary import Summary
+    from shardwright.job.summary import Changes, Summary
 
 _KINDS_OF_CHANGE = {
     "added": "added", "removed": "removed", "changed": "changed", "relabelled": "relabelled",
@@ -125,10 +124,10 @@ def difference(found: "Diff") -> Iterator[str]:
     for kind in _KINDS_OF_CHANGE:
         listed = getattr(found, kind)
         for one in listed[:_SHOWN_OF_A_KIND]:
-            said = one if isinstance(one, str) else f"{one.id}: {one.old} to {one.new}"
+            change = one if isinstance(one, str) else f"{one.id}: {one.old} to {one.new}"
             yield printable(
                 cut(
-                    f"{kind}: {one.old} to {one.new}" if kind == "renamed" else f"{kind}: {said}",
+                    f"{kind}: {one.old} to {one.new}" if kind == "renamed" else f"{kind}: {change}",
                     _LONGEST_LINE,
                 )
             )

@@ -13,14 +13,13 @@ from PIL import Image
 from shardwright.auditing.measuring import picture_of, source_picture
 from shardwright.containers.fields import Fields
 from shardwright.dataset.stored import StoredDataset
+from shardwright.encoding.rows import for_each_row
 from shardwright.errors import BadRecord, Reject, ShardwrightError
 from shardwright.features.base import LoadedRow
 from shardwright.imaging import encode
 from shardwright.imaging.geometry import Geometry
 from shardwright.imaging.picture import Picture
-from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.planning.job import Job
-from shardwright.writing.pool import for_each_row
+from shardwright.job.model import Job
 
 Place = tuple[int, int]
 _SIDE = 200
@@ -65,4 +64,4 @@ def of_rows(job: Job, wanted: set[int]) -> dict[int, str]:
         return None
 
     rows = [row for row in job.open().rows if row.index in wanted] if wanted else []
-    return dict(filter(None, for_each_row(job, rows, Vocabulary(), small, again=True)))
+    return dict(filter(None, for_each_row(job, rows, small, expect_failures=True)))

@@ -1,4 +1,4 @@
-"""Which addresses a manifest may send a worker to."""
+"""Decides which addresses a manifest may send a worker to."""
 
 import ipaddress
 

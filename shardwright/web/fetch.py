@@ -29,16 +29,15 @@ from shardwright.storage.base import disk_errors
 from shardwright.web import connections, hosts
 from shardwright.web.connections import Connection, Origin
 
-PASSING = ("timeout", "server_error", "rate_limited", "dns_failure", "connection_failed")
-ASKED_AGAIN = (*PASSING, "private_address")
-"""The last is lasting, but an option lifts it."""
+TRANSIENT = ("timeout", "server_error", "rate_limited", "dns_failure", "connection_failed")
+RETRIED = (*TRANSIENT, "private_address")
+"""The last is permanent, but an option lifts it."""
 REASONS = (
-    *ASKED_AGAIN, "not_found", "forbidden", "http_error", "opted_out", "bad_url", "bad_certificate",
+    *RETRIED, "not_found", "forbidden", "http_error", "opted_out", "bad_url", "bad_certificate",
     "too_many_redirects",
 )  # fmt: skip
 """All that only a download can give."""
-STAMP = "web"
-NOT_ASKED = "Its host was failing, so it was not asked."
+ETAG = "web"
 THE_NETWORK = (
     "The network is the likely cause: check the connection, DNS and any firewall. No proxy is used."
 )
@@ -53,7 +52,11 @@ _DELIVERED = (200, 203)  # A proxy that has changed the headers answers 203.
 _STRAY_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 
 
-class _Passing(Exception):
+class NotAsked(Reject):
+    """The row's host has been given up."""
+
+
+class _Transient(Exception):
     def __init__(
         self, reason: str, detail: str, wait: float = 0.0, *, answered: bool = True
     ) -> None:
@@ -63,13 +66,13 @@ class _Passing(Exception):
 def download(url: str, limit: int, *, allow_private: bool) -> bytes:
     seconds, host = environment.number("SHARDWRIGHT_URL_TIMEOUT", 30), hosts.of(url)
     if reason := host.given_up():
-        raise Reject(reason, f"{NOT_ASKED} {_AGAIN}")
+        raise NotAsked(reason, f"Its host was failing, so it was not asked. {_AGAIN}")
     host.wait()
     deadline = time.monotonic() + seconds
     for attempt in range(1, _ATTEMPTS + 1):
         try:
             data = _follow(url, limit, deadline, allow_private)
-        except _Passing as fault:
+        except _Transient as fault:
             pause = max(fault.wait, _FIRST_PAUSE * random.uniform(1, 2) * 2 ** (attempt - 1))
             in_time = time.monotonic() + pause < deadline
             if fault.reason == "rate_limited" or fault.wait:
@@ -128,7 +131,7 @@ def _get(url: str, limit: int, deadline: float, allow_private: bool) -> bytes | 
             answer = connection.getresponse()
             try:
                 found = _content(answer, limit)
-            except (Reject, _Passing):
+            except (Reject, _Transient):
                 reusable = _is_drained(answer, connection)
                 raise
             reusable = _is_drained(answer, connection)
@@ -166,15 +169,15 @@ def _parsed(url: str) -> tuple[Origin, str, dict[str, str]]:
 
 
 def _content(answer: http.client.HTTPResponse, limit: int) -> bytes | str:
-    status, said = answer.status, f"The server answered {answer.status}"
+    status, answered = answer.status, f"The server answered {answer.status}"
     if status in (301, 302, 303, 307, 308) and (moved := answer.getheader("Location")):
         return urllib.parse.quote(moved, "%/:=&?~#+!$,;'@()*[]", "latin-1")
     if status in (408, 429) or status >= 500:
         reason = {408: "timeout", 429: "rate_limited"}.get(status, "server_error")
-        raise _Passing(reason, said, _retry_after(answer.getheader("Retry-After", "")))
+        raise _Transient(reason, answered, _retry_after(answer.getheader("Retry-After", "")))
     if status not in _DELIVERED:
         reasons = {404: "not_found", 410: "not_found", 401: "forbidden", 403: "forbidden"}
-        raise Reject(reasons.get(status, "http_error"), f"{said}. Replace or remove the link.")
+        raise Reject(reasons.get(status, "http_error"), f"{answered}. Replace or remove the link.")
     if opts_out(answer.headers.get_all("X-Robots-Tag", [])):
         raise Reject("opted_out", "Its X-Robots-Tag header opts out of such use. Remove the link.")
     too_large = Reject(
@@ -244,11 +247,11 @@ def _explained(error: Exception, *, answered: bool) -> Exception:
         return Reject("bad_certificate", f"Its certificate was refused ({error.verify_message}).")
     if isinstance(error, TimeoutError):
         detail = "It did not arrive in time, which SHARDWRIGHT_URL_TIMEOUT sets"
-        return _Passing("timeout", detail, answered=answered)
+        return _Transient("timeout", detail, answered=answered)
     if isinstance(error, socket.gaierror):
-        return _Passing("dns_failure", str(error), answered=False)
+        return _Transient("dns_failure", str(error), answered=False)
     cause = getattr(error, "strerror", None) or type(error).__name__
-    return _Passing("connection_failed", f"The connection failed ({cause})", answered=answered)
+    return _Transient("connection_failed", f"The connection failed ({cause})", answered=answered)
 
 
 @functools.cache

@@ -43,7 +43,7 @@ _SIGNING_SCHEMES = (
 )
 
 _SECRET_NAME = re.compile(
-    r"key|secret|pass|pwd|token|sig(nature)?$|credential|hmac|jwt|session|cookie|ticket|bearer"
+    r"key|secret|pass|pwd|token|sig(nature)?$|credential|hmac|jwt|session|cookie|reservation|bearer"
     r"|auth(?!ors?($|[\W_]))|code$|policy|access_?id|(^|[\W_])(s|sid|pw|otp|pin)$|sessid",
     re.IGNORECASE,
 )
@@ -68,10 +68,10 @@ _UNESCAPED_LOGIN = re.compile(r"[^/?#:]*:(?!\d+/).*@|" + rf"[^/?#:]*:.*@(?={_FUL
 
 class _Parts(NamedTuple):
     scheme: str
-    """With its `://`. A cell that is relative to a URL has none."""
+    """The scheme with its `://`. A cell that is relative to a URL has none."""
     login: str
     path: str
-    """With the host."""
+    """The host and the path."""
     parameters: list[str]
     """Each with the `?`, `&`, `;` or `#` before it. A complete signature is left out."""
 
@@ -135,9 +135,9 @@ def without_credentials(text: str) -> str:
 
 def sole_links(names: Iterable[str]) -> dict[str, str]:
     """Returns each URL `without_credentials`, for those that it still tells from the others."""
-    lasting = {name: without_credentials(name) for name in names if is_address(name)}
-    uses = collections.Counter(lasting.values())
-    return {name: own for name, own in lasting.items() if uses[own] == 1}
+    stable = {name: without_credentials(name) for name in names if is_address(name)}
+    uses = collections.Counter(stable.values())
+    return {name: own for name, own in stable.items() if uses[own] == 1}
 
 
 def is_masked(text: str) -> bool:

@@ -9,9 +9,9 @@ class MemoryStore(Store):
     def read(self, path, limit=None):
         if path not in FILES:
             raise Missing(f"{path} does not exist")
-        return FILES[path], self.stamp(path)
+        return FILES[path], self.etag(path)
 
-    def stamp(self, path):
+    def etag(self, path):
         return str(len(FILES[path])) if path in FILES else None
 
     def children(self, folder):

@@ -29,10 +29,10 @@ def frame(payload: bytes) -> bytes:
 
 
 def unframe(data: bytes) -> bytes | None:
-    """The payload, if `data` is exactly one sound record."""
+    """The payload, if `data` is exactly one valid record."""
     payload = data[HEADER_BYTES:-4]
-    sound = is_header(data[:HEADER_BYTES]) and int.from_bytes(data[:8], "little") == len(payload)
-    return payload if sound and masked_crc(payload) == data[-4:] else None
+    valid = is_header(data[:HEADER_BYTES]) and int.from_bytes(data[:8], "little") == len(payload)
+    return payload if valid and masked_crc(payload) == data[-4:] else None
 
 
 def detect_compression(file: IO[bytes]) -> Compression:

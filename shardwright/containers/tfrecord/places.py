@@ -1,4 +1,4 @@
-"""Where an uncompressed file's records lie: from an index beside it, or from header to header."""
+"""Finds an uncompressed file's records, by an index beside it or from header to header."""
 
 import array
 import contextlib

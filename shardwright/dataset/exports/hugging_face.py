@@ -1,4 +1,4 @@
-"""What Hugging Face's `datasets` must be told, so that it finds each split under its own name."""
+"""Writes the file by which Hugging Face's `datasets` finds each split under its own name."""
 
 import glob
 import re

@@ -23,18 +23,18 @@ def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> 
         header = dicom_files.read_image(data)
         size = (int(header.Columns), int(header.Rows))
         decode.admit(size, max_pixels, 12 * int(header.get("SamplesPerPixel") or 1))
-        remarks = {"more_frames"} if dicom_files.frames(header) > 1 else set()
-        remarks |= {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
+        warning_codes = {"more_frames"} if dicom_files.frames(header) > 1 else set()
+        warning_codes |= {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
         tallness = _pixel_aspect(header)
 
     def stored() -> Array:
         values = dicom_files.stored_values(header, 0)
         is_palette = header.PhotometricInterpretation == "PALETTE COLOR"
         if values.ndim == 2 and not is_palette:
-            return _grey(header, values, window, remarks)[..., None]
+            return _grey(header, values, window, warning_codes)[..., None]
         is_shallow = is_palette or header.BitsStored <= 8
         if window and is_shallow:
-            remarks.add("not_windowed")
+            warning_codes.add("not_windowed")
         if is_palette:
             return _from_palette(header, values)
         whole = Window(0, 2**header.BitsStored - 1, False)
@@ -45,7 +45,7 @@ def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> 
         with decode.decoding():
             return stored()
 
-    return Picture(size, 1, pixels, remarks=remarks, pixel_aspect=tallness)
+    return Picture(size, 1, pixels, warning_codes=warning_codes, pixel_aspect=tallness)
 
 
 def _pixel_aspect(header: Any) -> float:
@@ -66,7 +66,7 @@ def _from_palette(header: Any, values: Array) -> Array:
     return np.asarray(colours >> 8 if is_deep or colours.max() > 255 else colours, np.uint8)
 
 
-def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) -> Array:
+def _grey(header: Any, values: Array, window: Window | None, warning_codes: set[str]) -> Array:
     rescaled = functools.partial(dicom_files.rescaled, header)
     padding = dicom_files.is_padding(header, values)
     shares = None if window else _own_window(header)
@@ -74,7 +74,7 @@ def _grey(header: Any, values: Array, window: Window | None, remarks: set[str]) 
         ends = np.array([0, 2**header.BitsStored - 1]) - (128 if values.dtype.kind == "i" else 0)
         shares = windows.MINMAX.fitted(rescaled(ends)).shares
     elif not shares:
-        remarks |= set() if window else {"no_window"}
+        warning_codes |= set() if window else {"no_window"}
         window = window or windows.MINMAX
         if window.is_relative:
             body = values[~padding] if padding.any() and not padding.all() else values

@@ -14,18 +14,18 @@ _NEARLY_BLACK = 16  # What is left of 12-bit data.
 
 
 def open_picture(data: bytes, max_pixels: int) -> Picture:
-    image, remarks = decode.open_image(data, max_pixels), set[str]()
+    image, warning_codes = decode.open_image(data, max_pixels), set[str]()
 
     def pixels(_shrink: int) -> Array:
         with decode.decoding():
             if image.mode in ("RGBA", "LA") and not image.getchannel("A").histogram()[255]:
-                remarks.add("never_opaque")
+                warning_codes.add("never_opaque")
         rgb = decode.to_rgb(image)
         if _has_16_bits(image, data) and rgb[..., :3].max() < _NEARLY_BLACK:
-            remarks.add("black_16_bit")
+            warning_codes.add("black_16_bit")
         return rgb
 
-    return Picture(image.size, decode.orientation_of(image), pixels, remarks=remarks)
+    return Picture(image.size, decode.orientation_of(image), pixels, warning_codes=warning_codes)
 
 
 def _has_16_bits(image: Image.Image, data: bytes) -> bool:

@@ -23,7 +23,7 @@ _ARCHIVE = re.compile(f"(?:{'|'.join(f'({kind.suffix})' for kind in KINDS)})(?=/
 _SECONDS_TRUSTED = 30.0  # Where asking costs a request. A member's CRC notices a change before.
 
 _lock = threading.Lock()
-_known: dict[str, tuple[float, "ArchiveStore | None"]] = {}
+_known: dict[tuple[int, str], tuple[float, "ArchiveStore | None"]] = {}
 
 
 def within(store: Store, path: str) -> Store:
@@ -52,17 +52,14 @@ def forget() -> None:
 def _archive(holder: Store, path: str, kind: int) -> "ArchiveStore | None":
     from shardwright.storage.archives.store import ArchiveStore  # It imports the stores.
 
-    asked, archive = _known.get(path, (None, None))
+    key = os.getpid(), path  # A forked child must not use its parent's connections.
+    asked, archive = _known.get(key, (None, None))
     if holder.slow and asked and time.monotonic() - asked < _SECONDS_TRUSTED:
         return archive
-    stamp = holder.stamp(path)
+    etag = holder.etag(path)
     with _lock:
-        archive = _known.get(path, (None, None))[1]
-        if not (archive and archive.version == stamp):
-            archive = ArchiveStore(holder, path, stamp, KINDS[kind]) if stamp else None
-        _known[path] = time.monotonic(), archive
+        archive = _known.get(key, (None, None))[1]
+        if not (archive and archive.version == etag):
+            archive = ArchiveStore(holder, path, etag, KINDS[kind]) if etag else None
+        _known[key] = time.monotonic(), archive
     return archive
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=forget)  # Each holds its parent's connections.

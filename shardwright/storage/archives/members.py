@@ -1,4 +1,4 @@
-"""What every kind of archive gives: its members, each with the place of its bytes."""
+"""The members that every kind of archive lists, each with the place of its bytes."""
 
 import bisect
 import posixpath
@@ -36,9 +36,9 @@ class Kind:
     suffix: str
     """A pattern."""
     index: Callable[[str, IO[bytes]], Members] | None = None
-    """From a seekable file. Its first argument is the path, for messages."""
+    """Lists the members of a seekable file. Its first argument is the path, for messages."""
     scan: Callable[[str, IO[bytes], Write], Members] | None = None
-    """From one pass over the whole file. It writes the bytes that the members then point at."""
+    """Lists the members in one pass over the file, and writes the bytes that they then point at."""
     scan_copies: bool = True
     """False where those bytes are the file's own."""
     is_folder: bool = True

@@ -12,7 +12,7 @@ from typing import IO
 
 from shardwright import storage
 from shardwright.errors import StorageError
-from shardwright.runtime import admission, limits
+from shardwright.runtime import limits, memory
 from shardwright.storage.archives import unpacking, zip_file
 from shardwright.storage.archives.members import Kind, Member, Members, Write, member_name
 from shardwright.storage.base import (
@@ -30,8 +30,8 @@ _READS = 5
 
 
 class ArchiveStore(Store):
-    def __init__(self, holder: Store, path: str, stamp: str, kind: Kind) -> None:
-        self._holder, self._path, self.version, self._kind = holder, path, stamp, kind
+    def __init__(self, holder: Store, path: str, etag: str, kind: Kind) -> None:
+        self._holder, self._path, self.version, self._kind = holder, path, etag, kind
         self._lock, self._opened = threading.Lock(), list[tuple[str, Members]]()
         vars(self).update(slow=holder.slow, shared=holder.shared)
 
@@ -41,9 +41,9 @@ class ArchiveStore(Store):
         member = self._member(path)
         if member.size > (limit := limit or limits.INFLATED_BYTES):
             raise TooLarge(f"{path} is larger than {limit:,} bytes")
-        admission.reserve(member.size)
+        memory.reserve(member.size)
         self._copy(path, member, buffer := io.BytesIO())
-        return buffer.getvalue(), self._stamp(member)
+        return buffer.getvalue(), self._etag(member)
 
     def open(self, path: str) -> IO[bytes]:
         if path == self._path:
@@ -85,11 +85,11 @@ class ArchiveStore(Store):
     def size(self, path: str) -> int:
         return self._holder.size(path) if path == self._path else self._member(path).size
 
-    def stamp(self, path: str) -> str | None:
+    def etag(self, path: str) -> str | None:
         if path == self._path or not self._kind.is_folder:
             return self.version
         member = self._index()[1].get(self._name(path))
-        return self._stamp(member) if member else None
+        return self._etag(member) if member else None
 
     def is_folder(self, path: str) -> bool:
         return self._kind.is_folder and (path == self._path or any(self.walk(path)))
@@ -123,7 +123,7 @@ class ArchiveStore(Store):
     def _start(self, folder: str) -> str:
         return f"{name}/" if (name := self._name(folder)) else ""
 
-    def _stamp(self, member: Member) -> str:
+    def _etag(self, member: Member) -> str:
         by_content = member.crc is not None and self._kind.is_folder
         return f"{member.size}:{member.crc}" if by_content else self.version
 
@@ -195,7 +195,7 @@ class ArchiveStore(Store):
                 why = str(error)
             faults.add((crc, why))
         if (
-            self._holder.stamp(self._path) != self.version
+            self._holder.etag(self._path) != self.version
             or len(faults) > 1
             or member.method != "zip"
         ):

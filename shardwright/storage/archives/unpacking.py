@@ -1,11 +1,10 @@
-"""Where the copies and indexes of archives lie, so that each is made once for a job."""
+"""Keeps the copies and indexes of archives, so that each is made once for a job."""
 
 import contextlib
 import hashlib
 import threading
 import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import IO
 
 import msgspec
@@ -24,33 +23,6 @@ _temporary: list[temporary.Folder] = []
 _one_at_a_time = threading.RLock()
 
 
-@dataclass(frozen=True)
-class Place:
-    """Carries the launcher's folder inside a job, and sets it where that is unpickled."""
-
-    folder: str = field(default_factory=lambda: folder)
-
-    def __reduce__(self) -> tuple[Callable[[str], "Place"], tuple[str]]:
-        return _arrive, (self.folder,)
-
-
-def _arrive(given: str) -> Place:
-    global folder
-    folder = given
-    return Place(given)
-
-
-@contextlib.contextmanager
-def folder_restored() -> Iterator[None]:
-    """Beam unpickles each step in the launcher too, which must not keep the workers' folder."""
-    global folder
-    before = folder
-    try:
-        yield
-    finally:
-        folder = before
-
-
 def finish() -> None:
     global folder
     folder = ""
@@ -61,12 +33,12 @@ def finish() -> None:
 def scanned(
     holder: Store,
     path: str,
-    stamp: str,
+    etag: str,
     scan: Callable[[str, IO[bytes], Write], Members],
     copies: bool,
 ) -> tuple[str, Members]:
     """The file that the members point into, and the members."""
-    key = hashlib.sha256(ascii([path, stamp]).encode()).hexdigest()[:24]
+    key = hashlib.sha256(ascii([path, etag]).encode()).hexdigest()[:24]
     with _one_at_a_time, _once_on_this_machine(key, _folder_for(holder)):
         start = f"{_folder_for(holder)}/{key}"
         data, index = f"{start}.data" if copies else path, f"{start}.index"
@@ -83,7 +55,7 @@ def scanned(
                 members = scan(
                     path, file, _counted(path, file, token, draft.file.write if draft else len)
                 )
-            if holder.stamp(path) != stamp:  # The copy would be taken for the earlier version.
+            if holder.etag(path) != etag:  # The copy would be taken for the earlier version.
                 raise StorageError(
                     f"{path} changed while it was being read. Run the command again."
                 )

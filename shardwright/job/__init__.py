@@ -1,0 +1,1 @@
+"""A job: the values that decide its result, and the resources that it runs with."""

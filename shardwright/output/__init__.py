@@ -1,0 +1,1 @@
+"""Writes a run's shards, accounts for its rows, and commits the dataset."""

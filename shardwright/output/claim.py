@@ -1,0 +1,149 @@
+"""Makes an output a run's own, without changing the dataset that is there."""
+
+import collections
+import contextlib
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from shardwright import storage
+from shardwright.dataset import metadata
+from shardwright.dataset.exports import exports_for
+from shardwright.dataset.metadata import Metadata
+from shardwright.errors import DataError, UsageError, some
+from shardwright.job.model import Job
+from shardwright.notices import Notice
+from shardwright.planning.plan import Plan
+from shardwright.recipe.naming import index_name
+from shardwright.storage.base import Conflict
+from shardwright.workspace import locations
+from shardwright.workspace.folder import State, Workspace
+from shardwright.workspace.settings import Settings
+from shardwright.workspace.swap import complete_swap
+
+LIST_FILES = ("rejected.csv", "filtered.csv", "adjusted.csv")
+_ANY_COUNT = 918_273_645
+_OF_LABELS = r"labels|recipe\.labels\.rename\..*|recipe\.features\..*\.labels\..*"
+# Naming the output as its own base says that this source is its next version.
+_OF_AN_UPDATE = (
+    rf"source|other_sources|image_root|recipe\.source\.(duplicates|max_per_label)|{_OF_LABELS}"
+)
+
+
+def claim_output(job: Job, plan: Plan) -> None:
+    """A runner may repeat this at any time, even after a later job has finished."""
+    workspace = Workspace.of(job)
+    # `convert` holds the lock throughout. A user's own pipeline at least respects it.
+    with workspace.locked() if workspace.output.own_steps else contextlib.nullcontext():
+        complete_swap(workspace)
+        version, state = workspace.version(), workspace.state()
+        if state is None or state.run != job.token:
+            state = _take_over(job, plan, version, state)
+    folders = locations.template_folders(job.recipe.features.path_templates)
+    locations.remember(job.source.location, job.root, *job.source.others, *folders)
+    public = [Notice(one.code, job.public_text(one.message)) for one in plan.warnings]
+    plan = msgspec.structs.replace(plan, warnings=public)
+    path, data = workspace.own("plan.json"), msgspec.json.encode(plan)
+    if state.finished != job.token and storage.exists(path) and storage.read(path) != data:
+        raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
+    storage.write(path, data)
+
+
+def refuse_other_settings(job: Job) -> None:
+    workspace = Workspace.of(job)
+    old = _settings_in_force(job, workspace.state())
+    output = workspace.output
+    ignored = _OF_AN_UPDATE if output.is_own_base else _OF_LABELS if output.base else ""
+    if not output.overwrite and (
+        differences := old.changes_to(Settings.of(job), output.folder, ignored)
+    ):
+        if job.source.is_from_memory and not old.changes_to(
+            Settings.of(job), output.folder, _OF_AN_UPDATE
+        ):
+            raise UsageError(
+                f"{workspace.folder} holds a dataset made with other settings: its rows differ. "
+                "Give it as `base` to update it and keep its splits, or pass overwrite=True to "
+                "replace it."
+            )
+        raise UsageError(
+            f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
+            "Pass --overwrite to replace it, or choose another output."
+        )
+
+
+def our_names(workspace: Workspace, state: State | None) -> set[str]:
+    """Returns the files in the output that may be replaced or removed, because we wrote them."""
+    names = workspace.written_names(state or State("", "", None, {}))
+    finished = _finished(workspace, state)
+    return names | {metadata.FILE_NAME} | (finished.file_names() if finished else set())
+
+
+def refuse_foreign_files(workspace: Workspace, names: Iterable[str], foreign: set[str]) -> None:
+    """Compares without letter case, as some disks do. `_ANY_COUNT` in a name is any number."""
+
+    def blurred(name: str) -> str:
+        return re.sub(r"\d+", "0", name.casefold())
+
+    taken = collections.defaultdict(list)
+    for path in foreign:
+        for name in (path, *_folders_of(path)):
+            taken[blurred(name)].append((name, name == path))
+    for name in names if foreign else ():
+        for wanted in (name, *_folders_of(name)):
+            pattern = re.escape(wanted.casefold()).replace(str(_ANY_COUNT), r"\d+")
+            for other, is_file in taken.get(blurred(wanted), ()):
+                if (is_file or wanted == name) and re.fullmatch(pattern, other.casefold()):
+                    raise UsageError(
+                        f"{workspace.path(other)} is in the way, and no conversion here wrote it. "
+                        "Move it, or choose another output."
+                    )
+
+
+def visible_names(workspace: Workspace) -> set[str]:
+    names = storage.walk(workspace.folder)
+    return {name for name in names if not name.startswith(f"{metadata.WORK_FOLDER}/")}
+
+
+def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
+    workspace = Workspace.of(job)
+    if old and (old.swap or old.run != workspace.output.follows):
+        raise workspace.taken_over()
+    refuse_other_settings(job)
+    shards = [shard_id.file_name(job.recipe, _ANY_COUNT) for shard_id in plan.shards]
+    names = [*shards, *map(index_name, shards if job.recipe.shards.index else ()), *LIST_FILES]
+    names += (name for export in exports_for(job.recipe) for name in export.FILE_NAMES)
+    refuse_foreign_files(workspace, names, visible_names(workspace) - our_names(workspace, old))
+    finished = _finished(workspace, old)
+    settings = _settings_in_force(job, old) if finished else Settings.of(job)
+    state = (old or State("", "", None, {})).with_settings(settings)
+    state.earlier = sorted({*workspace.runs(), state.run} - {"", job.token})
+    state.run = job.token
+    try:
+        workspace.save_state(state, version)
+    except Conflict:
+        # A job that was only closing its swap, or a repeat of this step, is no rival.
+        version, old = workspace.version(), workspace.state()
+        return old if old and old.run == job.token else _take_over(job, plan, version, old)
+    return state
+
+
+def _settings_in_force(job: Job, state: State | None) -> Settings:
+    finished = _finished(Workspace.of(job), state)
+    return state or (Settings.of(job).of_a_copy(finished.recipe) if finished else Settings.of(job))
+
+
+def _finished(workspace: Workspace, state: State | None) -> Metadata | None:
+    try:
+        return metadata.load(workspace.folder)
+    except metadata.Unfinished:
+        return None
+    except DataError as error:
+        ours = state and state.finished
+        if ours and (workspace.output.overwrite or not isinstance(error, metadata.Unsupported)):
+            return None
+        raise UsageError(f"{error} Move that file away, or choose another output.") from error
+
+
+def _folders_of(name: str) -> list[str]:
+    return [name[:at] for at, character in enumerate(name) if character == "/"]

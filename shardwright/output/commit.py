@@ -1,0 +1,197 @@
+"""Ends a run: checks it, records the swap in one write, and carries that out."""
+
+from collections.abc import Iterable
+
+import google_crc32c
+import msgspec
+
+from shardwright import storage
+from shardwright.dataset import metadata
+from shardwright.dataset.exports import exports_for
+from shardwright.dataset.metadata import Metadata
+from shardwright.dataset.stored import StoredDataset, stray_names
+from shardwright.errors import DataError, ShardwrightError, some
+from shardwright.job.model import Job
+from shardwright.job.summary import Summary
+from shardwright.manifest.rows import RowIssue
+from shardwright.notices import Notice
+from shardwright.output import lists
+from shardwright.output.accounts import describe, why_it_fails
+from shardwright.output.claim import LIST_FILES, our_names, refuse_foreign_files, visible_names
+from shardwright.output.lists import ListPart
+from shardwright.output.shard_file import FinishedShard
+from shardwright.output.totals import RunTotals
+from shardwright.output.warnings import warnings
+from shardwright.planning.plan import Plan
+from shardwright.recipe.model import allowed_rejections
+from shardwright.runtime import parallel
+from shardwright.storage.base import Checksum, Conflict
+from shardwright.update import changes, versions
+from shardwright.web import urls
+from shardwright.workspace.folder import State, Swap, Workspace
+from shardwright.workspace.receipt import Receipt
+from shardwright.workspace.settings import Settings
+from shardwright.workspace.swap import complete_swap
+
+
+def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Summary:
+    """Repeating it, even after it has succeeded, changes nothing."""
+    workspace, totals = Workspace.of(job), RunTotals.of(results)
+    if workspace.confirm().finished != job.token:
+        job.require_same_source()
+    complete_swap(workspace)
+    plan = workspace.plan()
+    if set(totals.receipts) != set(plan.shards):
+        raise ShardwrightError(
+            f"The shards in {workspace.folder} are not those planned. Run again."
+        )
+    receipts = [totals.receipts[shard_id] for shard_id in plan.shards]
+    dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
+    _stop_if_it_fails(workspace, dataset, totals)
+    _refuse_losses(workspace, totals.parts)
+    for export in exports_for(job.recipe):
+        files |= {name: [data] for name, data in export.files(dataset).items()}
+    dataset.files = sorted(
+        [*files, *(name for receipt in receipts for name in receipt.extra_files)]
+    )
+
+    version, state = workspace.version(), workspace.confirm()
+    present, ours = visible_names(workspace), our_names(workspace, state)
+    refuse_foreign_files(workspace, dataset.file_names(), present - ours)
+    summary = _summary(job, plan, dataset, totals, stray_names(present - ours, dataset))
+    move = _waiting_files(workspace, receipts)
+    move |= _stage(workspace, files | {metadata.FILE_NAME: [metadata.to_json(dataset)]})
+    remove = sorted(ours - dataset.file_names() - {metadata.FILE_NAME})
+    state = state.with_settings(Settings.of(job))
+    state.finished, state.side_files = job.token, sorted(files)
+    state.fingerprint = dataset.fingerprint()
+    _swap(
+        workspace, state, version, Swap(move, remove, _public(summary, job), workspace.output.call)
+    )
+    return summary
+
+
+def _summary(
+    job: Job, plan: Plan, dataset: Metadata, totals: RunTotals, strays: list[str]
+) -> Summary:
+    changed = changes.add_up(job, plan, dataset, totals.changes)
+    notices = [
+        *plan.warnings,
+        *(warning for part in totals.parts for warning in part.warnings),
+        *warnings(dataset, totals),
+        *changes.warnings(job, changed, dataset),
+    ]
+    if strays:
+        message = f"The output also holds {some(strays)}, which `validate` will flag."
+        notices.append(Notice("foreign_files", message))
+    return msgspec.structs.replace(
+        Summary.of_dataset(Workspace.of(job).folder, dataset).with_warnings(notices),
+        reused_shards=len(totals.reused),
+        layout=job.layout,
+        changes=changed,
+        splits_from=plan.splits_from,
+        decoded=totals.decoded_rows,
+    )
+
+
+def _public(summary: Summary, job: Job) -> Summary:
+    """Returns the summary as the working folder may hold it while the swap is under way."""
+    messages = [*map(job.public_text, summary.warnings)]
+    return msgspec.structs.replace(summary, output="", warnings=messages)
+
+
+def require_a_chance(job: Job, issues: list[RowIssue]) -> None:
+    """Ends a run before any image is read, if it could never replace the dataset that is there.
+
+    It is called with the issues of each block. The one with the first rejected row speaks.
+    """
+    if not any(issue.kind == "rejected" for issue in issues):
+        return
+    workspace = Workspace.of(job)
+    plan, setting = workspace.cached_plan(), workspace.output.max_rejected
+    rejected = plan.issues.count("rejected")
+    too_many = rejected > allowed_rejections(setting, rejected + plan.kept)
+    first = next((issue for issue in issues if issue.index == plan.first_rejected), None)
+    if first and too_many and plan.shards and storage.exists(workspace.path(metadata.FILE_NAME)):
+        raise DataError(
+            f"{rejected:,} of {plan.rows:,} rows would be left out, which is too many for "
+            f"--max-rejected {setting}. The first is row {first.row}: {first.detail} "
+            f"The dataset in {workspace.folder} was left as it is."
+        )
+
+
+def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, totals: RunTotals) -> None:
+    setting, aside = workspace.output.max_rejected, workspace.own("")[:-1]
+    if not (why := why_it_fails(dataset, totals, setting, workspace.folder)):
+        return
+    version, state, files = workspace.version(), workspace.confirm(), lists.files_of(totals.parts)
+    if storage.exists(workspace.path(metadata.FILE_NAME)):  # The lists there are that dataset's.
+        for name, checksum in _stage(workspace, files).items():
+            workspace.store.move(workspace.staged(name, checksum), f"{aside}/{name}")
+        why = why_it_fails(dataset, totals, setting, aside)
+        raise DataError(f"{why} The dataset in {workspace.folder} was left as it is.")
+    ours = our_names(workspace, state)
+    refuse_foreign_files(workspace, files, visible_names(workspace) - ours)
+    stale = ours.intersection(LIST_FILES) - set(files)
+    state.side_files = sorted({*state.side_files, *files} - stale)
+    _swap(workspace, state, version, Swap(_stage(workspace, files), sorted(stale)))
+    raise DataError(why)
+
+
+def _refuse_losses(workspace: Workspace, parts: list[ListPart]) -> None:
+    """The dataset may hold the last copy of an image whose link has died."""
+    failed = {name: reason for part in parts for name, reason in part.failed_downloads.items()}
+    if not failed or workspace.confirm().finished == workspace.run:
+        return
+    dataset = StoredDataset.of(workspace.folder, tolerant=True)
+    held = [name for shard in dataset.shards for name in versions.ids_in(dataset, shard)]
+    # A link whose token was renewed has another id, and is still the same image.
+    known, renewed = {*held, *urls.sole_links(held).values()}, urls.sole_links(failed)
+    if lost := min((n for n in failed if n in known or renewed.get(n) in known), default=""):
+        raise DataError(
+            f"The dataset holds {lost}, which cannot be had now ({failed[lost]}). "
+            "It was left as it is. Choose another output, or pass --overwrite to lose "
+            "such images; finished shards are kept."
+        )
+
+
+def _waiting_files(workspace: Workspace, receipts: list[Receipt]) -> dict[str, Checksum]:
+    """Returns the shards' files that are staged. Every other must be in its place already."""
+    wanted = {name: checksum for r in receipts for name, checksum in r.checksums.items()}
+    staged = set(map(workspace.own, storage.children(workspace.own("")[:-1])))
+    waiting = {name: c for name, c in wanted.items() if workspace.staged(name, c) in staged}
+
+    def require(name: str) -> None:
+        path = workspace.staged(name, wanted[name]) if name in waiting else workspace.path(name)
+        # A disk's lock keeps other jobs out, so its shards need not be read again.
+        if workspace.store.locks and not workspace.output.own_steps:
+            intact = storage.exists(path)
+        else:
+            intact = storage.checksum(path) == wanted[name]
+        if not intact:
+            workspace.confirm()
+            raise ShardwrightError(f"{path} was changed by somebody else. Run the command again.")
+
+    list(parallel.fetch(require, wanted))
+    return waiting
+
+
+def _stage(workspace: Workspace, files: dict[str, Iterable[bytes]]) -> dict[str, Checksum]:
+    checksums = {}
+    for name, parts in files.items():
+        with workspace.store.draft(workspace.own("file")) as draft:
+            size = crc = 0
+            for part in parts:
+                size, crc = size + draft.file.write(part), google_crc32c.extend(crc, part)
+            draft.publish(workspace.staged(name, (size, crc)), None)
+        checksums[name] = size, crc
+    return checksums
+
+
+def _swap(workspace: Workspace, state: State, version: str, swap: Swap) -> None:
+    try:
+        workspace.save_state(msgspec.structs.replace(state, swap=swap), version)
+    except Conflict:
+        workspace.confirm()
+        raise
+    complete_swap(workspace, just_checked=True)

@@ -1,0 +1,110 @@
+"""Cuts a source into blocks, and parses each block into packed rows and their keys."""
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shardwright import storage
+from shardwright.errors import Reject
+from shardwright.job.model import Job
+from shardwright.manifest.rows import Row
+from shardwright.notices import Notice
+from shardwright.planning.keys import RowKeys, keys_of
+from shardwright.runtime import parallel, progress
+from shardwright.sources import blocks
+from shardwright.sources.reading import read_table
+from shardwright.sources.rows import read_rows, require_outlines
+
+_MOST_ROWS_IN_A_BLOCK = 1 << 32
+
+
+@dataclass
+class SourceNotes:
+    """The facts about a source that its layout knows only when it has read all rows."""
+
+    warnings: list[Notice]
+    splits_from: str
+
+
+@dataclass
+class SourceBlock:
+    """Some rows that have yet to be parsed."""
+
+    number: int
+    columns: list[str]
+    pickled_block: bytes
+    first_index: int
+    """If the rows before it have not been counted, this only sorts its rows after theirs."""
+    notes: SourceNotes | None = None
+    """The last block has them."""
+
+
+@dataclass
+class BlockKeys:
+    """All that the deciding step gets of a block."""
+
+    number: int
+    keys: RowKeys
+    notes: SourceNotes | None
+
+
+@dataclass
+class RowBlock:
+    """Some parsed rows. They are packed, so that the planner moves them without reading them."""
+
+    number: int
+    rows: list[bytes]
+    keys: RowKeys
+    notes: SourceNotes | None = None
+    """Exactly one block of a job has them."""
+    matches: list[bytes] = field(default_factory=list)
+    """Each row's packed `Match`, if the job is an update."""
+
+    def without_rows(self) -> BlockKeys:
+        return BlockKeys(self.number, self.keys, self.notes)
+
+
+def cut(job: Job, scratch: str | None) -> Iterator[SourceBlock]:
+    """Yields at least one block. For a large manifest, this only finds where the rows end."""
+    table = read_table(job.layout, job.source, job.recipe, scratch)
+    rows = require_outlines(table.rows) if job.recipe.features.outlined else table.rows
+    if job.recipe.source.range:  # It needs each row's true number while the row is parsed.
+        rows = iter(rows)
+    stride = _MOST_ROWS_IN_A_BLOCK if isinstance(rows, blocks.Cuttable) else blocks.PARSED_ROWS
+    last = SourceBlock(0, table.columns, pickle.dumps(list), 0)
+    for number, block in enumerate(blocks.of(rows)):
+        progress.of(job.token).advance(0)
+        if number:
+            yield last
+        last = SourceBlock(number, table.columns, pickle.dumps(block, 5), number * stride)
+    last.notes = SourceNotes(table.warnings, table.splits_from)
+    yield last
+
+
+def parse(job: Job, block: SourceBlock) -> RowBlock:
+    return job.executor(reads_files=True).call(functools.partial(_parse, job), block)
+
+
+def _parse(job: Job, block: SourceBlock) -> RowBlock:
+    written = pickle.loads(block.pickled_block)()
+    rows = list(
+        read_rows(written, block.columns, job.recipe, block.first_index, all_cells=job.all_cells)
+    )
+    if job.recipe.features.splitter:
+        each = parallel.fetch if job.resources.slow_files else map
+        for row, count in zip(rows, each(functools.partial(count_units, job), rows), strict=True):
+            row.unit_count = count
+    return RowBlock(block.number, [row.pack() for row in rows], keys_of(rows, job), block.notes)
+
+
+def count_units(job: Job, row: Row) -> tuple[int, int]:
+    """Returns how many samples a row gives, and how many of them are made together."""
+    features = job.recipe.features
+    if features.splitter and not row.problem:
+        # If the row is at fault, the worker that encodes it will say why.
+        with contextlib.suppress(Reject, storage.Missing, storage.MissingOrDenied):
+            total, together = features.splitter[1].count(features, row, job.paths(row))
+            return max(total, 1), max(together, 1)
+    return 1, 1

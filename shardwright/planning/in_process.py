@@ -1,0 +1,41 @@
+"""Runs the planner's steps without Beam, for a dry run and for numbering labels ahead of a job."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from shardwright.job.model import Job
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning import assign, blocks, labels
+from shardwright.planning.blocks import BlockKeys, RowBlock
+from shardwright.planning.plan import Plan
+from shardwright.runtime import parallel, temporary
+from shardwright.storage import spill
+
+
+def read_blocks(job: Job) -> Iterator[RowBlock]:
+    window = job.executor(reads_files=True).workers + 1
+    parse = functools.partial(blocks.parse, job)
+    return parallel.in_order(parse, blocks.cut(job, None), parallel.pool("parse", window), window)
+
+
+def plan(job: Job, parsed: Iterable[RowBlock]) -> Plan:
+    """The rows wait on disk while it decides."""
+    with temporary.Folder() as folder:
+        waiting = {}
+
+        def keys() -> Iterator[BlockKeys]:
+            for block in parsed:
+                waiting[block.number] = spill.pack(block, folder.path)
+                yield block.without_rows()
+
+        decided, placements = assign.plan_blocks(job, keys())
+        for number, placement in placements:
+            block = spill.unpack(waiting[number])
+            decided.warnings += assign.list_issues(job, block, placement).warnings
+    return decided
+
+
+def number_labels(job: Job) -> Vocabulary:
+    """Returns the numbers of the labels, by the names that the source writes."""
+    label_sets = (names for block in read_blocks(job) for names in block.keys.label_sets)
+    return labels.number_labels(job, {name for names in label_sets for name in names})[1]

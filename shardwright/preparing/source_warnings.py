@@ -1,0 +1,108 @@
+"""Warns of what the launcher inferred about a source, and of what it found and will not use."""
+
+import shlex
+from collections.abc import Iterator
+
+from shardwright.errors import some
+from shardwright.features.boxes import BoxesFeature
+from shardwright.features.protocols import Labelled
+from shardwright.job.model import Job
+from shardwright.manifest import survey
+from shardwright.manifest.columns import MASK_COLUMNS, SPLIT_COLUMNS, columns_in
+from shardwright.manifest.rows import Row
+from shardwright.notices import Notice
+from shardwright.recipe.model import Recipe
+from shardwright.sources.table import Table
+from shardwright.sources.tables import box_columns, run_table
+
+
+def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterator[Notice]:
+    """`written` is the recipe before it chose its columns. `head` has all its cells."""
+    bound, features, columns = job.recipe, job.recipe.features, list(filter(None, table.columns))
+    spare = [] if job.all_cells else _spare(bound, table)
+    if written.features.in_role("label") and not features.in_role("label"):
+        flags = [table.titles.get(name, name) for name in survey.flag_columns(spare, head)]
+        remedy = "Name one with --label, or pass --no-label."
+        if flags and len(listed := ",".join(flags)) < 200:
+            remedy = f"--label {shlex.quote(listed)} takes each of those for a class."
+        yield (
+            Notice(
+                "no_label_column",
+                f"There is no label column among {some(columns, 20)}, so the records are "
+                f"unlabelled. {remedy}",
+            )
+        )
+    for key, feature in written.features.items():
+        if feature.suffixes and feature.templates() and key not in features:
+            yield Notice(
+                "feature_without_files",
+                f"The first rows have no files for {key!r}, so no record has that key.",
+            )
+    if bound.splits.shares and set(columns) & set(SPLIT_COLUMNS):
+        yield Notice(
+            "splits_set_aside",
+            "The source's own splits were set aside, and all rows were split anew.",
+        )
+    if (template := table.inferred.get("image")) not in (None, "url", *table.embedded):
+        yield Notice(
+            "image_column_inferred",
+            f"The images are named by {template!r}, judged from the cells. --image chooses.",
+        )
+    given = (getattr(feature, "colours", None) for feature in written.features.values())
+    if table.colours_from and not any(given):
+        yield Notice(
+            "colours_inferred",
+            f"No file lists the masks' colours, so they were read as {table.colours_from}.",
+        )
+    labelled = [key for key in features.having(Labelled) if features[key].role == "label"]
+    if len({tuple(features[key].templates()) for key in labelled}) > 1:
+        yield Notice(
+            "shared_vocabulary",
+            f'{some(labelled)} share one vocabulary. A feature of type "category" has its own.',
+        )
+    if table.unused_names and not job.vocabulary:
+        yield (
+            Notice(
+                "label_map_unused",
+                f"A label map was not used. --labels {shlex.quote(table.unused_names)} takes its "
+                "names.",
+            )
+        )
+    if not (features.having(BoxesFeature) or features.outlined):
+        if table.box_attributes is not None or box_columns.has_boxes(spare):
+            yield Notice(
+                "boxes_unused",
+                "The source holds boxes, which were not used. --recipe detection keeps them.",
+            )
+        elif {*run_table.SURE_COLUMNS} & {*spare}:
+            yield Notice(
+                "run_lengths_unused",
+                "The source holds run lengths, which were not used. --rle draws them.",
+            )
+        elif {*MASK_COLUMNS} & {*spare} and not features.in_role("mask"):
+            yield Notice(
+                "masks_unused",
+                "The source holds masks, which were not used. --recipe segmentation keeps them.",
+            )
+    if job.code and features.is_annotated:
+        yield Notice(
+            "transform_with_annotations",
+            f"Boxes and masks stay where they are, so {job.code.name} must not move the picture.",
+        )
+    if spare:
+        yield Notice(
+            "columns_unused",
+            f"These columns were not used: {some(spare, 10)}. --keep stores a column.",
+        )
+
+
+def _spare(bound: Recipe, table: Table) -> list[str]:
+    templates = filter(
+        None, (bound.source.id, bound.source.sha256, bound.splits.column, bound.splits.group)
+    )
+    used = {
+        *bound.features.columns,
+        *(name for template in templates for name in columns_in(template)),
+    }
+    used |= set(SPLIT_COLUMNS) if bound.splits.shares else set()
+    return [name for name in table.spare if name not in used]

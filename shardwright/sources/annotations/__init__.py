@@ -1,0 +1,1 @@
+"""Folders of boxes and outlines, as annotation tools export them."""

@@ -1,0 +1,1 @@
+"""Images whose folders and file names give their labels, masks and splits."""

@@ -1,0 +1,1 @@
+"""Records that are converted again, and datasets that are merged."""

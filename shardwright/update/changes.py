@@ -1,0 +1,101 @@
+"""Counts what a conversion changed against the version that it follows."""
+
+import collections
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from shardwright.dataset.metadata import Metadata
+from shardwright.dataset.traces import differences
+from shardwright.errors import some
+from shardwright.job.model import Job
+from shardwright.job.summary import Changes, Renumbering
+from shardwright.manifest.rows import Row
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.notices import Notice
+from shardwright.planning.plan import Plan
+from shardwright.update.cache import Match
+from shardwright.workspace.ledger import LedgerEntry
+
+_KNOWN = "known"
+
+
+@dataclass
+class ChangeCounts:
+    """Counts written rows that the previous version holds, and how they differ from it."""
+
+    whole_rows: collections.Counter[str] = field(default_factory=collections.Counter)
+    partial_rows: set[tuple[int, str]] = field(default_factory=set)
+    """Each difference of a row that may lie in several shards, by index so that it counts once."""
+
+    @classmethod
+    def of(
+        cls,
+        rows: Iterable[Row],
+        entries: Iterable[LedgerEntry | None],
+        matches: Mapping[int, Match],
+    ) -> "ChangeCounts":
+        counts = cls()
+        for row, entry in zip(rows, entries, strict=True) if matches else ():
+            previous = matches[row.index].previous
+            if not (previous and entry) or entry.failure:
+                continue
+            kinds = [_KNOWN, *differences(previous, entry.sample)]
+            if row.is_partial:
+                counts.partial_rows.update((row.index, kind) for kind in kinds)
+            else:
+                counts.whole_rows.update(kinds)
+        return counts
+
+    def merge(self, other: "ChangeCounts") -> None:
+        self.whole_rows.update(other.whole_rows)
+        self.partial_rows |= other.partial_rows
+
+
+def renumbered(old: Vocabulary, new: Vocabulary, renamed: dict[str, str]) -> list[Renumbering]:
+    names = ((renamed.get(name, name), number) for name, number in old.numbers.items())
+    return [
+        Renumbering(name, n, new.numbers[name])
+        for name, n in names
+        if new.numbers.get(name, n) != n
+    ]
+
+
+def add_up(job: Job, plan: Plan, dataset: Metadata, counted: ChangeCounts) -> Changes | None:
+    if not job.previous or job.previous[0].is_first_pass:
+        return None
+    counts = counted.whole_rows + collections.Counter(kind for _, kind in counted.partial_rows)
+    return Changes(
+        added=dataset.rows.written - counts[_KNOWN],
+        removed=job.previous[0].rows - counts[_KNOWN],
+        changed=counts["changed"],
+        relabelled=counts["relabelled"],
+        moved=counts["moved"],
+        renamed=counts["renamed"],
+        renumbered=renumbered(
+            Vocabulary.of(plan.previous_vocabulary), dataset.labels, plan.renamed
+        ),
+        renamed_labels=plan.renamed,
+    )
+
+
+def warnings(job: Job, changes: Changes | None, dataset: Metadata) -> Iterator[Notice]:
+    if not changes or job.base:
+        return
+    remedy = "--base DATASET keeps the splits and numbers of an earlier version."
+    if changes.moved:
+        yield Notice(
+            "images_moved",
+            f"{changes.moved:,} image(s) moved to another split, so a model that was trained on "
+            f"the earlier version may have seen them. {remedy}",
+        )
+    if changes.renumbered:
+        names = {one.label for one in changes.renumbered}
+        uses = sum(
+            n for s in dataset.splits.values() for name, n in s.labels.items() if name in names
+        )
+        listed = some((f"{one.label!r} {one.old} to {one.new}" for one in changes.renumbered), 3)
+        yield Notice(
+            "labels_renumbered",
+            f"{len(changes.renumbered):,} label(s) were renumbered ({listed}), in {uses:,} "
+            f"record(s). {remedy}",
+        )

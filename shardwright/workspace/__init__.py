@@ -1,0 +1,1 @@
+"""An output's working folder: its state, receipts and ledgers, and the swap that ends a run."""

@@ -1,0 +1,66 @@
+"""The receipt of a shard says what went into it, and is saved before any of its files appears."""
+
+import msgspec
+
+from shardwright.containers.fields import Kind
+from shardwright.dataset.metadata import ShardEntry
+from shardwright.features.base import Observed
+from shardwright.manifest.rows import RowIssue
+from shardwright.planning.plan import ShardId
+from shardwright.storage.base import Checksum
+
+
+class ObservedCounts(msgspec.Struct):
+    """The sum of what encoding has noticed about some rows."""
+
+    rows_by_code: dict[str, int] = {}
+    mask_values: set[int] = set()
+    boxes: int = 0
+    units_left_out: int = 0
+
+    def add(self, observed: Observed, *, is_new_row: bool) -> None:
+        """A row whose units are encoded in several ranges counts for a warning only once."""
+        for code in observed.warning_codes if is_new_row else ():
+            self.rows_by_code[code] = self.rows_by_code.get(code, 0) + 1
+        self.mask_values |= observed.mask_values
+        self.boxes += observed.boxes
+        self.units_left_out += observed.units_left_out
+
+    def merge(self, other: "ObservedCounts") -> None:
+        for code, rows in other.rows_by_code.items():
+            self.rows_by_code[code] = self.rows_by_code.get(code, 0) + rows
+        self.mask_values |= other.mask_values
+        self.boxes += other.boxes
+        self.units_left_out += other.units_left_out
+
+
+class Receipt(msgspec.Struct, rename={"shard_id": "slot", "issues": "notes"}):
+    shard_id: ShardId
+    entry: ShardEntry
+    extra_files: list[str]
+    inputs: str
+    """A digest of the rows, the recipe and the codecs' versions."""
+    sources: str
+    """A digest of each source file's etag."""
+    labels: dict[int, int]
+    issues: list[RowIssue]
+    ids: list[str]
+    rows: int = 0
+    """How many rows lie in the shard with all their samples."""
+    cached_rows: int = 0
+    """How many of those were written without decoding an image."""
+    partial_rows: dict[int, bool] = {}
+    """The index of each row of which it holds some units, and whether any of those was decoded."""
+    added: list[tuple[tuple[str, Kind, int], int]] = []
+    """The keys that a user's step added, each with its kind and number of values, and a count."""
+    observed: ObservedCounts = msgspec.field(default_factory=ObservedCounts)
+    checksums: dict[str, Checksum] = {}
+    placed: list[str] = []
+    """Release d41480d listed here the files that went straight into the output."""
+    ledger: Checksum | None = None
+    pixels: str = ""
+    """A digest of the settings that made the pixels."""
+
+    @property
+    def files(self) -> list[str]:
+        return [self.entry.name, *self.extra_files]

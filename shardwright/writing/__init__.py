@@ -1,1 +1,0 @@
-"""The output folder: shards, their receipts, and the files that finish a dataset."""

@@ -1,0 +1,36 @@
+"""A splitter from outside the package: each frame of an animation becomes a sample."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from shardwright import storage
+from shardwright.containers.fields import ints
+from shardwright.features.base import FieldSpec
+from shardwright.features.splitter import Splitter, Unit, UnitCount
+from shardwright.imaging.picture import Picture
+
+
+class FrameFeature(Splitter, tag="frame", frozen=True, kw_only=True):
+    units_name = "frames"
+
+    def count(self, features, row, paths):
+        (path,) = paths.values()
+        return UnitCount(Image.open(io.BytesIO(storage.read(path))).n_frames, 2)
+
+    def open(self, features, loaded, wanted):
+        (data,) = loaded.files.values()
+        animation = Image.open(io.BytesIO(data))
+        for number in range(animation.n_frames)[wanted]:
+            animation.seek(number)
+            yield Unit(number, frame=Picture.from_pixels(np.asarray(animation.convert("RGB"))))
+
+    def schema(self, key):
+        return {key: FieldSpec("int64")}
+
+    def encode(self, key, loaded, geometry):
+        return {key: ints([loaded.unit])}
+
+    def place(self, key, fields):
+        return str(fields[key].values[0])

@@ -1,0 +1,42 @@
+"""A conversion's steps as plain functions, without Beam."""
+
+import collections
+import random
+
+from shardwright.containers.tfrecord import TFRecord
+from shardwright.output import lists
+from shardwright.output.batches import Serializer
+from shardwright.output.commit import commit_dataset
+from shardwright.output.encode_shard import encode_shard
+from shardwright.output.shard_file import ShardWriter
+from shardwright.planning import assign, blocks
+from shardwright.planning.tasks import ShardTask
+
+
+def plan_shards(job, seed=0):
+    """Returns the plan, the shards and the issues. Blocks arrive in an order that `seed` gives."""
+    parsed = [blocks.parse(job, block) for block in blocks.cut(job, None)]
+    arriving = random.Random(seed).sample(parsed, len(parsed))
+    plan, placements = assign.plan_blocks(job, (block.without_rows() for block in arriving))
+    pieces, issues = collections.defaultdict(list), []
+    for number, placement in placements:
+        issues.append(assign.list_issues(job, parsed[number], placement))
+        for piece in assign.shard_pieces(parsed[number], placement):
+            pieces[piece.number].append(piece)
+    return plan, [ShardTask.join(pieces[number]) for number in sorted(pieces)], issues
+
+
+def batches_of(job, task):
+    return list(map(Serializer(job).serialize, encode_shard(job, task)))
+
+
+def write(job, batches):
+    writer = ShardWriter(job, TFRecord())
+    *_, shard = map(writer.write, batches)
+    writer.finish()
+    return shard
+
+
+def commit(job, shards, issues=()):
+    part = lists.make_part(job, 0, [*issues, *(lists.issues_of(one.receipt) for one in shards)])
+    return commit_dataset(job, [*shards, part])
