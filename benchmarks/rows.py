@@ -2,8 +2,9 @@
 
 import json
 import random
+import sys
 
-from harness import CHECKOUT, RELEASE, SHARDWRIGHT, measure, measure_with, print_table
+from harness import CHECKOUT, PEERS, RELEASE, SHARDWRIGHT, measure, measure_with, print_table
 from PIL import Image
 
 LANDMARKS = ["--recipe", "landmarks", "--image", "{id[0:3]}.jpg"]
@@ -100,3 +101,6 @@ def plan(bench):
         ]
         table.append([f"{count:,} {' '.join(more)}", *figures, f"{now.own_share:.0%}"])
     print_table(["rows", "µs a row", RELEASE, "launcher MB", "largest worker MB", "serial"], table)
+    source, out = manifest_of(bench, 100_000), bench.fresh("rows")
+    held = measure(sys.executable, PEERS / "decide_alone.py", source, out, 10_000_000).output
+    print(f"\nThe deciding step holds {held.strip()} bytes a row of ten million, stratified.")

@@ -1,6 +1,5 @@
 """A conversion's steps as plain functions, without Beam."""
 
-import collections
 import random
 
 from shardwright.containers.tfrecord import TFRecord
@@ -17,13 +16,14 @@ def plan_shards(job, seed=0):
     """Returns the plan, the shards and the issues. Blocks arrive in an order that `seed` gives."""
     parsed = [blocks.parse(job, block) for block in blocks.cut(job, None)]
     arriving = random.Random(seed).sample(parsed, len(parsed))
-    plan, placements = assign.plan_blocks(job, (block.without_rows() for block in arriving))
-    pieces, issues = collections.defaultdict(list), []
-    for number, placement in placements:
-        issues.append(assign.list_issues(job, parsed[number], placement))
-        for piece in assign.shard_pieces(parsed[number], placement):
-            pieces[piece.number].append(piece)
-    return plan, [ShardTask.join(pieces[number]) for number in sorted(pieces)], issues
+    plan, placements, headers = assign.plan_blocks(job, (one.without_rows() for one in arriving))
+    parts, issues = [[header] for header in headers], []
+    for placement in placements:
+        packed = parsed[placement.block].packed
+        issues.append(assign.list_issues(job, packed, placement))
+        for number, piece in assign.shard_pieces(packed, placement):
+            parts[number].append(piece)
+    return plan, list(map(ShardTask.join, parts)), issues
 
 
 def batches_of(job, task):

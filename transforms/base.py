@@ -15,6 +15,7 @@ from shardwright.job import model
 from shardwright.job.model import Job
 from shardwright.job.resources import JobFile, Resources
 from shardwright.manifest.rows import IssueCounts
+from shardwright.output.batches import SampleBatch
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -29,7 +30,7 @@ class Context(Protocol):
 
 class Transform(beam.PTransform[In, Out]):
     def default_type_hints(self) -> IOTypeHints:
-        """The annotations of `expand` are for mypy. Beam is told each step's type by `step`."""
+        """The annotations of `expand` are for mypy. Beam is told each step's type by `Step`."""
         return IOTypeHints.empty()
 
 
@@ -68,21 +69,28 @@ class _ElementCoder(beam.coders.Coder):
 
     def estimate_size(self, value: object) -> int:
         # Beam samples sizes by encoding, which would copy a record of hundreds of megabytes.
-        return sum(map(len, getattr(value, "records", ())))
+        return sum(map(len, value.records)) if isinstance(value, SampleBatch) else 0
 
 
-def step(work: ContextDoFn, output: Any = _Element) -> beam.PTransform[Any, Any]:
-    """Returns the transform that runs `work`. `output` is the type that Beam is told of."""
-    beam.coders.registry.register_coder(_Element, _ElementCoder)
-    transform: beam.PTransform[Any, Any] = beam.ParDo(work).with_output_types(output)
-    return transform
+class Step(Transform[PCollection[Any], PCollection[Any]]):
+    """Runs a DoFn. `output` is the type of its results, by which Beam chooses their coder."""
+
+    def __init__(self, work: ContextDoFn, output: Any = _Element) -> None:
+        super().__init__()
+        self._work, self._output = work, output
+
+    def expand(self, elements: PCollection[Any]) -> PCollection[Any]:
+        beam.coders.registry.register_coder(_Element, _ElementCoder)
+        results: PCollection[Any] = elements | "Run" >> beam.ParDo(self._work)
+        results.element_type = self._output  # Beam ignores a hint where its checks are off.
+        return results
 
 
 def flat_map(
     context: Context, function: Callable[[Any, Any], Iterable[Any]], output: Any = _Element
-) -> beam.PTransform[Any, Any]:
-    """Is `beam.FlatMap` for a function that takes the context and then the element."""
-    return step(_FlatMap(context, function), output)
+) -> Step:
+    """Works as `beam.FlatMap` does, with a function of the context and the element."""
+    return Step(_FlatMap(context, function), output)
 
 
 class _FlatMap(ContextDoFn):

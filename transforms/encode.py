@@ -12,7 +12,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.output.batches import SampleBatch
 from shardwright.output.encode_shard import encode_shard
 from shardwright.planning.tasks import IssueBatch, Task
-from shardwright.transforms.base import ContextDoFn, JobTransform, flat_map, step
+from shardwright.transforms.base import ContextDoFn, JobTransform, Step, flat_map
 from shardwright.workspace.folder import Workspace
 
 Batch = SampleBatch | IssueBatch
@@ -38,7 +38,7 @@ class MapSamples(JobTransform[PCollection[Batch], PCollection[Batch]]):
         self._function = function
 
     def expand(self, batches: PCollection[Batch]) -> PCollection[Batch]:
-        apply = step(_MapSamples(self._job, self._function))
+        apply = Step(_MapSamples(self._job, self._function))
         mapped: PCollection[Batch] = batches | "Apply" >> apply
         return mapped
 

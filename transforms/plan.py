@@ -15,8 +15,9 @@ from shardwright.output.commit import require_a_chance
 from shardwright.planning import assign, in_process
 from shardwright.planning.assign import Placement
 from shardwright.planning.blocks import BlockKeys, RowBlock
+from shardwright.planning.packed import PackedRows
 from shardwright.planning.plan import Plan
-from shardwright.planning.tasks import IssueBatch, ShardTask, Task
+from shardwright.planning.tasks import IssueBatch, ShardHeader, ShardPiece, ShardTask, Task
 from shardwright.preparing.prepare import make_job
 from shardwright.runtime import progress
 from shardwright.sources.table import Source
@@ -102,7 +103,7 @@ class AssignShards(JobTransform[PCollection[RowBlock], PCollection[Task]]):
         placements = blocks | "Decide" >> Shuffle(job, _keys, self._decide)
         tasks: PCollection[Task] = (
             (blocks, placements)
-            | "JoinByBlock" >> Join(job, (_numbered, as_keyed), self._assign)
+            | "JoinByBlock" >> Join(job, (_rows, as_keyed), self._assign)
             | "GroupByShard" >> Shuffle(job, as_keyed, _join_pieces)
         )
         return tasks
@@ -115,30 +116,32 @@ def _keys(_: Job, block: RowBlock) -> list[Keyed]:
 def _decide(
     on_plan: Callable[[Job, Plan], None] | None, job: Job, _: int, blocks: Iterable[BlockKeys]
 ) -> Iterator[Keyed]:
-    plan, placements = assign.plan_blocks(job, blocks)
+    plan, placements, headers = assign.plan_blocks(job, blocks)
     if on_plan:
         on_plan(job, plan)
-    return placements
+    yield from ((placement.block, placement) for placement in placements)
+    # A header skips the join, and is grouped with its shard's pieces.
+    yield from (PassThrough((header.number, header)) for header in headers)
 
 
-def _numbered(_: Job, block: RowBlock) -> list[Keyed]:
-    return [(block.number, block)]
+def _rows(_: Job, block: RowBlock) -> list[Keyed]:
+    return [(block.number, block.packed)]
 
 
 def _assign(
     on_issues: Callable[[Job, IssueBatch], None] | None,
     job: Job,
     _: int,
-    blocks: Iterable[RowBlock],
+    rows: Iterable[PackedRows],
     placements: Iterable[Placement],
 ) -> Iterator[Keyed]:
-    (block,), (placement,) = blocks, placements
-    issues = assign.list_issues(job, block, placement)
+    (packed,), (placement,) = rows, placements
+    issues = assign.list_issues(job, packed, placement)
     if on_issues:
         on_issues(job, issues)
     yield PassThrough(issues)
-    yield from ((piece.number, piece) for piece in assign.shard_pieces(block, placement))
+    yield from assign.shard_pieces(packed, placement)
 
 
-def _join_pieces(_job: Job, _number: int, pieces: Iterable[ShardTask]) -> list[ShardTask]:
-    return [ShardTask.join(pieces)]
+def _join_pieces(_: Job, _number: int, parts: Iterable[ShardHeader | ShardPiece]) -> list[Task]:
+    return [ShardTask.join(parts)]

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+from apache_beam import typehints
 from apache_beam.pvalue import PCollection
 
 from shardwright.storage import spill
 from shardwright.storage.spill import Packed
-from shardwright.transforms.base import Context, ContextDoFn, Transform, flat_map, step
+from shardwright.transforms.base import Context, ContextDoFn, Step, Transform, flat_map
 
 _PASSING_THROUGH = -1
 _PackedGroup = tuple[int, Iterable[tuple[int, Packed]]]
@@ -48,7 +49,7 @@ class Shuffle(Transform[PCollection[Any], PCollection[Any]]):
 
 
 class Join(Transform[tuple[PCollection[Any], ...], PCollection[Any]]):
-    """Is a `Shuffle` of several collections, each with its own function in `sends`."""
+    """Shuffles several collections together, each with its own function in `sends`."""
 
     def __init__(self, context: Context, sends: tuple[Send, ...], receive: Receive) -> None:
         super().__init__()
@@ -63,17 +64,17 @@ class Join(Transform[tuple[PCollection[Any], ...], PCollection[Any]]):
 
 
 def as_keyed(_: Context, element: Keyed) -> list[Keyed]:
-    """Is the `send` for elements that have their keys already."""
+    """Sends an element that has its key already."""
     return [element]
 
 
 def to_one_worker(_: Context, element: Any) -> list[Keyed]:
-    """Is the `send` that gathers all elements."""
+    """Sends all elements under one key."""
     return [(0, element)]
 
 
 def _sending(context: Context, send: Send, side: int) -> beam.PTransform[Any, Any]:
-    return step(_Send(context, send, side), tuple[int, Any])
+    return Step(_Send(context, send, side), typehints.KV[int, Any])
 
 
 def _received(

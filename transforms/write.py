@@ -18,7 +18,7 @@ from shardwright.output.lists import ListPart
 from shardwright.output.shard_file import FinishedShard, ShardWriter
 from shardwright.planning.tasks import IssueBatch
 from shardwright.transforms import beam_private
-from shardwright.transforms.base import ContextDoFn, JobTransform, count, count_issues, step
+from shardwright.transforms.base import ContextDoFn, JobTransform, Step, count, count_issues
 from shardwright.transforms.encode import Batch
 from shardwright.transforms.shuffle import Keyed, PassThrough, Shuffle, to_one_worker
 
@@ -32,7 +32,7 @@ class WriteDataset(JobTransform[PCollection[Batch], PCollection[Summary]]):
         job = self._job
         summary: PCollection[Summary] = (
             batches
-            | "SerializeExamples" >> step(_Serialize(job))
+            | "SerializeExamples" >> Step(_Serialize(job))
             | "WriteToTFRecord" >> _WriteShards(job)
             | "ListIssues" >> Shuffle(job, _issues_by_part, _make_part)
             | "CommitDataset" >> Shuffle(job, to_one_worker, _commit, output=Summary)
@@ -62,7 +62,7 @@ class _WriteShards(WriteToTFRecord):
     def expand(self, batches):  # type: ignore[no-untyped-def]
         containers = CONTAINERS | {DEFAULT_FORMAT: TFRecord(beam_private.record_writer(self))}
         write = _Write(self._job, containers[self._job.recipe.shards.format])
-        return batches | "Write" >> step(write)
+        return batches | "Write" >> Step(write)
 
 
 class _Write(ContextDoFn):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -21,6 +22,7 @@ from shardwright.runtime import parallel, progress, temporary
 from shardwright.sources.table import Source
 from shardwright.storage import account, archives
 from shardwright.storage.archives import unpacking
+from shardwright.storage.base import disk_errors
 from shardwright.web import hosts
 
 T = TypeVar("T")
@@ -99,6 +101,8 @@ class Runner:
     def resources(self, given: Resources, scratch: str) -> Resources:
         """Returns the resources as this runner's workers need them. `build` gets `scratch`."""
         if self.is_local:
+            with disk_errors(scratch):
+                os.makedirs(scratch, exist_ok=True)
             return dataclasses.replace(given, spill_folder=scratch)
         # Workers act as their own account. Without a folder, each would unpack an archive anew.
         shared = f"{scratch}/unpacked" if self.is_dataflow else ""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from shardwright.containers.fields import size_of
 from shardwright.encoding import quarantine
 from shardwright.encoding.downloads import Downloads, is_download
 from shardwright.encoding.load import NO_LABELS, load_row, name_of, reads_ahead
@@ -35,20 +36,24 @@ def for_each_row(
     expect_failures: bool = False,
 ) -> Iterator[T]:
     """Yields the result of `work` for each row, in order."""
-    batches = for_each_batch(job, rows, work, list, vocabulary, expect_failures=expect_failures)
+    batches = for_each_batch(job, rows, work, _results, vocabulary, expect_failures=expect_failures)
     return itertools.chain.from_iterable(batches)
+
+
+def _results(_: list[LoadedRow], results: list[T]) -> list[T]:
+    return results
 
 
 def for_each_batch(
     job: Job,
     rows: Iterable[Item],
     work: Callable[[Job, LoadedRow], T],
-    combine: Callable[[list[T]], U],
+    combine: Callable[[list[LoadedRow], list[T]], U],
     vocabulary: Vocabulary,
     *,
     expect_failures: bool = False,
 ) -> Iterator[U]:
-    """Yields what `combine` makes of the results of each few rows, in order.
+    """Yields what `combine` makes of each few rows and their results, in order.
 
     Unless it is told to `expect_failures`, it stops a job in which nearly every download fails.
     """
@@ -102,15 +107,23 @@ def _loaded(job: Job, item: Item) -> LoadedRow:
 
 @dataclass(frozen=True)
 class _BatchWork(Generic[T, U]):
-    """A worker's function for a batch. It gives one result, or after a crash one for each row."""
+    """A worker's function for a batch. It gives several results if the files are large.
+
+    Each step goes through all rows before the next starts. For small images that takes a quarter
+    less time than all steps row by row, since the step's code stays in the processor's caches.
+    """
 
     job: Job
     work: Callable[[Job, LoadedRow], T]
-    combine: Callable[[list[T]], U]
+    combine: Callable[[list[LoadedRow], list[T]], U]
     vocabulary: Vocabulary
 
     def __call__(self, batch: list[Item]) -> list[U]:
-        return [self.combine(executor.each(self._work_on, batch))]
+        results, items = [], iter(batch)
+        while rows := self._load_some(items):
+            results.append(self.combine(rows, executor.each(self._work_on, rows)))
+            rows.clear()
+        return results
 
     def row_by_row(self, children: Processes, batch: list[Item]) -> list[U]:
         results = []
@@ -122,9 +135,19 @@ class _BatchWork(Generic[T, U]):
             results += result
         return results
 
-    def _work_on(self, item: Item) -> T:
-        job, loaded = self.job, _loaded(self.job, item)
-        loaded.vocabulary = self.vocabulary
+    def _load_some(self, items: Iterator[Item]) -> list[LoadedRow]:
+        """Loads rows until they fill a batch, since files may be larger than the first ones."""
+        rows, size = [], 0
+        for item in items:
+            rows.append(loaded := _loaded(self.job, item))
+            size += sum(map(len, loaded.files.values()))
+            size += size_of(loaded.stored) if loaded.stored else 0
+            if size > 2 * executor.BATCH_BYTES or loaded.rasters:
+                break
+        return rows
+
+    def _work_on(self, loaded: LoadedRow) -> T:
+        job, loaded.vocabulary = self.job, self.vocabulary
         # The user's own objects stay in this process, so a child tries the files first.
         if not job.is_portable and (failure := quarantine.failure_in_decoding(job, loaded)):
             quarantine.reject(job, loaded, failure)

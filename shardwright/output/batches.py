@@ -93,6 +93,12 @@ class SampleBatch:
     """The ledger's entry for each row."""
     end: ShardEnd | None = None
 
+    @property
+    def work_done(self) -> int:
+        """Counts its samples, and the rows that gave none, as the progress bar does."""
+        left_out = sum(issue.kind != "adjusted" for issue in self.tally.issues)
+        return len(self.tally.ids) + left_out + sum(len(row.samples) or 1 for row in self.rows)
+
 
 class Serializer:
     """Turns each batch's rows into records. With `--batch`, samples wait until a record is full."""

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from shardwright import storage
 from shardwright.dataset.tables import recipe_table
@@ -23,13 +22,13 @@ from shardwright.update.ledger_writer import LedgerWriter
 from shardwright.web import urls
 from shardwright.workspace import ledger
 from shardwright.workspace.folder import Workspace
-from shardwright.workspace.ledger import Ledger, LedgerEntry
+from shardwright.workspace.ledger import Ledger
 from shardwright.workspace.settings import RULES, codec_versions, digest
 
 
 def encode_shard(job: Job, task: ShardTask) -> Iterator[SampleBatch]:
     rows, inputs, watcher = list(task.rows()), _inputs(job, task), progress.of(job.token)
-    matches = {index: Match.unpack(packed) for index, packed in task.matches.items()}
+    matches = dict(zip(task.indices.tolist(), map(Match.unpack, task.packed.matches), strict=False))
     earlier = resume.reuse_shard(job, task, rows, matches, inputs)
     if earlier and not any(map(is_retried, earlier.ledger)):
         watcher.advance(len(task.span))
@@ -40,13 +39,15 @@ def encode_shard(job: Job, task: ShardTask) -> Iterator[SampleBatch]:
         cache = resume.cache_from(job, task, rows, matches, earlier)
     else:
         cache = ImageCache(job, matches, versions.locator(job))
-    work, position, entries = _Work(job, task.id), 0, Ledger()
-    for batch in for_each_batch(
-        job, cache.fill(rows), work.encode, work.combine, task.vocabulary,
+    make_batch = functools.partial(_make_batch, job, task.id)
+    batches = for_each_batch(
+        job, cache.fill(rows), encode_row, make_batch, task.vocabulary,
         expect_failures=cache.has_failures,
-    ):  # fmt: skip
+    )  # fmt: skip
+    position, entries = 0, Ledger()
+    for batch in batches:
         batch.position, position = position, position + 1
-        watcher.advance(max(len(batch.rows), len(batch.tally.etags), len(batch.records)))
+        watcher.advance(batch.work_done)
         if matches and batch.packed_entries:
             entries += ledger.unpack(batch.packed_entries)
         yield batch
@@ -59,29 +60,18 @@ def _inputs(job: Job, task: ShardTask) -> str:
     settings = [recipe_table(job.recipe), codec_versions(), run, job.code and job.code.digest]
     # A local file's etag tells it from any other. A download has none, so its place must count.
     site = urls.identity(job.root) if storage.is_url(job.root) else None
-    rows = hashlib.sha256(b"".join(task.packed_rows)).hexdigest()
+    rows = hashlib.sha256(task.packed.rows.data).hexdigest()
     # Only a row that reaches into another shard makes it matter where this one lies.
-    units = [task.span.start - task.positions[0], len(task.span)]
+    units = [task.span.start - int(task.positions[0]), len(task.span)]
     container = [columns_for(job), library_version(job)]
-    return digest([rows, task.indices, units, task.vocabulary, settings, container, site, RULES])
+    labels = task.vocabulary.part(sorted(task.vocabulary.numbers))
+    return digest([rows, task.indices.tolist(), units, labels, settings, container, site, RULES])
 
 
-@dataclass
-class _Work:
-    """A worker's two functions for a shard: one for each row, and one for a batch's results."""
-
-    job: Job
-    shard_id: ShardId
-
-    @functools.cached_property
-    def _ledger_writer(self) -> LedgerWriter:
-        return LedgerWriter(self.job)
-
-    def encode(self, job: Job, loaded: LoadedRow) -> tuple[EncodedRow, LedgerEntry | None]:
-        encoded = encode_row(job, loaded)
-        return encoded, self._ledger_writer.entry(loaded, encoded)
-
-    def combine(self, results: list[tuple[EncodedRow, LedgerEntry | None]]) -> SampleBatch:
-        batch = SampleBatch(self.shard_id, rows=[encoded for encoded, _ in results])
-        batch.packed_entries = ledger.pack(entry for _, entry in results)
-        return Serializer(self.job).serialize(batch) if can_serialize_early(self.job) else batch
+def _make_batch(
+    job: Job, shard_id: ShardId, loaded: list[LoadedRow], encoded: list[EncodedRow]
+) -> SampleBatch:
+    """Runs on the worker that has encoded the rows."""
+    entries = map(LedgerWriter(job).entry, loaded, encoded)
+    batch = SampleBatch(shard_id, rows=encoded, packed_entries=ledger.pack(entries))
+    return Serializer(job).serialize(batch) if can_serialize_early(job) else batch

@@ -8,14 +8,14 @@ import numpy as np
 from shardwright.errors import DataError
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
-from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
-from shardwright.planning.blocks import BlockKeys, RowBlock, SourceNotes
+from shardwright.planning.blocks import BlockKeys, SourceNotes
 from shardwright.planning.decide import Decision, decide
 from shardwright.planning.keys import RowKeys, gather
-from shardwright.planning.plan import Plan, ShardId
+from shardwright.planning.packed import PackedRows
+from shardwright.planning.plan import Plan
 from shardwright.planning.status import Status, explain
-from shardwright.planning.tasks import IssueBatch, ShardTask
+from shardwright.planning.tasks import IssueBatch, ShardHeader, ShardPiece
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
@@ -24,25 +24,24 @@ from shardwright.runtime.dtypes import Array
 class Placement:
     """The part of the decision that concerns one block. Its arrays follow the block's rows."""
 
+    block: int
     index: Array
     status: Array
     position: Array
-    labels: Vocabulary
+    units: Array | None
+    unknown_labels: set[str]
     copy_ids: dict[int, str]
     originals: dict[int, str]
     repeats: tuple[int, int] | None
     all_rows: int
-    kept_rows: int
-    shard_counts: dict[str, int]
-    """How many shards each split has, in the plan's order."""
     shard_ends: Array
     """The position at which each shard ends."""
 
 
 def plan_blocks(
     job: Job, blocks: Iterable[BlockKeys]
-) -> tuple[Plan, Iterator[tuple[int, Placement]]]:
-    """Decides about the rows of all blocks. Returns the plan, and each block's placement."""
+) -> tuple[Plan, Iterator[Placement], Iterator[ShardHeader]]:
+    """Decides about the rows of all blocks. Returns what each block and each shard must know."""
     notes: list[SourceNotes] = []
 
     def numbered() -> Iterator[tuple[int, RowKeys]]:
@@ -52,37 +51,45 @@ def plan_blocks(
 
     keys, places = gather(numbered(), job.recipe)
     decision = decide(keys, job, *notes)
-    return decision.plan, _placements(decision, keys, places)
+    return decision.plan, _placements(decision, keys, places), _shard_headers(decision, keys)
 
 
-def _placements(
-    decision: Decision, keys: RowKeys, places: dict[int, Array]
-) -> Iterator[tuple[int, Placement]]:
-    plan = decision.plan
-    counts = {shard.split: shard.total for shard in plan.shards}
-    ends, copies = np.cumsum(plan.sizes), np.array([*decision.copy_ids], np.int64)
+def _placements(decision: Decision, keys: RowKeys, places: dict[int, Array]) -> Iterator[Placement]:
+    ends, copies = np.cumsum(decision.plan.sizes), np.array([*decision.copy_ids], np.int64)
     for number, index in places.items():
-        own_copies = index[np.isin(index, copies)].tolist()
-        placement = Placement(
+        status, own_copies = decision.status[index], index[np.isin(index, copies)].tolist()
+        labels = keys.labels_of(index[status == Status.UNKNOWN_LABEL])
+        yield Placement(
+            block=number,
             index=index,
-            status=decision.status[index],
+            status=status,
             position=decision.position[index],
-            labels=decision.labels.part(keys.labels_of(index) & decision.labels.numbers.keys()),
+            units=None if keys.units is None else keys.units[index],
+            unknown_labels={name for name in labels if name not in decision.labels.numbers},
             copy_ids={at: decision.copy_ids[at] for at in own_copies},
             originals={at: decision.originals[at] for at in own_copies if at in decision.originals},
             repeats=decision.repeats,
-            all_rows=plan.rows,
-            kept_rows=plan.kept,
-            shard_counts=counts,
+            all_rows=decision.plan.rows,
             shard_ends=ends,
         )
-        yield number, placement
 
 
-def shard_pieces(block: RowBlock, placement: Placement) -> Iterator[ShardTask]:
-    """Yields a piece of each shard that the block has rows for."""
+def _shard_headers(decision: Decision, keys: RowKeys) -> Iterator[ShardHeader]:
+    plan, positions = decision.plan, decision.position[decision.rows]
+    ends = np.cumsum(plan.sizes, dtype=positions.dtype)
+    starts = ends - np.array(plan.sizes, positions.dtype)
+    # A shard's first row may have started in the one before.
+    firsts, lasts = positions.searchsorted(starts, "right") - 1, positions.searchsorted(ends)
+    for number, shard_id in enumerate(plan.shards):
+        labels = keys.labels_of(decision.rows[firsts[number] : lasts[number]])
+        span = range(starts[number], ends[number])
+        yield ShardHeader(shard_id, number, span, decision.labels.part(labels), plan.kept)
+
+
+def shard_pieces(packed: PackedRows, placement: Placement) -> Iterator[tuple[int, ShardPiece]]:
+    """Yields the number of each shard that a block has rows for, with those rows."""
     ends, kept = placement.shard_ends, np.flatnonzero(placement.status == Status.KEPT)
-    units = 1 if block.keys.units is None else block.keys.units[kept]
+    units = 1 if placement.units is None else placement.units[kept]
     first = np.searchsorted(ends, placement.position[kept], "right")
     last = np.searchsorted(ends, placement.position[kept] + (units - 1), "right")
     # A row whose tiles or frames fill several shards goes to each of them.
@@ -91,43 +98,28 @@ def shard_pieces(block: RowBlock, placement: Placement) -> Iterator[ShardTask]:
     shards = np.arange(len(rows)) + np.repeat(first - (np.cumsum(spans) - spans), spans)
     by_shard = np.argsort(shards, kind="stable")
     numbers, starts = np.unique(shards[by_shard], return_index=True)
-    ids = [
-        (split, n, total) for split, total in placement.shard_counts.items() for n in range(total)
-    ]
     for number, own in zip(numbers.tolist(), np.split(rows[by_shard], starts[1:]), strict=False):
-        places, indices = own.tolist(), placement.index[own].tolist()
-        matches = zip(indices, (block.matches[at] for at in places), strict=True)
-        yield ShardTask(
-            id=ShardId(*ids[number]),
-            number=number,
-            span=range(int(ends[number - 1]) if number else 0, int(ends[number])),
-            packed_rows=[block.rows[at] for at in places],
-            indices=indices,
-            positions=placement.position[own].tolist(),
-            vocabulary=placement.labels.part(block.keys.labels_of(own)),
-            matches=dict(matches) if block.matches else {},
-            kept_rows=placement.kept_rows,
-        )
+        yield number, ShardPiece(packed.take(own), placement.index[own], placement.position[own])
 
 
-def list_issues(job: Job, block: RowBlock, placement: Placement) -> IssueBatch:
+def list_issues(job: Job, packed: PackedRows, placement: Placement) -> IssueBatch:
     """Returns why each of the block's other rows is left out."""
 
     def rows_at(marked: Array) -> Iterator[tuple[Row, Status]]:
-        for at in np.flatnonzero(marked).tolist():
-            row = Row.unpack(block.rows[at])
+        places = np.flatnonzero(marked)
+        for at, row in zip(places, map(Row.unpack, packed.rows.take(places)), strict=True):
             row.index = int(placement.index[at])
             yield row, Status(placement.status[at])
 
     for row, _ in rows_at(np.isin(placement.index, [*placement.copy_ids])):
         if row.id != placement.copy_ids[row.index]:
             raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
-    batch, is_listed = IssueBatch(block.number), placement.status != Status.KEPT
+    batch, is_listed = IssueBatch(placement.block), placement.status != Status.KEPT
     if _is_short_trial(job, placement.all_rows):
         is_listed &= placement.status != Status.LIMIT
     for row, status in rows_at(is_listed):
         original = placement.originals.get(row.index, "")
-        reject = explain(row, status, job.recipe, placement.labels, original)
+        reject = explain(row, status, job.recipe, placement.unknown_labels, original)
         batch.issues.append(job.issue(row, reject))
     if placement.repeats:
         count, first = placement.repeats

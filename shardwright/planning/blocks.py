@@ -4,7 +4,7 @@ import contextlib
 import functools
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from shardwright import storage
 from shardwright.errors import Reject
@@ -12,6 +12,7 @@ from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
 from shardwright.planning.keys import RowKeys, keys_of
+from shardwright.planning.packed import PackedRows
 from shardwright.runtime import parallel, progress
 from shardwright.sources import blocks
 from shardwright.sources.reading import read_table
@@ -48,19 +49,12 @@ class BlockKeys:
     number: int
     keys: RowKeys
     notes: SourceNotes | None
+    """Exactly one block of a job has them."""
 
 
 @dataclass
-class RowBlock:
-    """Some parsed rows. They are packed, so that the planner moves them without reading them."""
-
-    number: int
-    rows: list[bytes]
-    keys: RowKeys
-    notes: SourceNotes | None = None
-    """Exactly one block of a job has them."""
-    matches: list[bytes] = field(default_factory=list)
-    """Each row's packed `Match`, if the job is an update."""
+class RowBlock(BlockKeys):
+    packed: PackedRows
 
     def without_rows(self) -> BlockKeys:
         return BlockKeys(self.number, self.keys, self.notes)
@@ -88,7 +82,7 @@ def parse(job: Job, block: SourceBlock) -> RowBlock:
 
 
 def _parse(job: Job, block: SourceBlock) -> RowBlock:
-    written = pickle.loads(block.pickled_block)()
+    written = list(pickle.loads(block.pickled_block)())
     rows = list(
         read_rows(written, block.columns, job.recipe, block.first_index, all_cells=job.all_cells)
     )
@@ -96,7 +90,8 @@ def _parse(job: Job, block: SourceBlock) -> RowBlock:
         each = parallel.fetch if job.resources.slow_files else map
         for row, count in zip(rows, each(functools.partial(count_units, job), rows), strict=True):
             row.unit_count = count
-    return RowBlock(block.number, [row.pack() for row in rows], keys_of(rows, job), block.notes)
+    packed = PackedRows.of(map(Row.pack, rows))
+    return RowBlock(block.number, keys_of(rows, job), block.notes, packed)
 
 
 def count_units(job: Job, row: Row) -> tuple[int, int]:

@@ -25,6 +25,8 @@ class Decision:
     status: Array
     position: Array
     """The position of each kept row's first sample, counted through all shards in order."""
+    rows: Array
+    """The kept rows, in the order of their positions."""
     copy_ids: dict[int, str]
     """The ids that the rows among the copies had when those were found."""
     originals: dict[int, str]
@@ -54,11 +56,15 @@ def decide(keys: RowKeys, job: Job, notes: SourceNotes) -> Decision:
     plan.issues, plan.first_rejected = count_issues(keys, status), first_rejected(keys, status)
 
     split, names = _assign_splits(rows, keys, written, found, job, plan)
-    position, contents = _assign_positions(rows, split, names, keys)
+    by_split = {name: rows[split == names.index(name)] for name in shard_layout.in_order(names)}
+    contents = {name: SplitContents.of(keys, own) for name, own in by_split.items()}
+    rows = np.concatenate(list(by_split.values()))
     shard_layout.add_shards(job, plan, contents)
     shard_layout.warn_of_labels(job, plan, seen, written, contents)
     copy_ids = {index: name for group in found for index, name in group}
-    return Decision(plan, written, status, position, copy_ids, originals, repeats)
+    return Decision(
+        plan, written, status, _positions(rows, keys), rows, copy_ids, originals, repeats
+    )
 
 
 def _repeated_ids(by_hash: Array, keys: RowKeys) -> tuple[int, int] | None:
@@ -143,16 +149,9 @@ def _assign_splits(
     return first[assigned], names
 
 
-def _assign_positions(
-    rows: Array, split: Array, names: list[str], keys: RowKeys
-) -> tuple[Array, dict[str, SplitContents]]:
-    """Lays the splits end to end, each with its rows in the order that they have in `rows`."""
-    samples = len(rows) if keys.units is None else int(keys.units[rows].sum())
-    position, contents, start = np.zeros(len(keys), row_type(samples)), {}, 0
-    for name in shard_layout.in_order(names):
-        own = rows[split == names.index(name)]
-        units = np.ones(len(own), np.int8) if keys.units is None else keys.units[own]
-        position[own] = np.cumsum(units, dtype=position.dtype) - units + start
-        contents[name] = SplitContents.of(keys, own, int(units.sum()))
-        start += contents[name].samples
-    return position, contents
+def _positions(rows: Array, keys: RowKeys) -> Array:
+    """Lays the samples of `rows` end to end, and returns where each row's first one lies."""
+    units = np.ones(len(rows), np.int8) if keys.units is None else keys.units[rows]
+    position = np.zeros(len(keys), row_type(int(units.sum())))
+    position[rows] = np.cumsum(units, dtype=position.dtype) - units
+    return position

@@ -25,13 +25,13 @@ def plan(job: Job, parsed: Iterable[RowBlock]) -> Plan:
 
         def keys() -> Iterator[BlockKeys]:
             for block in parsed:
-                waiting[block.number] = spill.pack(block, folder.path)
+                waiting[block.number] = spill.pack(block.packed, folder.path)
                 yield block.without_rows()
 
-        decided, placements = assign.plan_blocks(job, keys())
-        for number, placement in placements:
-            block = spill.unpack(waiting[number])
-            decided.warnings += assign.list_issues(job, block, placement).warnings
+        decided, placements, _ = assign.plan_blocks(job, keys())
+        for placement in placements:
+            packed = spill.unpack(waiting[placement.block])
+            decided.warnings += assign.list_issues(job, packed, placement).warnings
     return decided
 
 

@@ -57,7 +57,7 @@ class RowKeys:
 
     def labels_of(self, rows: Array) -> set[str]:
         used = np.unique(self.labels[rows]).tolist()
-        return set(itertools.chain.from_iterable(self.label_sets[number] for number in used))
+        return set(itertools.chain.from_iterable(map(self.label_sets.__getitem__, used)))
 
     def splits_of(self, rows: Array) -> set[str]:
         return {self.split_names[number] for number in np.unique(self.split[rows]).tolist()}

@@ -27,7 +27,8 @@ class SplitContents:
     lacks_label: bool
 
     @classmethod
-    def of(cls, keys: RowKeys, rows: Array, samples: int) -> "SplitContents":
+    def of(cls, keys: RowKeys, rows: Array) -> "SplitContents":
+        samples = len(rows) if keys.units is None else int(keys.units[rows].sum())
         return cls(samples, keys.labels_of(rows), bool(keys.lacks_label[rows].any()))
 
 

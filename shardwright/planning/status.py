@@ -6,7 +6,6 @@ import numpy as np
 
 from shardwright.errors import Filtered, ListKind, Reject
 from shardwright.manifest.rows import IssueCounts, Row
-from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.keys import RowKeys
 from shardwright.recipe.model import Recipe
 from shardwright.runtime.dtypes import Array
@@ -73,11 +72,13 @@ def first_rejected(keys: RowKeys, status: Array) -> int | None:
     return int(is_rejected.argmax()) if is_rejected.any() else None
 
 
-def explain(row: Row, status: Status, recipe: Recipe, labels: Vocabulary, original: str) -> Reject:
+def explain(
+    row: Row, status: Status, recipe: Recipe, unknown_labels: set[str], original: str
+) -> Reject:
     """Returns why a row is left out. `original` is the id of the row that a duplicate copies."""
     match status:
         case Status.UNKNOWN_LABEL:
-            unknown = next(name for name in row.labels if name not in labels.numbers)
+            unknown = next(name for name in row.labels if name in unknown_labels)
             detail = f"{unknown!r} is not in --labels. Add it there."
         case Status.MISSING_LABEL:
             detail = "The label is empty in a labelled split. Fill it in."

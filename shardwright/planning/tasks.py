@@ -1,7 +1,7 @@
 """The two kinds of work that planning gives: a shard to fill, and rows to list."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -9,54 +9,58 @@ import numpy as np
 from shardwright.manifest.rows import Row, RowIssue
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
+from shardwright.planning.packed import PackedRows
 from shardwright.planning.plan import ShardId
+from shardwright.runtime.dtypes import Array
 
 
 @dataclass
-class ShardTask:
-    """A shard's rows or, until the pieces are joined, those that one block has for it."""
+class ShardHeader:
+    """All that the deciding step knows of one shard."""
 
     id: ShardId
     number: int
     """Counts the shards of all splits."""
     span: range
     """The positions of its samples."""
-    packed_rows: list[bytes]
-    indices: list[int]
-    positions: list[int]
     vocabulary: Vocabulary
     """The part of the vocabulary that its rows need."""
-    matches: dict[int, bytes]
-    """Each row's packed `Match` by the row's index, if the job is an update."""
     kept_rows: int
     """The number of rows that the whole job keeps."""
 
+
+@dataclass
+class ShardPiece:
+    """The rows that one block has for one shard."""
+
+    packed: PackedRows
+    indices: Array
+    positions: Array
+
+
+@dataclass
+class ShardTask(ShardHeader, ShardPiece):
+    """A shard with all its rows in order."""
+
     @classmethod
-    def join(cls, pieces: Iterable["ShardTask"]) -> "ShardTask":
-        """Returns the whole shard with its rows in order, however the pieces arrive."""
-        rows, indices, positions = [], [], []
-        numbers, aliases, matches = dict[str, int](), dict[str, str](), dict[int, bytes]()
-        for piece in pieces:
-            rows += piece.packed_rows
-            indices += piece.indices
-            positions += piece.positions
-            numbers |= piece.vocabulary.numbers
-            aliases |= piece.vocabulary.aliases
-            matches |= piece.matches
-        order = np.argsort(positions).tolist()
-        return replace(
-            piece,
-            packed_rows=[rows[at] for at in order],
-            indices=[indices[at] for at in order],
-            positions=[positions[at] for at in order],
-            vocabulary=Vocabulary(numbers, piece.vocabulary.classes, aliases).part(sorted(numbers)),
-            matches=matches,
+    def join(cls, parts: Iterable[ShardHeader | ShardPiece]) -> "ShardTask":
+        """Takes the shard's header and its pieces, in any order."""
+        listed = list(parts)
+        (header,) = (part for part in listed if isinstance(part, ShardHeader))
+        pieces = [part for part in listed if isinstance(part, ShardPiece)]
+        positions = np.concatenate([piece.positions for piece in pieces])
+        order = np.argsort(positions)
+        return cls(
+            packed=PackedRows.concatenate([piece.packed for piece in pieces]).take(order),
+            indices=np.concatenate([piece.indices for piece in pieces])[order],
+            positions=positions[order],
+            **vars(header),
         )
 
     def rows(self) -> Iterator[Row]:
         """Yields the rows in order. One with several units comes once for each range of them."""
         for packed, index, position in zip(
-            self.packed_rows, self.indices, self.positions, strict=True
+            self.packed.rows, self.indices.tolist(), self.positions.tolist(), strict=True
         ):
             row = Row.unpack(packed)
             row.index, row.split = index, self.id.split

@@ -102,6 +102,7 @@ def _after_probes(job: Job, probes: list[LoadedRow]) -> Job:
     if job.recipe.features.splitter:
         return _with_sizes(job, probes, *_unit_sizes(probe_job, probes))
     read = [sum(map(len, probe.files.values())) + size_of(probe.stored) for probe in probes]
+    probe_job = probe_job.with_resources(source_bytes=max(read))  # Large files get a worker each.
     results = for_each_row(probe_job, probes, encode_row, probes[0].vocabulary)
     sizes = [sum(map(size_of, result.samples)) for result in results if result.samples]
     return _with_sizes(job, probes, sizes or read, read)

@@ -20,7 +20,7 @@ from shardwright.runtime import memory, parallel, processes
 T = TypeVar("T")
 U = TypeVar("U")
 
-_BATCH_BYTES = 600_000
+BATCH_BYTES = 600_000
 _MOST_ITEMS = 128
 _BYTES_IN_FLIGHT = 128 << 20  # For each worker.
 _SECONDS_OF_A_PAUSE = 3.0
@@ -30,13 +30,15 @@ _this_thread = threading.local()
 
 def batch_size(item_bytes: float) -> int:
     """Returns how many items share a batch, so that handing it over costs less than its work."""
-    return max(1, min(_MOST_ITEMS, int(_BATCH_BYTES / max(item_bytes, 1))))
+    return max(1, min(_MOST_ITEMS, int(BATCH_BYTES / max(item_bytes, 1))))
 
 
 def each(work: Callable[[T], U], batch: Iterable[T]) -> list[U]:
     """Works through a batch, and gives each item its own share of memory and its own deadline."""
     reservation = getattr(_this_thread, "reservation", None) or memory.Reservation()
-    return [memory.run(reservation.renewed(), work, item) for item in batch]
+    results = [memory.run(reservation.renewed(), work, item) for item in batch]
+    reservation.renewed()  # What follows is not under the last item's deadline.
+    return results
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Executor:
         self,
         function: Callable[[T], U],
         batches: Iterable[T],
-        batch_bytes: float = _BATCH_BYTES,
+        batch_bytes: float = BATCH_BYTES,
         after_crash: Callable[[T], U] | None = None,
     ) -> Iterator[U]:
         """Yields each batch's result. `after_crash` gives it if the batch has ended a child."""
@@ -81,7 +83,7 @@ class Threads(Executor):
         self,
         function: Callable[[T], U],
         batches: Iterable[T],
-        batch_bytes: float = _BATCH_BYTES,
+        batch_bytes: float = BATCH_BYTES,
         after_crash: Callable[[T], U] | None = None,
     ) -> Iterator[U]:
         if getattr(_this_thread, "reservation", None):  # It would wait for its own pool.
@@ -111,7 +113,7 @@ class Processes(Executor):
         self,
         function: Callable[[T], U],
         batches: Iterable[T],
-        batch_bytes: float = _BATCH_BYTES,
+        batch_bytes: float = BATCH_BYTES,
         after_crash: Callable[[T], U] | None = None,
     ) -> Iterator[U]:
         packed = self.pack(function)

@@ -7,10 +7,13 @@ import threading
 import zlib
 from typing import Any
 
+import google_crc32c
+
+from shardwright.errors import StorageError
 from shardwright.storage.base import disk_errors
 
-Packed = bytes | tuple[str, int, int]
-"""A value, or its file, offset and length."""
+Packed = bytes | tuple[str, int, int, int]
+"""A value, or its file, offset, length and checksum."""
 
 
 def pack(value: object, folder: str | None) -> Packed:
@@ -18,22 +21,24 @@ def pack(value: object, folder: str | None) -> Packed:
 
     Without a folder it returns the value's bytes, for a runner whose shuffle has disks.
     """
+    data = _pickled(value)
     if folder is None:
-        return zlib.compress(_pickled(value), 1)
-    data = zlib.compress(_pickled(value), 0)  # A disk is quicker than deflate. The checksum stays.
-    with disk_errors(path := f"{folder}/spill-{os.getpid()}-{threading.get_ident()}"):
-        os.makedirs(folder, exist_ok=True)
-        with open(path, "ab") as file:
-            return path, file.tell(), file.write(data)
+        return zlib.compress(data, 1)
+    path = f"{folder}/spill-{os.getpid()}-{threading.get_ident()}"
+    with disk_errors(path), open(path, "ab") as file:
+        return path, file.tell(), file.write(data), google_crc32c.value(data)
 
 
 def unpack(packed: Packed) -> Any:
-    if not isinstance(packed, bytes):
-        path, offset, length = packed
-        with disk_errors(path), open(path, "rb") as file:
-            file.seek(offset)
-            packed = file.read(length)
-    return pickle.loads(zlib.decompress(packed))
+    if isinstance(packed, bytes):
+        return pickle.loads(zlib.decompress(packed))
+    path, offset, length, checksum = packed
+    with disk_errors(path), open(path, "rb") as file:
+        file.seek(offset)
+        data = file.read(length)
+    if google_crc32c.value(data) != checksum:
+        raise StorageError(f"The temporary file {path} was changed. Run the command again.")
+    return pickle.loads(data)
 
 
 def _pickled(value: object) -> bytes:

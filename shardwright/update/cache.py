@@ -117,7 +117,10 @@ class ImageCache:
             samples=[{key: fields[key] for key in keys if key in fields} for fields in samples],
             shapes=entry.shapes,
             observed=Observed(
-                entry.warning_codes, entry.mask_values, entry.boxes, entry.units_left_out
+                frozenset(entry.warning_codes),
+                frozenset(entry.mask_values),
+                entry.boxes,
+                entry.units_left_out,
             ),
             content=(entry.source.pictures, entry.source.others),
         )

@@ -92,11 +92,11 @@ class LedgerWriter:
             source=source,
             cached_keys=digest_of(samples, self._features.cacheable_keys),
             shapes=list(loaded.shapes.values()),
-            warning_codes=observed.warning_codes,
+            warning_codes=tuple(sorted(observed.warning_codes)),
             row=row.index,
             samples=len(samples),
             units=(row.first_unit, row.end_unit),
-            mask_values=observed.mask_values,
+            mask_values=tuple(sorted(observed.mask_values)),
             boxes=observed.boxes,
             units_left_out=observed.units_left_out,
         )

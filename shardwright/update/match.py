@@ -18,6 +18,7 @@ from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.planning.blocks import RowBlock, SourceNotes
 from shardwright.planning.keys import RowKeys, keys_of
+from shardwright.planning.packed import ByteStrings, PackedRows
 from shardwright.runtime import progress, temporary
 from shardwright.sources import blocks
 from shardwright.storage import spill
@@ -38,8 +39,7 @@ _LEAST_BUCKETS, _ROWS_IN_A_BUCKET = 4, 20_000
 class Piece:
     """The rows and entries that one step sends to one bucket, packed for passing on."""
 
-    rows: list[bytes]
-    matches: list[bytes]
+    packed: PackedRows
     entries: bytes
 
 
@@ -48,7 +48,7 @@ Pieces = list[tuple[int, Piece]]
 
 def by_id(job: Job, block: RowBlock) -> Iterator[tuple[int, Piece]]:
     """Sorts a block's rows, and its share of the previous versions' entries, into buckets."""
-    yield from _call(job, _rows_by_id, block.rows)
+    yield from _call(job, _rows_by_id, block.packed.rows)
     for shard in _share_of_shards(job, block):
         yield from _call(job, _entries_by_id, shard)
 
@@ -65,7 +65,7 @@ def match_contents(job: Job, number: int, pieces: Iterable[Piece]) -> RowBlock:
 
 def notes_block(job: Job, notes: SourceNotes) -> RowBlock:
     """Returns a block without rows, which carries the source's notes past the buckets."""
-    return RowBlock(_bucket_count(job), [], _keys_of(job, []), notes)
+    return RowBlock(_bucket_count(job), _keys_of(job, []), notes, PackedRows.of([]))
 
 
 def in_process(job: Job, parsed: Iterable[RowBlock]) -> Iterator[RowBlock]:
@@ -110,7 +110,7 @@ def _share_of_shards(job: Job, block: RowBlock) -> Iterator[tuple[int, int]]:
             rows_before += shard.entry.samples if shard.entry else 0
 
 
-def _rows_by_id(job: Job, packed_rows: list[bytes]) -> Pieces:
+def _rows_by_id(job: Job, packed_rows: ByteStrings) -> Pieces:
     rows = [MatchedRow(packed, Row.unpack(packed), Match()) for packed in packed_rows]
     return _into_buckets(job, ((_stable_id(one.row.id), one) for one in rows))
 
@@ -183,8 +183,7 @@ def _match_contents(job: Job, bucket: tuple[int, list[Piece]]) -> RowBlock:
     _find_twins(rows, followed)
     if can_cache(job.recipe.features):
         _find_cached_images(job, rows, entries)
-    packed, matches = [one.packed for one in rows], [one.match.pack() for one in rows]
-    return RowBlock(bucket[0], packed, _keys_of(job, rows), matches=matches)
+    return RowBlock(bucket[0], _keys_of(job, rows), None, _packed(rows))
 
 
 def _find_twins(rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
@@ -239,7 +238,11 @@ def _into_buckets(job: Job, keyed: Iterable[tuple[bytes, MatchedRow | LedgerEntr
 def _pack(items: list[MatchedRow | LedgerEntry]) -> Piece:
     rows = [item for item in items if isinstance(item, MatchedRow)]
     entries = ledger.pack(item for item in items if isinstance(item, LedgerEntry))
-    return Piece([one.packed for one in rows], [one.match.pack() for one in rows], entries)
+    return Piece(_packed(rows), entries)
+
+
+def _packed(rows: list[MatchedRow]) -> PackedRows:
+    return PackedRows.of((one.packed for one in rows), (one.match.pack() for one in rows))
 
 
 def _unpack(pieces: list[Piece]) -> tuple[list[MatchedRow], list[LedgerEntry]]:
@@ -247,7 +250,7 @@ def _unpack(pieces: list[Piece]) -> tuple[list[MatchedRow], list[LedgerEntry]]:
     rows = [
         MatchedRow(packed, Row.unpack(packed), Match.unpack(match))
         for piece in pieces
-        for packed, match in zip(piece.rows, piece.matches, strict=True)
+        for packed, match in zip(piece.packed.rows, piece.packed.matches, strict=True)
     ]
     entries = [entry for piece in pieces for entry in ledger.unpack(piece.entries) if entry]
     rows.sort(key=lambda one: one.row.index)

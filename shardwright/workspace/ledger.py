@@ -40,7 +40,7 @@ class LedgerEntry(msgspec.Struct, array_like=True, gc=False):
     cached_keys: bytes = b""
     """A digest of the keys that were made from the files, to check them when they are reused."""
     shapes: list[Shape] = []
-    warning_codes: frozenset[str] = frozenset()
+    warning_codes: tuple[str, ...] = ()
     row: int = 0
     first: int = 0
     """The number of its first sample in the shard."""
@@ -54,7 +54,7 @@ class LedgerEntry(msgspec.Struct, array_like=True, gc=False):
     """The number of a previous version, and of one of its shards. It is filled in on reading."""
     paired: bool = False
     """While rows are matched: a row has been found that continues this one."""
-    mask_values: frozenset[int] = frozenset()
+    mask_values: tuple[int, ...] = ()
     boxes: int = 0
     units_left_out: int = 0
 
@@ -66,7 +66,7 @@ _DECODER = msgspec.msgpack.Decoder(Ledger)
 
 
 def pack(entries: Iterable[LedgerEntry | None]) -> bytes:
-    return msgspec.msgpack.encode(list(entries), order="deterministic")
+    return msgspec.msgpack.encode(list(entries))
 
 
 def unpack(packed: bytes) -> Ledger:

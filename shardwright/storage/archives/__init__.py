@@ -19,7 +19,8 @@ KINDS = [
     parquet_file.KIND,
 ]
 
-_ARCHIVE = re.compile(f"(?:{'|'.join(f'({kind.suffix})' for kind in KINDS)})(?=/|$)", re.IGNORECASE)
+_SUFFIXES = "|".join(f"({kind.suffix})" for kind in KINDS)
+_ARCHIVE = re.compile(rf"\.(?:{_SUFFIXES})(?=/|$)", re.IGNORECASE)
 _SECONDS_TRUSTED = 30.0  # Where asking costs a request. A member's CRC notices a change before.
 
 _lock = threading.Lock()

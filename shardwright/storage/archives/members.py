@@ -34,7 +34,7 @@ Members = dict[str, Member]
 @dataclass(frozen=True)
 class Kind:
     suffix: str
-    """A pattern."""
+    """A pattern for what follows the dot."""
     index: Callable[[str, IO[bytes]], Members] | None = None
     """Lists the members of a seekable file. Its first argument is the path, for messages."""
     scan: Callable[[str, IO[bytes], Write], Members] | None = None

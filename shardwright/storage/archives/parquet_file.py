@@ -104,4 +104,4 @@ def _scan(path: str, file: IO[bytes], write: Write) -> Members:
     return members
 
 
-KIND = Kind(r"\.(?:parquet|pq)(?=/@)", None, _scan, is_folder=False)
+KIND = Kind(r"(?:parquet|pq)(?=/@)", None, _scan, is_folder=False)

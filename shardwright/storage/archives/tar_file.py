@@ -144,5 +144,5 @@ def _crc(file: IO[bytes] | None) -> int:
     return crc
 
 
-PLAIN = Kind(r"\.tar", _index, _scan, scan_copies=False)
-COMPRESSED = Kind(r"\.(?:tar\.(?:gz|bz2|xz)|tgz|tbz2|txz)", None, _scan)
+PLAIN = Kind(r"tar", _index, _scan, scan_copies=False)
+COMPRESSED = Kind(r"(?:tar\.(?:gz|bz2|xz)|tgz|tbz2|txz)", None, _scan)

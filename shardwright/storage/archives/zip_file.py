@@ -103,4 +103,4 @@ def _after_header(member: Member, blocks: Iterator[bytes]) -> Iterator[bytes]:
         block = next(blocks, b"")[:left] if left else b""
 
 
-KIND = Kind(r"\.zip", _index)
+KIND = Kind(r"zip", _index)
