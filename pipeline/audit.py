@@ -12,7 +12,7 @@ from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError, brief
 from shardwright.job.model import Job
 from shardwright.pipeline.runners import Runner, sizing
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.preparing.prepare import make_job
 from shardwright.recipe import loading
 from shardwright.sources.records import merging, stored_records
@@ -90,14 +90,14 @@ def run(subject: Checker | Job, runner: Runner) -> Audit:
         resources = runner.resources(subject.resources, scratch)
         return pipeline | AuditImages(dataclasses.replace(subject, resources=resources), scratch)
 
-    task = Task("audit", subject.token, "Auditing", "images")
+    spec = JobSpec("audit", subject.run_id, "Auditing", "images")
     if isinstance(subject, Job):
-        task = task._replace(
+        spec = spec._replace(
             waits=subject.resources.from_web, workload=lambda: sizing.of_job(subject)
         )
-        return runner.run(task, build, Audit)
-    task = task._replace(workload=lambda: sizing.of_dataset(subject.dataset))
+        return runner.run(spec, build, Audit)
+    spec = spec._replace(workload=lambda: sizing.of_dataset(subject.dataset))
     if subject.dataset.metadata:
         folder = f"{subject.target}/{metadata.WORK_FOLDER}"
-        task = task._replace(working_folder=folder, one_shard_at_a_time=bool(subject.dataset.batch))
-    return runner.run(task, build, Audit)
+        spec = spec._replace(working_folder=folder, one_shard_at_a_time=bool(subject.dataset.batch))
+    return runner.run(spec, build, Audit)

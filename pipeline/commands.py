@@ -12,6 +12,7 @@ from shardwright.errors import UsageError
 from shardwright.features.boxes import BoxesFeature
 from shardwright.pipeline.runners import Runner
 from shardwright.recipe import loading
+from shardwright.storage.text import read_text
 from shardwright.views import text
 
 
@@ -150,7 +151,7 @@ def extract(
 
 def recipe(name: str | None = None) -> int:
     def written(name: str) -> str:
-        return storage.read(loading.locate(name)).decode("utf-8-sig").rstrip()
+        return read_text(loading.locate(name)).rstrip()
 
     if name:
         _print([written(name)])

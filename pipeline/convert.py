@@ -19,7 +19,7 @@ from shardwright.notices import Notice
 from shardwright.output.claim import refuse_other_settings
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner, sizing
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.preparing import first_pass, in_memory
 from shardwright.preparing.dry_run import plan_here, planned_summary
 from shardwright.preparing.prepare import Prepared, make_job
@@ -94,9 +94,9 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.exclude,
         job.code and job.code.digest,
     ]
-    task = Task(
+    spec = JobSpec(
         name="convert",
-        token=job.token,
+        run_id=job.run_id,
         verb=verb,
         unit=job.recipe.features.units_name,
         one_shard_at_a_time=bool(job.recipe.shards.batch),
@@ -107,7 +107,7 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         workload=lambda: sizing.of_job(job),
     )
     return runner.run(
-        task, lambda pipeline, scratch: graph(pipeline, runner.for_workers(job, scratch)), Summary
+        spec, lambda pipeline, scratch: graph(pipeline, runner.for_workers(job, scratch)), Summary
     )
 
 
@@ -116,7 +116,7 @@ def _find_copies(job: Job, runner: Runner) -> tuple[Job, int]:
     from shardwright.pipeline import audit
 
     complete_swap(Workspace.of(first_pass.job_for(job)))
-    summary = _run(first_pass.job_for(job), runner, "Drafting")
+    summary = _run(first_pass.job_for(job), runner, "Looking for copies")
     found = audit.run(Checker.of(StoredDataset.of(summary.output), runner.threads), runner)
     groups = (one.members for one in found.findings if one.kind in ("leak", "duplicate"))
     copies = [
@@ -151,7 +151,7 @@ def check_call(
     allow_private_hosts: bool = False,
     **options: object,
 ) -> Prepared:
-    """Rows that are in memory are saved first. A dry run gives a `spool` for them."""
+    """Returns the checked job. Rows in memory are saved first: for a dry run, into `spool`."""
     others: list[str] = []
     if paths := _paths_in(source):
         location, *others = paths

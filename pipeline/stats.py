@@ -6,7 +6,7 @@ from shardwright import storage
 from shardwright.checking.moments import Stats
 from shardwright.errors import UsageError
 from shardwright.pipeline.runners import Runner, sizing
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.preparing.prepare import make_job
 from shardwright.sources.table import Source
 
@@ -39,7 +39,7 @@ def stats(
         return pipeline | MeasureBands(runner.for_workers(job, scratch), only_split)
 
     found = runner.run(
-        Task("stats", job.token, "Measuring", "rows", workload=lambda: sizing.of_job(job)),
+        JobSpec("stats", job.run_id, "Measuring", "rows", workload=lambda: sizing.of_job(job)),
         build,
         Stats,
     )

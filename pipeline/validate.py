@@ -14,7 +14,7 @@ from shardwright.errors import DataError
 from shardwright.features.image import ImageFeature
 from shardwright.job.model import Job
 from shardwright.pipeline.runners import Runner, sizing
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.sources.table import Source
 
 if TYPE_CHECKING:
@@ -76,8 +76,8 @@ def _check(dataset: StoredDataset, job: Job | None, runner: Runner, strict: bool
             own, job and runner.for_workers(job, scratch), scratch, strict=strict
         )
 
-    task = Task("validate", checker.token, "Validating", "records", bool(dataset.batch))
-    task = task._replace(workload=lambda: sizing.of_dataset(dataset))
+    spec = JobSpec("validate", checker.run_id, "Validating", "records", bool(dataset.batch))
+    spec = spec._replace(workload=lambda: sizing.of_dataset(dataset))
     if dataset.metadata:
-        task = task._replace(working_folder=f"{dataset.target}/{metadata.WORK_FOLDER}")
-    return runner.run(task, build, Report)
+        spec = spec._replace(working_folder=f"{dataset.target}/{metadata.WORK_FOLDER}")
+    return runner.run(spec, build, Report)

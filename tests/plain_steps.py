@@ -1,5 +1,6 @@
 """A conversion's steps as plain functions, without Beam."""
 
+import collections
 import random
 
 from shardwright.containers.tfrecord import TFRecord
@@ -9,7 +10,7 @@ from shardwright.output.commit import commit_dataset
 from shardwright.output.encode_shard import encode_shard
 from shardwright.output.shard_file import ShardWriter
 from shardwright.planning import assign, blocks
-from shardwright.planning.tasks import ShardTask
+from shardwright.planning.tasks import join_bundle
 
 
 def plan_shards(job, seed=0):
@@ -17,13 +18,15 @@ def plan_shards(job, seed=0):
     parsed = [blocks.parse(job, block) for block in blocks.cut(job, None)]
     arriving = random.Random(seed).sample(parsed, len(parsed))
     plan, placements, headers = assign.plan_blocks(job, (one.without_rows() for one in arriving))
-    parts, issues = [[header] for header in headers], []
+    parts, issues = collections.defaultdict(list), []
+    for number, header in headers:
+        parts[number].append(header)
     for placement in placements:
         packed = parsed[placement.block].packed
         issues.append(assign.list_issues(job, packed, placement))
         for number, piece in assign.shard_pieces(packed, placement):
             parts[number].append(piece)
-    return plan, list(map(ShardTask.join, parts)), issues
+    return plan, [task for bundle in parts.values() for task in join_bundle(bundle)], issues
 
 
 def batches_of(job, task):

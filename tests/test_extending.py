@@ -139,6 +139,20 @@ def test_a_splitter_is_one_file(tmp_path, out, recipe_with, options):
     assert files(out) == files(tmp_path / "fresh")
 
 
+def test_a_splitter_meets_the_guards_that_tiles_do(tmp_path, out, recipe_with):
+    put(tmp_path / "a.gif", gif(10, 20, 30, 40, 50)), put(tmp_path / "b.gif", "no GIF")
+    source = write_csv(tmp_path / "m.csv", [("path",), ("a.gif",), ("b.gif",)])
+    recipe = recipe_with(FrameFeature)
+    summary = shardwright.convert(source, out, recipe, max_rejected=1)
+    assert summary.splits == {"train": 5} and summary.reasons == {"rejected": {"undecodable": 1}}
+    assert shardwright.audit(source, recipe=recipe).images == 1
+    with pytest.raises(shardwright.UsageError, match="compares whole images"):
+        shardwright.convert(source, tmp_path / "other", recipe, duplicates="drop")
+    put(recipe, recipe.read_text() + '\n[features.second]\ntype = "image"\nfrom = "path"\n')
+    with pytest.raises(shardwright.UsageError, match="Frames need a recipe with one image"):
+        shardwright.convert(source, tmp_path / "other", recipe)
+
+
 def test_a_feature_that_reads_pixels_survives_an_update(tmp_path, out, recipe_with):
     def convert(rows, settings=""):
         source = write_csv(tmp_path / "m.csv", [("path", "label", "gain"), *rows])

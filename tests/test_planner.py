@@ -17,6 +17,7 @@ import shardwright
 from shardwright.job.model import Output
 from shardwright.output import lists
 from shardwright.pipeline.convert import graph
+from shardwright.planning import sizes
 from shardwright.preparing.prepare import make_job
 from shardwright.runtime import limits
 from shardwright.sources import blocks
@@ -32,6 +33,7 @@ def as_large(monkeypatch):
     def switch(rows=7):
         monkeypatch.setattr(blocks, "ROWS", rows)
         monkeypatch.setattr(blocks, "PARSED_ROWS", rows)
+        monkeypatch.setattr(sizes, "LEAST_BUNDLES", 2)
         monkeypatch.setattr(lists, "ROWS_IN_A_PART", 11)
 
     return switch
@@ -172,6 +174,14 @@ def test_a_large_job_and_its_update_give_the_same_files(messy, out, tmp_path, as
     assert run(out) == wanted and wanted[0][2].changes.renamed_labels == {"emu": "ostrich"}
     assert files(tmp_path / "done1") == files(tmp_path / "done0")
     assert {"missing_file", "missing_group"} <= {n["reason"] for n in notes(tmp_path / "done1")}
+
+
+def test_tiles_that_span_shards_and_bundles(pets, out, tmp_path, as_large):
+    options = {"tile": 16, "records_per_shard": 5}  # Each image has twelve.
+    shardwright.convert(pets, tmp_path / "plain", **options)
+    as_large(5)
+    assert shardwright.convert(pets, out, **options).splits == {"train": 144}
+    assert files(out) == files(tmp_path / "plain")
 
 
 def test_a_large_job_that_loses_too_much_lists_its_rows(messy, out, as_large):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 from helpers import COMMAND, encoded, files, make_pets, notes, photo, put, succeed, write_csv
 
 import shardwright
+from shardwright.encoding import rows
+from shardwright.output import encode_shard
 from shardwright.runtime import executor, parallel, processes, progress
 
 
@@ -118,3 +121,19 @@ def test_forked_and_spawned_children_give_the_same(tmp_path, out):
     assert files(out) == files(tmp_path / "plain") and said["decoded"] == 29
     ledgers = [[p.read_bytes() for p in one.rglob("*.ledger")] for one in (out, tmp_path / "plain")]
     assert ledgers[0] == ledgers[1] != []
+
+
+@pytest.mark.parametrize("kind", ["folder", "zip"])
+def test_files_far_larger_than_the_first_are_batched_anew(pets, out, tmp_path, monkeypatch, kind):
+    source = many(pets, 400)
+    if kind == "zip":
+        source = shutil.make_archive(tmp_path / "a", "zip", pets.parent) + "/pets.csv"
+    shardwright.convert(source, tmp_path / "plain")
+    sizes, make_batch = [], encode_shard._make_batch
+    monkeypatch.setattr(processes, "are_possible", lambda: False)
+    monkeypatch.setattr(rows, "_MOST_BATCH_BYTES", 10_000)
+    monkeypatch.setattr(
+        encode_shard, "_make_batch", lambda *a: sizes.append(len(a[-1])) or make_batch(*a)
+    )
+    shardwright.convert(source, out)
+    assert files(out) == files(tmp_path / "plain") and sum(sizes) == 400 and max(sizes) < 20

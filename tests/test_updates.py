@@ -457,3 +457,13 @@ def test_an_update_on_dataflow(src, bucket, replayed, tmp_path):
     done = shardwright.convert(source, target, base=target, beam_args=replayed, **SPLIT)
     shardwright.convert(src, old, base=old, **SPLIT)
     assert (done.decoded, counts(done)) == (2, {"added": 2}) and bucket.files("out") == files(old)
+
+
+def test_a_cached_crop_counts_its_box_once(tmp_path, out):
+    put(tmp_path / "a.jpg", encoded(photo(0)))
+    for label in "abc":
+        rows = [("path", "label", "x0", "y0", "x1", "y1"), ("a.jpg", label, 9, 9, 99, 30)]
+        summary = shardwright.convert(write_csv(tmp_path / "m.csv", rows), out, crop="x0,y0,x1,y1")
+        warnings = dict(zip(summary.warning_codes, summary.warnings, strict=True))
+        assert warnings["many_boxes_clipped"].startswith("1 of 1 boxes")
+    assert summary.decoded == 0

@@ -47,16 +47,16 @@ def _list_shards(checker: Checker, _: bytes) -> Iterator[Keyed]:
 
 def _hash_records(checker: Checker, number: int, totals: Iterable[int]) -> Iterator[Keyed]:
     (images,) = totals
-    return clustering.file_away(number, measuring.of_shard(checker, number), images, checker.token)
+    return clustering.file_away(number, measuring.of_shard(checker, number), images, checker.run_id)
 
 
 def _hash_rows(job: Job, task: Task) -> Iterator[Keyed]:
     """Shards and blocks are numbered apart, so the former get even numbers and the latter odd."""
     if isinstance(task, IssueBatch):
         rejected = (measuring.of_issue(one) for one in task.issues if one.kind == "rejected")
-        return clustering.file_away(2 * task.number + 1, rejected, 0, job.token)
+        return clustering.file_away(2 * task.number + 1, rejected, 0, job.run_id)
     measured = measuring.of_rows(job, task)
-    return clustering.file_away(2 * task.number, measured, task.kept_rows, job.token)
+    return clustering.file_away(2 * task.number, measured, task.kept_rows, job.run_id)
 
 
 def _link(_: Context, key: int, values: Iterable[Any]) -> Iterator[Keyed]:

@@ -56,7 +56,7 @@ class ContextDoFn(beam.DoFn):
         self.context: Any = model.load(source) if isinstance(source, JobFile) else source
 
 
-class _Element:
+class Element:
     """Stands, in type hints, for any of our values that passes between two fused steps."""
 
 
@@ -75,19 +75,19 @@ class _ElementCoder(beam.coders.Coder):
 class Step(Transform[PCollection[Any], PCollection[Any]]):
     """Runs a DoFn. `output` is the type of its results, by which Beam chooses their coder."""
 
-    def __init__(self, work: ContextDoFn, output: Any = _Element) -> None:
+    def __init__(self, work: ContextDoFn, output: Any = Element) -> None:
         super().__init__()
         self._work, self._output = work, output
 
     def expand(self, elements: PCollection[Any]) -> PCollection[Any]:
-        beam.coders.registry.register_coder(_Element, _ElementCoder)
+        beam.coders.registry.register_coder(Element, _ElementCoder)
         results: PCollection[Any] = elements | "Run" >> beam.ParDo(self._work)
         results.element_type = self._output  # Beam ignores a hint where its checks are off.
         return results
 
 
 def flat_map(
-    context: Context, function: Callable[[Any, Any], Iterable[Any]], output: Any = _Element
+    context: Context, function: Callable[[Any, Any], Iterable[Any]], output: Any = Element
 ) -> Step:
     """Works as `beam.FlatMap` does, with a function of the context and the element."""
     return Step(_FlatMap(context, function), output)
@@ -106,7 +106,7 @@ def count(name: str, amount: int = 1) -> None:
     Metrics.counter("shardwright", name).inc(amount)
 
 
-def count_issues(issues: IssueCounts) -> None:
+def count_left_out(issues: IssueCounts) -> None:
     for kind in ("rejected", "filtered"):
         count(f"rows_{kind}", issues.count(kind))
 

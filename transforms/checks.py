@@ -51,7 +51,7 @@ class CheckDataset(Transform[PBegin, PCollection[Report]]):
 
 def _list_shards(checker: Checker, _: bytes) -> Iterable[Keyed]:
     shards = checker.dataset.shards
-    progress.of(checker.token).total = sum(s.entry.records for s in shards if s.entry) or None
+    progress.of(checker.run_id).total = sum(s.entry.records for s in shards if s.entry) or None
     return enumerate(shards)
 
 

@@ -1,13 +1,13 @@
 """Tells each row what the previous versions know of it. Only rows and ledger entries move."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from apache_beam.pvalue import PCollection
 
 from shardwright.job.model import Job
 from shardwright.planning.blocks import RowBlock
 from shardwright.transforms.base import JobTransform
-from shardwright.transforms.shuffle import Keyed, PassThrough, Shuffle, as_keyed
+from shardwright.transforms.shuffle import Keyed, Shuffle, as_keyed
 from shardwright.update import match
 
 
@@ -17,16 +17,10 @@ class MatchPrevious(JobTransform[PCollection[RowBlock], PCollection[RowBlock]]):
     def expand(self, blocks: PCollection[RowBlock]) -> PCollection[RowBlock]:
         matched: PCollection[RowBlock] = (
             blocks
-            | "ById" >> Shuffle(self._job, _by_id, _match_ids)
+            | "ById" >> Shuffle(self._job, match.by_id, _match_ids)
             | "ByContent" >> Shuffle(self._job, as_keyed, _match_contents)
         )
         return matched
-
-
-def _by_id(job: Job, block: RowBlock) -> Iterator[Keyed]:
-    yield from match.by_id(job, block)
-    if block.notes:  # It is wrapped once for each of the two shuffles.
-        yield PassThrough(PassThrough(match.notes_block(job, block.notes)))
 
 
 def _match_ids(job: Job, _: int, pieces: Iterable[match.Piece]) -> Iterable[Keyed]:

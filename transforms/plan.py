@@ -11,17 +11,17 @@ from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.job.model import Job, Output
 from shardwright.output.claim import claim_output
-from shardwright.output.commit import require_a_chance
+from shardwright.output.commit import stop_early_if_too_many_rejected
 from shardwright.planning import assign, in_process
 from shardwright.planning.assign import Placement
 from shardwright.planning.blocks import BlockKeys, RowBlock
 from shardwright.planning.packed import PackedRows
 from shardwright.planning.plan import Plan
-from shardwright.planning.tasks import IssueBatch, ShardHeader, ShardPiece, ShardTask, Task
+from shardwright.planning.tasks import IssueBatch, ShardHeader, ShardPiece, Task, join_bundle
 from shardwright.preparing.prepare import make_job
 from shardwright.runtime import progress
 from shardwright.sources.table import Source
-from shardwright.transforms.base import JobTransform, count, count_issues
+from shardwright.transforms.base import JobTransform, count, count_left_out
 from shardwright.transforms.read import ReadRows
 from shardwright.transforms.shuffle import Join, Keyed, PassThrough, Shuffle, as_keyed
 from shardwright.workspace.folder import Workspace
@@ -67,19 +67,19 @@ class PlanShards(JobTransform[PBegin | PCollection[RowBlock], PCollection[Task]]
     def expand(self, blocks: PBegin | PCollection[RowBlock]) -> PCollection[Task]:
         Workspace.of(self._job)  # It refuses a job without an output.
         parsed = blocks | ReadRows(self._job) if isinstance(blocks, PBegin) else blocks
-        tasks: PCollection[Task] = parsed | AssignShards(self._job, _claim, _require_a_chance)
+        tasks: PCollection[Task] = parsed | AssignShards(self._job, _claim, _stop_early)
         return tasks
 
 
 def _claim(job: Job, plan: Plan) -> None:
-    progress.of(job.token).total = sum(plan.sizes)
+    progress.of(job.run_id).total = sum(plan.sizes)
     count("rows_read", plan.rows)
-    count_issues(plan.issues)
+    count_left_out(plan.issues)
     claim_output(job, plan)
 
 
-def _require_a_chance(job: Job, batch: IssueBatch) -> None:
-    require_a_chance(job, batch.issues)
+def _stop_early(job: Job, batch: IssueBatch) -> None:
+    stop_early_if_too_many_rejected(job, batch.issues)
 
 
 class AssignShards(JobTransform[PCollection[RowBlock], PCollection[Task]]):
@@ -120,8 +120,8 @@ def _decide(
     if on_plan:
         on_plan(job, plan)
     yield from ((placement.block, placement) for placement in placements)
-    # A header skips the join, and is grouped with its shard's pieces.
-    yield from (PassThrough((header.number, header)) for header in headers)
+    # A header skips the join, and is grouped with the pieces of its bundle.
+    yield from map(PassThrough, headers)
 
 
 def _rows(_: Job, block: RowBlock) -> list[Keyed]:
@@ -143,5 +143,5 @@ def _assign(
     yield from assign.shard_pieces(packed, placement)
 
 
-def _join_pieces(_: Job, _number: int, parts: Iterable[ShardHeader | ShardPiece]) -> list[Task]:
-    return [ShardTask.join(parts)]
+def _join_pieces(_: Job, _number: int, parts: Iterable[ShardHeader | ShardPiece]) -> Iterator[Task]:
+    return join_bundle(parts)

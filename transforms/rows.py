@@ -45,7 +45,7 @@ class DecodeAndResize(JobTransform[PCollection[Row], Outputs]):
     """Turns rows into (samples, rows left out), and with `adjusted` also the rows adjusted.
 
     A sample is a dict from each key to `(kind, values)`. A row left out or adjusted has the
-    attributes `row`, `id`, `path`, `reason` and `detail`.
+    attributes `row`, `id`, `path`, `reason` and `detail`. It decodes in the runner's own thread.
     """
 
     def __init__(self, job: Job, *, adjusted: bool = False) -> None:

@@ -14,7 +14,7 @@ from apache_beam.pvalue import PCollection
 
 from shardwright.storage import spill
 from shardwright.storage.spill import Packed
-from shardwright.transforms.base import Context, ContextDoFn, Step, Transform, flat_map
+from shardwright.transforms.base import Context, ContextDoFn, Element, Step, Transform, flat_map
 
 _PASSING_THROUGH = -1
 _PackedGroup = tuple[int, Iterable[tuple[int, Packed]]]
@@ -39,13 +39,15 @@ class Shuffle(Transform[PCollection[Any], PCollection[Any]]):
     `output` is the type of the results, if they leave our own transforms.
     """
 
-    def __init__(self, context: Context, send: Send, receive: Receive, **output: Any) -> None:
+    def __init__(
+        self, context: Context, send: Send, receive: Receive, output: Any = Element
+    ) -> None:
         super().__init__()
         self._context, self._send, self._receive, self._output = context, send, receive, output
 
     def expand(self, elements: PCollection[Any]) -> PCollection[Any]:
         packed = elements | "Send" >> _sending(self._context, self._send, 0)
-        return _received(packed, self._context, self._receive, 1, **self._output)
+        return _received(packed, self._context, self._receive, 1, self._output)
 
 
 class Join(Transform[tuple[PCollection[Any], ...], PCollection[Any]]):
@@ -78,11 +80,11 @@ def _sending(context: Context, send: Send, side: int) -> beam.PTransform[Any, An
 
 
 def _received(
-    packed: PCollection[Any], context: Context, receive: Receive, sides: int, **output: Any
+    packed: PCollection[Any], context: Context, receive: Receive, sides: int, output: Any = Element
 ) -> PCollection[Any]:
     unpack = functools.partial(_unpack, receive, sides)
     results: PCollection[Any] = (
-        packed | beam.GroupByKey() | "Receive" >> flat_map(context, unpack, **output)
+        packed | beam.GroupByKey() | "Receive" >> flat_map(context, unpack, output)
     )
     return results
 

@@ -18,7 +18,7 @@ from shardwright.output.lists import ListPart
 from shardwright.output.shard_file import FinishedShard, ShardWriter
 from shardwright.planning.tasks import IssueBatch
 from shardwright.transforms import beam_private
-from shardwright.transforms.base import ContextDoFn, JobTransform, Step, count, count_issues
+from shardwright.transforms.base import ContextDoFn, JobTransform, Step, count, count_left_out
 from shardwright.transforms.encode import Batch
 from shardwright.transforms.shuffle import Keyed, PassThrough, Shuffle, to_one_worker
 
@@ -85,7 +85,7 @@ class _Write(ContextDoFn):
         count("records_written", len(batch.records))
         if shard:
             count("rows_written", shard.receipt.rows)
-            count_issues(IssueCounts.of(shard.receipt.issues))
+            count_left_out(IssueCounts.of(shard.receipt.issues))
             yield shard
 
     def finish_bundle(self) -> None:

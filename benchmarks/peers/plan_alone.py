@@ -6,7 +6,7 @@ from shardwright.job.model import Output
 from shardwright.pipeline import startup
 from shardwright.pipeline.convert import check_call
 from shardwright.pipeline.runners import Runner
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.job_spec import JobSpec
 
 
 def build(pipeline, scratch):
@@ -25,4 +25,4 @@ options = {"folds": 5, "stratify": True} if flags else {}
 options |= {"group": "place"} if "--group" in flags else {}
 runner = Runner([], None, show_progress=False)
 job = check_call(source, Output(out), "landmarks", runner, image="{id[0:3]}.jpg", **options).job
-print(runner.run(Task("plan", job.token, "", ""), build, int))
+print(runner.run(JobSpec("plan", job.run_id, "", ""), build, int))

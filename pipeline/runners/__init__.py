@@ -17,7 +17,7 @@ from shardwright.job.resources import Resources
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
-from shardwright.pipeline.runners.task import Task, plain_errors, remove_folder
+from shardwright.pipeline.runners.job_spec import JobSpec, plain_errors, remove_folder
 from shardwright.runtime import parallel, progress, temporary
 from shardwright.sources.table import Source
 from shardwright.storage import account, archives
@@ -125,7 +125,7 @@ class Runner:
         is_private = self.is_local or self.is_dataflow
         return job.with_resources(job_file=job.save(scratch)) if is_private else job
 
-    def run(self, task: Task, build: Callable[["Pipeline", str], Any], result: type[T]) -> T:
+    def run(self, spec: JobSpec, build: Callable[["Pipeline", str], Any], result: type[T]) -> T:
         """`build` also gets a scratch folder that workers reach. It gives a collection of one."""
         startup.import_beam()
         import apache_beam as beam
@@ -139,9 +139,9 @@ class Runner:
             beam_private.outside_ipython(),
         ):
             scratch = own.path
-            folder = storage.absolute(self._shared_folder(task) or scratch)
-            shared = f"{folder}/shardwright-{task.token}"
-            runner, options = self._configure(task, scratch, shared)
+            folder = storage.absolute(self._shared_folder(spec) or scratch)
+            shared = f"{folder}/shardwright-{spec.run_id}"
+            runner, options = self._configure(spec, scratch, shared)
             try:
                 pipeline = beam.Pipeline(runner, options)
             except ValueError as error:
@@ -149,11 +149,11 @@ class Runner:
             beam_private.move_temporary_folder(pipeline, scratch)
             build(pipeline, shared) | "SaveResult" >> beam.Map(save_json, f"{shared}/result.json")
             show = self._show and self.is_local
-            with progress.watching(task.token, task.verb, task.unit, show=show):
+            with progress.watching(spec.run_id, spec.verb, spec.unit, show=show):
                 if self.is_dataflow:
                     from shardwright.pipeline.runners import dataflow
 
-                    shared = dataflow.run(pipeline, task, shared, self._given)
+                    shared = dataflow.run(pipeline, spec, shared, self._given)
                 else:
                     pipeline.run().wait_until_finish()
             if not storage.exists(path := f"{shared}/result.json"):
@@ -165,25 +165,25 @@ class Runner:
             remove_folder(shared)
             return msgspec.json.decode(data, type=result)
 
-    def _shared_folder(self, task: Task) -> str | None:
+    def _shared_folder(self, spec: JobSpec) -> str | None:
         """Returns a folder that the workers reach, or None for one on this machine."""
         if self.is_local:
             return None
         if self.is_dataflow:
             if not self._given.get("dry_run"):
-                preflight.for_dataflow(task, self._given)
+                preflight.for_dataflow(spec, self._given)
             return str(self._given["temp_location"])
         if folder := self._given.get("temp_location"):
-            preflight.try_writing(storage.absolute(folder), task.token)
+            preflight.try_writing(storage.absolute(folder), spec.run_id)
             return str(folder)
         with contextlib.suppress(StorageError):  # A dataset may be read-only.
-            if task.working_folder:
-                preflight.try_writing(task.working_folder, task.token)
-                return task.working_folder
+            if spec.working_folder:
+                preflight.try_writing(spec.working_folder, spec.run_id)
+                return spec.working_folder
         print("warning: Workers on other machines need a --temp_location.", file=sys.stderr)
         return None
 
-    def _configure(self, task: Task, scratch: str, shared: str) -> tuple[Any, Any]:
+    def _configure(self, spec: JobSpec, scratch: str, shared: str) -> tuple[Any, Any]:
         from apache_beam.options.pipeline_options import PipelineOptions
 
         defaults: dict[str, Any] = {"save_main_session": False, "pipeline_type_check": False}
@@ -195,12 +195,12 @@ class Runner:
             runner = FnApiRunner()
             # Streams share one executor, so a few are enough to keep it busy.
             streams = min(self.threads or parallel.usable_cores(), _MOST_STREAMS)
-            streams = _WAITING_STREAMS if task.waits else streams
-            defaults["direct_num_workers"] = 1 if task.one_shard_at_a_time else streams
+            streams = _WAITING_STREAMS if spec.waits else streams
+            defaults["direct_num_workers"] = 1 if spec.one_shard_at_a_time else streams
         elif self.is_dataflow:
             from shardwright.pipeline.runners import dataflow
 
-            defaults |= dataflow.defaults(task, scratch, shared, self._given)
+            defaults |= dataflow.defaults(spec, scratch, shared, self._given)
         elif self._is_dask:
             from apache_beam.runners.dask.dask_runner import DaskRunner
 

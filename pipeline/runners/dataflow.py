@@ -14,7 +14,7 @@ from shardwright.errors import ShardwrightError, StillRunning, StorageError
 from shardwright.pipeline import worker_package
 from shardwright.pipeline.runners import sizing
 from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, is_refusal, refusal
-from shardwright.pipeline.runners.task import NotRun, Task, remove_folder
+from shardwright.pipeline.runners.job_spec import JobSpec, NotRun, remove_folder
 from shardwright.transforms import beam_private
 from shardwright.workspace.settings import digest
 
@@ -26,14 +26,14 @@ class _Launch(msgspec.Struct):
     folder: str
 
 
-def defaults(task: Task, scratch: str, shared: str, given: dict[str, Any]) -> dict[str, Any]:
+def defaults(spec: JobSpec, scratch: str, shared: str, given: dict[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = {
-        "job_name": _name(task),
+        "job_name": _name(spec),
         "extra_packages": [*given.get("extra_packages", ()), worker_package.build(scratch)],
         "staging_location": f"{shared}/staging",
     }
-    if task.workload:
-        chosen |= sizing.options(task.workload(), given)
+    if spec.workload:
+        chosen |= sizing.options(spec.workload(), given)
     if "sdk_container_image" in given:
         chosen["sdk_location"] = "container"
     if os.environ.get("STORAGE_EMULATOR_HOST"):
@@ -41,13 +41,13 @@ def defaults(task: Task, scratch: str, shared: str, given: dict[str, Any]) -> di
     return chosen
 
 
-def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
+def run(pipeline: Any, spec: JobSpec, shared: str, given: dict[str, Any]) -> str:
     """Gives the folder that holds the result: `shared`, or that of the job which it joined."""
     if given.get("dry_run") or "template_location" in given:
         pipeline.run()
         raise NotRun("The job was built and not submitted.")
     service = Service(pipeline.options, given["project"], given["region"])
-    name = given.get("job_name", _name(task))
+    name = given.get("job_name", _name(spec))
     try:
         running = service.running(name)
     except ShardwrightError:
@@ -57,17 +57,17 @@ def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
     launches = f"{storage.absolute(given['temp_location'])}/shardwright-jobs"
     if job:
         print(f"Dataflow job: {service.url(job)}", file=sys.stderr)
-        launch = msgspec.json.encode(_Launch(task.settings or task.token, shared))
+        launch = msgspec.json.encode(_Launch(spec.settings or spec.run_id, shared))
         with contextlib.suppress(StorageError):  # Only joining it later depends on this.
             storage.write(f"{launches}/{job}.json", launch)
     else:
         job = running or service.running(name) or ""
         remove_folder(shared)
-        shared = _join(task, f"{launches}/{job}.json", service.url(job))
+        shared = _join(spec, f"{launches}/{job}.json", service.url(job))
     try:
         failure = service.follow(job)
     except KeyboardInterrupt:
-        again = " The same command waits for it again, if it has not ended." if task.output else ""
+        again = " The same command waits for it again, if it has not ended." if spec.output else ""
         raise StillRunning(f"The job goes on. Cancel it at {service.url(job)}{again}") from None
     with contextlib.suppress(StorageError):
         storage.writable(launches).delete(f"{launches}/{job}.json")
@@ -77,11 +77,11 @@ def run(pipeline: Any, task: Task, shared: str, given: dict[str, Any]) -> str:
     return shared
 
 
-def _name(task: Task) -> str:
+def _name(spec: JobSpec) -> str:
     """Dataflow runs one job of a name at a time, so a conversion is named after its output."""
-    folder = re.sub(r"[^a-z0-9]+", "-", task.output.rpartition("/")[2].lower())[:24].strip("-")
-    unique = digest(task.output) if task.output else task.token
-    return "-".join(filter(None, ("shardwright", task.name, folder, unique[:12])))
+    folder = re.sub(r"[^a-z0-9]+", "-", spec.output.rpartition("/")[2].lower())[:24].strip("-")
+    unique = digest(spec.output) if spec.output else spec.run_id
+    return "-".join(filter(None, ("shardwright", spec.name, folder, unique[:12])))
 
 
 def _submit(pipeline: Any, shared: str) -> str | None:
@@ -98,15 +98,15 @@ def _submit(pipeline: Any, shared: str) -> str | None:
         raise StorageError(f"The job could not be staged: {error}") from error
 
 
-def _join(task: Task, path: str, url: str) -> str:
+def _join(spec: JobSpec, path: str, url: str) -> str:
     with contextlib.suppress(storage.Missing, msgspec.MsgspecError):
         launch = msgspec.json.decode(storage.read(path), type=_Launch)
-        if launch.settings == task.settings and launch.folder.startswith(
+        if launch.settings == spec.settings and launch.folder.startswith(
             path.rpartition("-jobs/")[0]
         ):
             print(f"This job is already running, so none was started: {url}", file=sys.stderr)
             return launch.folder
     raise ShardwrightError(
-        f"A job for {task.output or 'this --job_name'} is running, and not known to have this "
+        f"A job for {spec.output or 'this --job_name'} is running, and not known to have this "
         f"source and these settings. Wait for it, or cancel it at {url}"
     )

@@ -76,7 +76,8 @@ class Service:
                     self._show_news(job, seen)
                 state = answer.current_state.name.removeprefix("JOB_STATE_")
                 errors = [text for text, message in seen.items() if _is_error(message)]
-                waited += state == "FAILED"
+                if state == "FAILED":
+                    waited += 1
                 if state in _ENDED and (
                     state != "FAILED" or errors or waited > _POLLS_FOR_A_REASON
                 ):

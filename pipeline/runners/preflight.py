@@ -5,7 +5,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError
-from shardwright.pipeline.runners.task import Task
+from shardwright.pipeline.runners.job_spec import JobSpec
 
 
 def require_reachable(path: str, given: dict[str, Any], *, writes: bool) -> None:
@@ -25,17 +25,17 @@ def require_reachable(path: str, given: dict[str, Any], *, writes: bool) -> None
             )
 
 
-def try_writing(folder: str, token: str) -> None:
+def try_writing(folder: str, run_id: str) -> None:
     """Lists, writes, reads and removes. The store's refusal names the missing role."""
     storage.is_folder(folder)
-    storage.write(path := f"{folder}/shardwright-{token}.probe", b"probe")
+    storage.write(path := f"{folder}/shardwright-{run_id}.probe", b"probe")
     try:
         storage.read(path)
     finally:
         storage.writable(path).delete(path)
 
 
-def for_dataflow(task: Task, given: dict[str, Any]) -> None:
+def for_dataflow(spec: JobSpec, given: dict[str, Any]) -> None:
     """The sources have been read by now, to prepare the job."""
     from shardwright.storage import gcs
 
@@ -45,7 +45,7 @@ def for_dataflow(task: Task, given: dict[str, Any]) -> None:
             continue
         # Beam's stager asks for the bucket too, and repeats a refused request for minutes.
         bucket = gcs.store().describe_bucket(folder := storage.absolute(given[option]))
-        try_writing(folder, task.token)
+        try_writing(folder, spec.run_id)
         if bucket.soft_delete_policy.retention_duration_seconds and bucket.name not in warned:
             warned.add(bucket.name)
             print(
@@ -53,5 +53,5 @@ def for_dataflow(task: Task, given: dict[str, Any]) -> None:
                 f"after they are removed. Give --{option} a bucket without it.",
                 file=sys.stderr,
             )
-    if task.output:
-        try_writing(task.working_folder, task.token)
+    if spec.output:
+        try_writing(spec.working_folder, spec.run_id)

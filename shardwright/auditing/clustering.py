@@ -41,9 +41,11 @@ def _key_of(chunk: int) -> int:
     return _TOTALS - 1 - chunk
 
 
-def file_away(piece: int, measured: Iterable[Measured], images: int, token: str) -> Iterator[Keyed]:
+def file_away(
+    piece: int, measured: Iterable[Measured], images: int, run_id: str
+) -> Iterator[Keyed]:
     """`piece` numbers a shard, and `images` is about how many there are in all."""
-    tally, watcher = ImageCounts(), progress.of(token)
+    tally, watcher = ImageCounts(), progress.of(run_id)
     watcher.total = images or watcher.total
 
     def counted(one: Measured) -> Measured:

@@ -20,7 +20,7 @@ from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Drawn
-from shardwright.features.tiles import TileFeature
+from shardwright.features.splitter import Splitter
 from shardwright.imaging.geometry import turned
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.tile import Tile
@@ -28,8 +28,8 @@ from shardwright.job.model import Job
 from shardwright.manifest.rows import RowIssue
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning.tasks import ShardTask
-from shardwright.update import versions
 from shardwright.web import urls
+from shardwright.workspace import finished
 from shardwright.workspace.ledger import LedgerEntry
 
 
@@ -63,7 +63,7 @@ def picture_of(features: Features, fields: Fields) -> Picture:
 
 def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
     dataset, shard = checker.dataset, checker.dataset.shards[number]
-    samples = versions.with_ids(dataset, shard, required=False, verify=True)
+    samples = finished.with_ids(dataset, shard, required=False, verify=True)
     items = zip(itertools.count(), samples, _entries(dataset, shard), strict=False)
     size = shard.entry.size / max(1, shard.entry.samples) if shard.entry else 50_000
     measure = functools.partial(_of_sample, checker, number)
@@ -92,7 +92,7 @@ def _of_sample(
     except (BadRecord, Reject) as error:
         why = error.detail if isinstance(error, Reject) else str(error)
         return Seen(name, shard.split, labels, why, row, (number, at)), b""
-    is_whole = not (features.having(TileFeature) or any(image.crop for image in images))
+    is_whole = not (features.having(Splitter) or any(image.crop for image in images))
     if entry and entry.shapes and entry.samples == 1 and is_whole:
         width, height, turn = entry.shapes[0]
         found = found._replace(size=turned((width, height), turn))
@@ -101,7 +101,7 @@ def _of_sample(
 
 def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[LedgerEntry | None]:
     """Yields, for each sample, what the ledger knows of its source."""
-    for entry in filter(None, versions.ledger_of(dataset, shard)):
+    for entry in filter(None, finished.ledger_of(dataset, shard)):
         yield from [entry] * entry.samples
     yield from itertools.repeat(None)
 

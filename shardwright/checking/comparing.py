@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from shardwright.containers.fields import Fields
-from shardwright.dataset import traces
+from shardwright.dataset import digests
+from shardwright.dataset.digests import SampleDigest
 from shardwright.dataset.stored import StoredDataset, StoredShard
-from shardwright.dataset.traces import SampleDigest
 from shardwright.job.summary import Renumbering
-from shardwright.update import versions
 from shardwright.update.changes import renumbered
+from shardwright.workspace import finished
 from shardwright.workspace.settings import flattened
 
 
@@ -67,16 +67,16 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
             lambda t: (t.picture, t.split),
             lambda t: t.picture,
         ]
-    pairs, removed, added = traces.pair(before, after, *zip(keys, keys, strict=True))
+    pairs, removed, added = digests.pair(before, after, *zip(keys, keys, strict=True))
     _name_by_place(before)
     _name_by_place(after)
     found = collections.defaultdict[str, list[tuple[SampleDigest, SampleDigest]]](list)
     for one, other in sorted((p for p in pairs if p[0] != p[1]), key=lambda pair: pair[1].id):
-        for kind in traces.differences(one, other):
+        for kind in digests.differences(one, other):
             if named or kind != "renamed":
                 found[kind].append((one, other))
     used = {label for trace in after for label in trace.labels}
-    classes = traces.renamed_classes(
+    classes = digests.renamed_classes(
         {(a.labels, b.labels) for a, b in pairs}, old.vocabulary.numbers, used
     )
     numbers = renumbered(old.vocabulary, new.vocabulary, classes)
@@ -99,11 +99,13 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
 
 def _traces(dataset: StoredDataset) -> list[SampleDigest]:
     def named(shard: StoredShard) -> Iterator[tuple[str, Fields]]:
-        for name, fields in versions.with_ids(dataset, shard, required=False, verify=True):
+        for name, fields in finished.with_ids(dataset, shard, required=False, verify=True):
             yield dataset.with_place(name, fields), fields
 
     return [
-        t for shard in dataset.shards for t in traces.traces_of(dataset, shard.split, named(shard))
+        t
+        for shard in dataset.shards
+        for t in digests.digests_of(dataset, shard.split, named(shard))
     ]
 
 

@@ -89,7 +89,7 @@ def measure(job: Job, task: Task, split: str | None) -> Partial:
     """Measures a shard's rows, unless they are of another split. Rejected rows are in none."""
     if isinstance(task, IssueBatch):
         return Partial(-1, rejected=[issue for issue in task.issues if issue.kind == "rejected"])
-    total, watcher = Partial(task.number), progress.of(job.token)
+    total, watcher = Partial(task.number), progress.of(job.run_id)
     if not split or split_name(task.id.split) == split_name(split):
         for partial in for_each_row(job, task.rows(), _measure_row):
             watcher.advance()

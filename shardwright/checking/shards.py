@@ -62,7 +62,7 @@ class Checker:
 
     target: str
     inferred: Features | None
-    token: str
+    run_id: str
     resources: Resources
 
     def __getstate__(self) -> dict[str, object]:
@@ -80,11 +80,11 @@ class Checker:
     def executor(self) -> Executor:
         """A child opens the dataset for itself, which it does only on a disk."""
         is_portable = self.resources.plain_files and self.dataset.features.are_built_in
-        return self.resources.executor(self.token, portable=is_portable)
+        return self.resources.executor(self.run_id, portable=is_portable)
 
     @functools.cached_property
     def dataset(self) -> StoredDataset:
-        dataset = _dataset(self.target, self.token)
+        dataset = _dataset(self.target, self.run_id)
         if self.inferred is not None:
             dataset.features = self.inferred
         return dataset
@@ -119,7 +119,7 @@ class Checker:
     def _check_records(
         self, records: Iterator[Record], result: ShardResult, keys: list[SampleKeys]
     ) -> None:
-        shard, watcher, found = result.shard, progress.of(self.token), list[Problem]()
+        shard, watcher, found = result.shard, progress.of(self.run_id), list[Problem]()
         record_bytes = result.size / max(1, shard.entry.records) if shard.entry else 50_000
         size = executor.batch_size(record_bytes)
         check = functools.partial(self._check_batch, shard)
@@ -178,7 +178,7 @@ class Checker:
 
 
 @functools.lru_cache(2)
-def _dataset(target: str, _token: str) -> StoredDataset:
+def _dataset(target: str, _run_id: str) -> StoredDataset:
     return StoredDataset.of(target)
 
 
@@ -219,4 +219,4 @@ def _compare_with_entry(result: ShardResult) -> None:
             f"{entry.samples:,}",
         )
     elif (result.size, result.crc32c) != (entry.size, entry.crc32c):
-        result.report("checksum", "its records are sound, but it is not the file that was written")
+        result.report("checksum", "its records are valid, but it is not the file that was written")

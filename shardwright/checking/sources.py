@@ -28,9 +28,9 @@ from shardwright.planning.tasks import IssueBatch, Task
 from shardwright.recipe.model import Recipe, from_table
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
-from shardwright.update.versions import has_ids, with_ids
 from shardwright.web import urls
 from shardwright.workspace import locations
+from shardwright.workspace.finished import has_ids, with_ids
 from shardwright.workspace.folder import Workspace
 from shardwright.workspace.settings import NOT_RECORDED, Settings
 
@@ -56,7 +56,9 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     job = Job(source, recognise(source, recipe), "", recipe, vocabulary)
     root = storage.absolute(given.image_root or source.earlier_root or job.open().root)
     return dataclasses.replace(job, root=root).with_resources(
-        source_bytes=200_000, slow_files=storage.at(root).slow
+        source_bytes=200_000,
+        slow_files=storage.at(root).slow,
+        plain_files=storage.is_plain_file(f"{root}/file"),
     )
 
 

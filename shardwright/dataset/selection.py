@@ -94,4 +94,4 @@ def _bound(text: str | None, total: int) -> int | None:
     share = float(text[:-1]) / 100
     if abs(share) > 1:
         raise UsageError(f"{text} of a split is more than all of it.")
-    return math.floor(total * (share + (share < 0)) + 0.5)
+    return math.floor(total * (share + 1 if share < 0 else share) + 0.5)

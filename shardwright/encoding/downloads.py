@@ -40,7 +40,7 @@ class Downloads:
         for _ in range(self._started):
             number, loaded = self._arrived.get()
             if not self._expect_failures:
-                _outcomes(self._job.token).add(loaded.problem)
+                _outcomes(self._job.run_id).add(loaded.problem)
             yield number, loaded
 
     def close(self) -> None:
@@ -78,5 +78,5 @@ class _Outcomes:
 
 
 @functools.lru_cache(8)
-def _outcomes(_token: str) -> _Outcomes:
+def _outcomes(_run_id: str) -> _Outcomes:
     return _Outcomes()

@@ -29,7 +29,7 @@ def try_alone(children: Processes, function: Any, batch: object) -> Any:
 
 def failure_in_decoding(job: Job, loaded: LoadedRow) -> Failure | None:
     """Decodes a row's files in a child and does nothing else, to see whether that survives."""
-    children = job.resources.executor(job.token, portable=True)
+    children = job.resources.executor(job.run_id, portable=True)
     if not (loaded.files and isinstance(children, Processes)):
         return None
     decode = functools.partial(_decode_files, job.recipe.features.max_pixels)
@@ -57,7 +57,7 @@ def reject(job: Job, loaded: LoadedRow, failure: Failure) -> None:
 
 def out_of_memory(job: Job, loaded: LoadedRow) -> ShardwrightError:
     return ShardwrightError(
-        f"Memory ran out on {name_of(job, loaded)}, which may well be sound. Give the job more "
+        f"Memory ran out on {name_of(job, loaded)}, which may well be intact. Give the job more "
         "memory, or leave such images out with a smaller --max-pixels."
     )
 

@@ -1,4 +1,4 @@
-"""Loads rows and works on them on all cores. Every job that decodes source files goes this way."""
+"""Loads rows and works on them on all cores, for conversions, audits, checks and `stats`."""
 
 import collections
 import contextlib
@@ -23,6 +23,7 @@ from shardwright.storage.base import disk_errors
 
 T = TypeVar("T")
 U = TypeVar("U")
+_MOST_BATCH_BYTES = 8 << 20
 Item = Row | LoadedRow
 """A row whose files have yet to be read, or one that has them or its cached image."""
 
@@ -60,19 +61,23 @@ def for_each_batch(
     function, runs = _BatchWork(job, work, combine, vocabulary), job.executor(reads_files=False)
     size, numbers = executor.batch_size(job.row_bytes), collections.deque[int]()
     downloads = Downloads(job, expect_failures=expect_failures)
+    after_crash = None
+    if isinstance(runs, Processes):
+        after_crash = functools.partial(function.row_by_row, runs)
 
     def batches() -> Iterator[list[Item]]:
         for number, batch in _ready_batches(job, rows, size, downloads):
             numbers.append(number)
             yield batch
 
-    after_crash = (
-        functools.partial(function.row_by_row, runs) if isinstance(runs, Processes) else None
-    )
     with contextlib.closing(downloads), disk_errors(tempfile.gettempdir()):
-        results = runs.map(function, batches(), size * job.row_bytes, after_crash)
-        for parts in reorder.in_order((numbers.popleft(), result) for result in results):
-            yield from parts
+        outcomes = runs.map(function, batches(), size * job.row_bytes, after_crash)
+        for outcome in reorder.restore_order((numbers.popleft(), one) for one in outcomes):
+            yield from outcome.results
+            if outcome.rest:
+                singly = ([item] for item in outcome.rest)
+                for later in runs.map(function, singly, _MOST_BATCH_BYTES, after_crash):
+                    yield from later.results
 
 
 def _ready_batches(
@@ -92,7 +97,7 @@ def _ready_batches(
         rows = map(load, rows)
     numbers = itertools.count()
     for are_downloads, neighbours in itertools.groupby(rows, must_download):
-        for batch in parallel.chunked(neighbours, 1 if are_downloads else size):
+        while batch := _take(neighbours, 1 if are_downloads else size):
             if are_downloads and isinstance(batch[0], Row):
                 downloads.start(next(numbers), batch[0])
             else:
@@ -105,9 +110,36 @@ def _loaded(job: Job, item: Item) -> LoadedRow:
     return item if isinstance(item, LoadedRow) else load_row(job, item)
 
 
+def _take(items: Iterator[T], count: int) -> list[T]:
+    """Returns so many items, or fewer if their files are far larger than the source's first."""
+    taken, size = [], 0
+    for item in items:
+        taken.append(item)
+        if isinstance(item, LoadedRow):
+            size += _held_bytes(item)
+        if len(taken) == count or size > _MOST_BATCH_BYTES:
+            break
+    return taken
+
+
+def _held_bytes(loaded: LoadedRow) -> int:
+    size = sum(map(len, loaded.files.values()))
+    if loaded.stored or loaded.cached:
+        size += sum(map(size_of, loaded.cached.samples if loaded.cached else [loaded.stored]))
+    return size
+
+
+@dataclass
+class _Outcome(Generic[U]):
+    results: list[U]
+    """One, or after a crash one for each row."""
+    rest: list[Item]
+    """The rows that were not worked on, since the files before them had filled the batch."""
+
+
 @dataclass(frozen=True)
 class _BatchWork(Generic[T, U]):
-    """A worker's function for a batch. It gives several results if the files are large.
+    """A worker's function for a batch.
 
     Each step goes through all rows before the next starts. For small images that takes a quarter
     less time than all steps row by row, since the step's code stays in the processor's caches.
@@ -118,33 +150,20 @@ class _BatchWork(Generic[T, U]):
     combine: Callable[[list[LoadedRow], list[T]], U]
     vocabulary: Vocabulary
 
-    def __call__(self, batch: list[Item]) -> list[U]:
-        results, items = [], iter(batch)
-        while rows := self._load_some(items):
-            results.append(self.combine(rows, executor.each(self._work_on, rows)))
-            rows.clear()
-        return results
+    def __call__(self, batch: list[Item]) -> _Outcome[U]:
+        rows = _take((_loaded(self.job, item) for item in batch), len(batch))
+        result = self.combine(rows, executor.each(self._work_on, rows))
+        return _Outcome([result], batch[len(rows) :])
 
-    def row_by_row(self, children: Processes, batch: list[Item]) -> list[U]:
+    def row_by_row(self, children: Processes, batch: list[Item]) -> _Outcome[U]:
         results = []
         for item in batch:
-            result = quarantine.try_alone(children, self, [item])
-            if isinstance(result, quarantine.Failure):
-                quarantine.reject(self.job, loaded := _loaded(self.job, item), result)
-                result = self([loaded])  # A row that has a problem is not decoded.
-            results += result
-        return results
-
-    def _load_some(self, items: Iterator[Item]) -> list[LoadedRow]:
-        """Loads rows until they fill a batch, since files may be larger than the first ones."""
-        rows, size = [], 0
-        for item in items:
-            rows.append(loaded := _loaded(self.job, item))
-            size += sum(map(len, loaded.files.values()))
-            size += size_of(loaded.stored) if loaded.stored else 0
-            if size > 2 * executor.BATCH_BYTES or loaded.rasters:
-                break
-        return rows
+            outcome = quarantine.try_alone(children, self, [item])
+            if isinstance(outcome, quarantine.Failure):
+                quarantine.reject(self.job, loaded := _loaded(self.job, item), outcome)
+                outcome = self([loaded])  # A row that has a problem is not decoded.
+            results += outcome.results
+        return _Outcome(results, [])
 
     def _work_on(self, loaded: LoadedRow) -> T:
         job, loaded.vocabulary = self.job, self.vocabulary

@@ -99,7 +99,7 @@ def units_left_out(features: Features) -> tuple[str, str]:
 
 
 def _from_files(features: Features, loaded: LoadedRow) -> list[_Sample]:
-    splitter, row = features.splitter and features.splitter[1], loaded.row
+    splitter, row = features.splitter, loaded.row
     wanted = slice(row.first_unit, row.end_unit)
     samples, first_skip = [], None
     for unit in splitter.open(features, loaded, wanted) if splitter else _WHOLE_FILE:
@@ -124,12 +124,11 @@ def _from_files(features: Features, loaded: LoadedRow) -> list[_Sample]:
 
 def _from_cache(features: Features, loaded: LoadedRow, cached: CachedImage) -> list[_Sample]:
     loaded.shapes = dict(zip(features.having(ImageFeature), cached.shapes, strict=True))
-    loaded.observed = copy.copy(cached.observed)
-    samples = []
-    for number, fields in enumerate(cached.samples, loaded.row.first_unit):
-        tile = features.splitter and features.splitter[1].tile_of(features.splitter[0], fields)
-        unit = Unit(number, tile)
+    splitter, samples = features.splitter, []
+    for fields in cached.samples:
+        unit = splitter.unit_of(features.splitter_key, fields) if splitter else Unit(0)
         samples.append(_Sample(unit, _plan(features, loaded, unit), dict(fields)))
+    loaded.observed = copy.copy(cached.observed)  # It includes what planning has just noted again.
     return samples
 
 

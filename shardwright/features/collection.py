@@ -77,20 +77,23 @@ class Features(dict[str, Feature]):
         return bool(self.in_role("boxes") or self.in_role("mask"))
 
     @functools.cached_property
-    def splitter(self) -> tuple[str, Splitter] | None:
-        """The feature that splits each row into several samples, with its key."""
-        return next((item for item in self.having(Splitter).items() if not item[1].as_found), None)
+    def splitter_key(self) -> str:
+        """The key of the feature that splits each row into several samples, or an empty one."""
+        return next((key for key, one in self.having(Splitter).items() if not one.as_found), "")
+
+    @functools.cached_property
+    def splitter(self) -> Splitter | None:
+        return self.having(Splitter).get(self.splitter_key)
 
     @property
     def units_name(self) -> str:
         """The word for what the samples stand for: "rows", or else the splitter's units."""
-        return self.splitter[1].units_name if self.splitter else "rows"
+        return self.splitter.units_name if self.splitter else "rows"
 
     @functools.cached_property
     def tiles(self) -> TileFeature | None:
         """The splitter, if it cuts tiles."""
-        found = self.splitter and self.splitter[1]
-        return found if isinstance(found, TileFeature) else None
+        return self.splitter if isinstance(self.splitter, TileFeature) else None
 
     @functools.cached_property
     def max_pixels(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from shardwright.containers.fields import Fields
+from shardwright.errors import UsageError
 from shardwright.features.base import Feature, LoadedRow, Needs
 from shardwright.imaging.geometry import Geometry, Region
 from shardwright.imaging.picture import Picture
@@ -17,6 +18,7 @@ class Unit(NamedTuple):
     """The part of a row's file that gives one sample."""
 
     number: int
+    """Counts the row's units from 0. A tile is known by `tile`, and its number is not kept."""
     tile: Region | None = None
     """The part of the picture, if it is not all of it."""
     frame: Picture | None = None
@@ -32,7 +34,8 @@ class UnitCount(NamedTuple):
 class Splitter(Feature, frozen=True, kw_only=True):
     """A feature that splits each row into units, and stores which unit a sample is.
 
-    Its `encode` finds the unit in `loaded.unit` and `loaded.tile`.
+    A file that is at fault must raise `Reject`. Its `encode` finds the unit in `loaded.unit` and
+    `loaded.tile`.
     """
 
     units_name: ClassVar[str]
@@ -59,13 +62,18 @@ class Splitter(Feature, frozen=True, kw_only=True):
         """Yields a range of the row's units. Raises `Reject` where the row is at fault."""
         raise NotImplementedError
 
-    def place(self, key: str, fields: Fields) -> str:
-        """Returns the text that tells a stored sample from the others of its row."""
+    def unit_of(self, key: str, fields: Fields) -> Unit:
+        """Returns the unit that a stored sample was made from, without its `frame`."""
         raise NotImplementedError
 
-    def tile_of(self, key: str, fields: Fields) -> Region | None:
-        """Returns the `tile` of the unit that a stored sample was made from."""
-        return None
+    def place(self, key: str, fields: Fields) -> str:
+        """Returns the text that tells a stored sample from the others of its row."""
+        return str(self.unit_of(key, fields).number)
+
+    def check_recipe(self, features: "Features") -> None:
+        """Raises `UsageError` if it cannot split rows that have these features."""
+        if len(features.in_role("picture")) != 1:  # A unit's frame would stand for all of them.
+            raise UsageError(f"{self.units_name.capitalize()} need a recipe with one image.")
 
     def skips(self, features: "Features", loaded: LoadedRow, geometry: Geometry | None) -> bool:
         """True if the unit that is being encoded is to be left out as empty."""

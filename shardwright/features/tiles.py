@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from shardwright import storage
 from shardwright.containers.fields import Fields, ints
-from shardwright.errors import BadRecord, Reject
+from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import FieldSpec, LoadedRow, Review
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Tiled
@@ -72,14 +72,24 @@ class TileFeature(Splitter, tag="tile", frozen=True):
         """Boxes and masks decide whether a tile is empty. Without any, its pictures do."""
         if not self.skip_empty:
             return False
-        judges = features.in_role("boxes") + features.in_role("mask") or features.in_role("picture")
-        return all(features[key].is_empty(key, loaded, geometry) for key in judges)
+        deciding = features.in_role("boxes") + features.in_role("mask") or features.in_role(
+            "picture"
+        )
+        return all(features[key].is_empty(key, loaded, geometry) for key in deciding)
 
     def can_be_cached(self, features: "Features") -> bool:
         cells_decide = any(f.needs_geometry and f.needs == "cells" for f in features.values())
         # Only an image notes its source's shape, which boxes and masks are then cut by.
         are_images = set(features.in_role("picture")) <= features.having(ImageFeature).keys()
         return are_images and not (self.skip_empty and cells_decide)
+
+    def check_recipe(self, features: "Features") -> None:
+        pictures = set(features.in_role("picture"))
+        if not pictures or pictures - features.having(Tiled).keys():
+            raise UsageError("--tile cuts images and arrays, and the recipe has none.")
+
+    def unit_of(self, key: str, fields: Fields) -> Unit:
+        return Unit(0, self.tile_of(key, fields))
 
     def place(self, key: str, fields: Fields) -> str:
         return "{},{}".format(*self.tile_of(key, fields))

@@ -59,7 +59,8 @@ def limit_scans(data: bytes, header: JpegHeader | None) -> None:
     at, scans = 2, 0
     channels = bytes([header.channels]) if header and not header.progressive else None
     while data.startswith(b"\xff\xd8") and (found := _MARKER.search(data, at)) and found[0] != _END:
-        scans += found[0] == b"\xff\xda"
+        if found[0] == b"\xff\xda":
+            scans += 1
         if (
             scans == 1
             and found[0] == b"\xff\xda"

@@ -77,16 +77,20 @@ class Job:
     """The code reads the row, and may want any of its columns."""
     source_versions: dict[str, str] = field(default_factory=dict)
     """The tables and archives that the rows come from, each as the launcher found it."""
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     resources: Resources = field(default_factory=Resources)
 
     def with_resources(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, resources=dataclasses.replace(self.resources, **changes))
 
-    def executor(self, *, reads_files: bool) -> Executor:
-        """Returns what runs this job's work. Buckets and archives are read by this process only."""
-        can_read = self.resources.plain_files or not reads_files
-        return self.resources.executor(self.token, portable=self.is_portable and can_read)
+    def executor(self, *, reads_files: bool, decodes_files: bool = False) -> Executor:
+        """Returns what runs some work of this job, given what that work does for itself.
+
+        Buckets and archives are read by this process only. Work that calls `for_each_row` stays
+        here too, since a child has no children of its own to outlive a crash.
+        """
+        stays = decodes_files or (reads_files and not self.resources.plain_files)
+        return self.resources.executor(self.run_id, portable=self.is_portable and not stays)
 
     def save(self, folder: str) -> JobFile:
         data = cloudpickle.dumps(self)

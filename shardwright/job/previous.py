@@ -14,6 +14,7 @@ class PreviousVersion(msgspec.Struct, frozen=True):
     folder: str
     fingerprint: tuple[str, str]
     rows: int
+    """The number of rows that it holds."""
     run: str | None
     """The run whose ledgers are whole, or None if the dataset has lost them."""
     is_base: bool = False

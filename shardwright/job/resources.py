@@ -32,6 +32,8 @@ class Resources:
 
     source_bytes: int = 0
     """About how much is read for one row."""
+    source_rows: int = 0
+    """A rough guess at how many rows the source has, from which an update counts its buckets."""
     plain_files: bool = False
     """All that the job reads lies on this disk and in no archive, so any process can read it."""
     slow_files: bool = False

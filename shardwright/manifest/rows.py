@@ -65,7 +65,7 @@ class Row(msgspec.Struct):
     id: str = ""
     labels: tuple[str, ...] = ()
     index: int = 0
-    """Counts the source's rows from 0."""
+    """Counts the source's rows from 0. Until the plan is decided, it only sorts them so."""
     path: str = ""
     split: str = ""
     group: str = ""

@@ -37,7 +37,14 @@ class Tally:
     serialized: int = 0
     """How many samples the records hold."""
 
-    def add(self, encoded: EncodedRow, job: Job) -> None:
+    @classmethod
+    def of(cls, rows: list[EncodedRow], job: Job) -> "Tally":
+        tally = cls()
+        for encoded in rows:
+            tally._add(encoded, job)
+        return tally
+
+    def _add(self, encoded: EncodedRow, job: Job) -> None:
         row, features = encoded.row, job.recipe.features
         self.etags.append(encoded.etags)
         self.issues += encoded.issues
@@ -108,25 +115,24 @@ class Serializer:
         self._waiting: dict[ShardId, list[Fields]] = {}
 
     def serialize(self, batch: SampleBatch) -> SampleBatch:
-        """A batch that is serialized already stays as it is."""
+        """Returns the batch with records and a tally in place of its rows, if it still has any."""
         features, size = self._job.recipe.features, self._job.recipe.shards.batch
         waiting = self._waiting.pop(batch.shard_id, [])
         samples = waiting if batch.position else []  # A shard may start again after a failure.
-        for encoded in batch.rows:
-            batch.tally.add(encoded, self._job)
-            samples += encoded.samples
+        samples += (sample for encoded in batch.rows for sample in encoded.samples)
+        tally = Tally.of(batch.rows, self._job) if batch.rows else batch.tally
         ready = len(samples) if batch.end else len(samples) - len(samples) % (size or 1)
         if samples[ready:]:
             self._waiting[batch.shard_id] = samples[ready:]
         del samples[ready:]
-        batch.tally.serialized += ready
+        tally = dataclasses.replace(tally, serialized=tally.serialized + ready)
         items: Iterable[Iterable[tuple[str, Field]]] = (
             map(features.batch, parallel.chunked(samples, size))
             if size
             else (sample.items() for sample in samples)
         )
         records = [*batch.records, *map(self._container.serialize, items)]
-        return dataclasses.replace(batch, rows=[], records=records)
+        return dataclasses.replace(batch, rows=[], records=records, tally=tally)
 
 
 def can_serialize_early(job: Job) -> bool:

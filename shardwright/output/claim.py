@@ -32,20 +32,20 @@ _OF_AN_UPDATE = (
 
 
 def claim_output(job: Job, plan: Plan) -> None:
-    """A runner may repeat this at any time, even after a later job has finished."""
+    """Claims the output and saves the plan. A runner may repeat this, even after a later job."""
     workspace = Workspace.of(job)
     # `convert` holds the lock throughout. A user's own pipeline at least respects it.
     with workspace.locked() if workspace.output.own_steps else contextlib.nullcontext():
         complete_swap(workspace)
         version, state = workspace.version(), workspace.state()
-        if state is None or state.run != job.token:
+        if state is None or state.run != job.run_id:
             state = _take_over(job, plan, version, state)
     folders = locations.template_folders(job.recipe.features.path_templates)
     locations.remember(job.source.location, job.root, *job.source.others, *folders)
     public = [Notice(one.code, job.public_text(one.message)) for one in plan.warnings]
     plan = msgspec.structs.replace(plan, warnings=public)
     path, data = workspace.own("plan.json"), msgspec.json.encode(plan)
-    if state.finished != job.token and storage.exists(path) and storage.read(path) != data:
+    if state.finished != job.run_id and storage.exists(path) and storage.read(path) != data:
         raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
     storage.write(path, data)
 
@@ -117,14 +117,14 @@ def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
     finished = _finished(workspace, old)
     settings = _settings_in_force(job, old) if finished else Settings.of(job)
     state = (old or State("", "", None, {})).with_settings(settings)
-    state.earlier = sorted({*workspace.runs(), state.run} - {"", job.token})
-    state.run = job.token
+    state.earlier = sorted({*workspace.runs(), state.run} - {"", job.run_id})
+    state.run = job.run_id
     try:
         workspace.save_state(state, version)
     except Conflict:
         # A job that was only closing its swap, or a repeat of this step, is no rival.
         version, old = workspace.version(), workspace.state()
-        return old if old and old.run == job.token else _take_over(job, plan, version, old)
+        return old if old and old.run == job.run_id else _take_over(job, plan, version, old)
     return state
 
 

@@ -26,8 +26,9 @@ from shardwright.planning.plan import Plan
 from shardwright.recipe.model import allowed_rejections
 from shardwright.runtime import parallel
 from shardwright.storage.base import Checksum, Conflict
-from shardwright.update import changes, versions
+from shardwright.update import changes
 from shardwright.web import urls
+from shardwright.workspace import finished
 from shardwright.workspace.folder import State, Swap, Workspace
 from shardwright.workspace.receipt import Receipt
 from shardwright.workspace.settings import Settings
@@ -35,9 +36,9 @@ from shardwright.workspace.swap import complete_swap
 
 
 def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Summary:
-    """Repeating it, even after it has succeeded, changes nothing."""
+    """Checks the run and swaps its files in. Repeating that, even later, changes nothing."""
     workspace, totals = Workspace.of(job), RunTotals.of(results)
-    if workspace.confirm().finished != job.token:
+    if workspace.confirm().finished != job.run_id:
         job.require_same_source()
     complete_swap(workspace)
     plan = workspace.plan()
@@ -63,7 +64,7 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     move |= _stage(workspace, files | {metadata.FILE_NAME: [metadata.to_json(dataset)]})
     remove = sorted(ours - dataset.file_names() - {metadata.FILE_NAME})
     state = state.with_settings(Settings.of(job))
-    state.finished, state.side_files = job.token, sorted(files)
+    state.finished, state.side_files = job.run_id, sorted(files)
     state.fingerprint = dataset.fingerprint()
     _swap(
         workspace, state, version, Swap(move, remove, _public(summary, job), workspace.output.call)
@@ -100,10 +101,10 @@ def _public(summary: Summary, job: Job) -> Summary:
     return msgspec.structs.replace(summary, output="", warnings=messages)
 
 
-def require_a_chance(job: Job, issues: list[RowIssue]) -> None:
+def stop_early_if_too_many_rejected(job: Job, issues: list[RowIssue]) -> None:
     """Ends a run before any image is read, if it could never replace the dataset that is there.
 
-    It is called with the issues of each block. The one with the first rejected row speaks.
+    It is called with the issues of each block. Only that with the first rejected row raises.
     """
     if not any(issue.kind == "rejected" for issue in issues):
         return
@@ -139,12 +140,12 @@ def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, totals: RunTotals
 
 
 def _refuse_losses(workspace: Workspace, parts: list[ListPart]) -> None:
-    """The dataset may hold the last copy of an image whose link has died."""
+    """Stops an update that would lose an image whose link has died, and may be the last copy."""
     failed = {name: reason for part in parts for name, reason in part.failed_downloads.items()}
     if not failed or workspace.confirm().finished == workspace.run:
         return
     dataset = StoredDataset.of(workspace.folder, tolerant=True)
-    held = [name for shard in dataset.shards for name in versions.ids_in(dataset, shard)]
+    held = [name for shard in dataset.shards for name in finished.ids_in(dataset, shard)]
     # A link whose token was renewed has another id, and is still the same image.
     known, renewed = {*held, *urls.sole_links(held).values()}, urls.sole_links(failed)
     if lost := min((n for n in failed if n in known or renewed.get(n) in known), default=""):

@@ -27,7 +27,7 @@ from shardwright.workspace.settings import RULES, codec_versions, digest
 
 
 def encode_shard(job: Job, task: ShardTask) -> Iterator[SampleBatch]:
-    rows, inputs, watcher = list(task.rows()), _inputs(job, task), progress.of(job.token)
+    rows, inputs, watcher = list(task.rows()), _inputs(job, task), progress.of(job.run_id)
     matches = dict(zip(task.indices.tolist(), map(Match.unpack, task.packed.matches), strict=False))
     earlier = resume.reuse_shard(job, task, rows, matches, inputs)
     if earlier and not any(map(is_retried, earlier.ledger)):
@@ -56,7 +56,7 @@ def encode_shard(job: Job, task: ShardTask) -> Iterator[SampleBatch]:
 
 
 def _inputs(job: Job, task: ShardTask) -> str:
-    run = job.token if Workspace.of(job).output.own_steps else None
+    run = job.run_id if Workspace.of(job).output.own_steps else None
     settings = [recipe_table(job.recipe), codec_versions(), run, job.code and job.code.digest]
     # A local file's etag tells it from any other. A download has none, so its place must count.
     site = urls.identity(job.root) if storage.is_url(job.root) else None
@@ -71,7 +71,7 @@ def _inputs(job: Job, task: ShardTask) -> str:
 def _make_batch(
     job: Job, shard_id: ShardId, loaded: list[LoadedRow], encoded: list[EncodedRow]
 ) -> SampleBatch:
-    """Runs on the worker that has encoded the rows."""
+    """Returns the batch of some encoded rows, on the worker that has encoded them."""
     entries = map(LedgerWriter(job).entry, loaded, encoded)
     batch = SampleBatch(shard_id, rows=encoded, packed_entries=ledger.pack(entries))
     return Serializer(job).serialize(batch) if can_serialize_early(job) else batch

@@ -1,5 +1,6 @@
 """Takes the decision back to each block, which sorts its rows into shards and lists the others."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,12 +11,13 @@ from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
 from shardwright.planning.blocks import BlockKeys, SourceNotes
-from shardwright.planning.decide import Decision, decide
+from shardwright.planning.decide import Decision, Given, Repeats, decide
 from shardwright.planning.keys import RowKeys, gather
 from shardwright.planning.packed import PackedRows
 from shardwright.planning.plan import Plan
+from shardwright.planning.sizes import shards_in_a_bundle
 from shardwright.planning.status import Status, explain
-from shardwright.planning.tasks import IssueBatch, ShardHeader, ShardPiece
+from shardwright.planning.tasks import IssueBatch, ShardHeader, ShardPiece, rows_in
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
@@ -28,20 +30,23 @@ class Placement:
     index: Array
     status: Array
     position: Array
-    units: Array | None
+    first_bundle: Array
+    last_bundle: Array
+    """A row whose tiles or frames fill several bundles of shards goes to each of them."""
     unknown_labels: set[str]
     copy_ids: dict[int, str]
     originals: dict[int, str]
-    repeats: tuple[int, int] | None
+    repeats: Repeats | None
     all_rows: int
-    shard_ends: Array
-    """The position at which each shard ends."""
 
 
 def plan_blocks(
     job: Job, blocks: Iterable[BlockKeys]
-) -> tuple[Plan, Iterator[Placement], Iterator[ShardHeader]]:
-    """Decides about the rows of all blocks. Returns what each block and each shard must know."""
+) -> tuple[Plan, Iterator[Placement], Iterator[tuple[int, ShardHeader]]]:
+    """Decides about the rows of all blocks.
+
+    Returns the plan, each block's placement, and each shard's header with its bundle's number.
+    """
     notes: list[SourceNotes] = []
 
     def numbered() -> Iterator[tuple[int, RowKeys]]:
@@ -50,55 +55,55 @@ def plan_blocks(
             yield block.number, block.keys
 
     keys, places = gather(numbered(), job.recipe)
-    decision = decide(keys, job, *notes)
-    return decision.plan, _placements(decision, keys, places), _shard_headers(decision, keys)
+    decision = decide(keys, job, Given.load(job, keys, *notes))
+    together = shards_in_a_bundle(decision.plan.sizes, job.sample_bytes)
+    headers = ((one.number // together, one) for one in _shard_headers(decision, keys))
+    return decision.plan, _placements(decision, keys, places, together), headers
 
 
-def _placements(decision: Decision, keys: RowKeys, places: dict[int, Array]) -> Iterator[Placement]:
+def _placements(
+    decision: Decision, keys: RowKeys, places: dict[int, Array], together: int
+) -> Iterator[Placement]:
     ends, copies = np.cumsum(decision.plan.sizes), np.array([*decision.copy_ids], np.int64)
     for number, index in places.items():
         status, own_copies = decision.status[index], index[np.isin(index, copies)].tolist()
         labels = keys.labels_of(index[status == Status.UNKNOWN_LABEL])
+        position = decision.position[index]
+        last_unit = position if keys.units is None else position + (keys.units[index] - 1)
         yield Placement(
             block=number,
             index=index,
             status=status,
-            position=decision.position[index],
-            units=None if keys.units is None else keys.units[index],
+            position=position,
+            first_bundle=ends.searchsorted(position, "right").astype(np.int32) // together,
+            last_bundle=ends.searchsorted(last_unit, "right").astype(np.int32) // together,
             unknown_labels={name for name in labels if name not in decision.labels.numbers},
             copy_ids={at: decision.copy_ids[at] for at in own_copies},
             originals={at: decision.originals[at] for at in own_copies if at in decision.originals},
             repeats=decision.repeats,
             all_rows=decision.plan.rows,
-            shard_ends=ends,
         )
 
 
 def _shard_headers(decision: Decision, keys: RowKeys) -> Iterator[ShardHeader]:
     plan, positions = decision.plan, decision.position[decision.rows]
-    ends = np.cumsum(plan.sizes, dtype=positions.dtype)
-    starts = ends - np.array(plan.sizes, positions.dtype)
-    # A shard's first row may have started in the one before.
-    firsts, lasts = positions.searchsorted(starts, "right") - 1, positions.searchsorted(ends)
-    for number, shard_id in enumerate(plan.shards):
-        labels = keys.labels_of(decision.rows[firsts[number] : lasts[number]])
-        span = range(starts[number], ends[number])
-        yield ShardHeader(shard_id, number, span, decision.labels.part(labels), plan.kept)
+    ends = itertools.accumulate(plan.sizes, initial=0)
+    for number, (start, end) in enumerate(itertools.pairwise(ends)):
+        span = range(start, end)
+        labels = decision.labels.part(keys.labels_of(decision.rows[rows_in(span, positions)]))
+        yield ShardHeader(plan.shards[number], number, span, labels, plan.kept)
 
 
 def shard_pieces(packed: PackedRows, placement: Placement) -> Iterator[tuple[int, ShardPiece]]:
-    """Yields the number of each shard that a block has rows for, with those rows."""
-    ends, kept = placement.shard_ends, np.flatnonzero(placement.status == Status.KEPT)
-    units = 1 if placement.units is None else placement.units[kept]
-    first = np.searchsorted(ends, placement.position[kept], "right")
-    last = np.searchsorted(ends, placement.position[kept] + (units - 1), "right")
-    # A row whose tiles or frames fill several shards goes to each of them.
+    """Yields the number of each bundle that a block has rows for, with those rows."""
+    kept = np.flatnonzero(placement.status == Status.KEPT)
+    first, last = placement.first_bundle[kept], placement.last_bundle[kept]
     spans = last - first + 1
     rows = np.repeat(kept, spans)
-    shards = np.arange(len(rows)) + np.repeat(first - (np.cumsum(spans) - spans), spans)
-    by_shard = np.argsort(shards, kind="stable")
-    numbers, starts = np.unique(shards[by_shard], return_index=True)
-    for number, own in zip(numbers.tolist(), np.split(rows[by_shard], starts[1:]), strict=False):
+    bundles = np.arange(len(rows)) + np.repeat(first - (np.cumsum(spans) - spans), spans)
+    by_bundle = np.argsort(bundles, kind="stable")
+    numbers, starts = np.unique(bundles[by_bundle], return_index=True)
+    for number, own in zip(numbers.tolist(), np.split(rows[by_bundle], starts[1:]), strict=False):
         yield number, ShardPiece(packed.take(own), placement.index[own], placement.position[own])
 
 
@@ -122,10 +127,10 @@ def list_issues(job: Job, packed: PackedRows, placement: Placement) -> IssueBatc
         reject = explain(row, status, job.recipe, placement.unknown_labels, original)
         batch.issues.append(job.issue(row, reject))
     if placement.repeats:
-        count, first = placement.repeats
-        for row, _ in rows_at(placement.index == first):
+        for row, _ in rows_at(placement.index == placement.repeats.first):
             message = (
-                f"{count:,} row(s) repeat an earlier id, such as {row.id!r} in row {row.place}. "
+                f"{placement.repeats.rows:,} row(s) repeat an earlier id, such as {row.id!r} in "
+                f"row {row.place}. "
                 "All were kept."
             )
             batch.warnings.append(Notice("repeated_ids", message))

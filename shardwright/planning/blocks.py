@@ -69,7 +69,7 @@ def cut(job: Job, scratch: str | None) -> Iterator[SourceBlock]:
     stride = _MOST_ROWS_IN_A_BLOCK if isinstance(rows, blocks.Cuttable) else blocks.PARSED_ROWS
     last = SourceBlock(0, table.columns, pickle.dumps(list), 0)
     for number, block in enumerate(blocks.of(rows)):
-        progress.of(job.token).advance(0)
+        progress.of(job.run_id).advance(0)
         if number:
             yield last
         last = SourceBlock(number, table.columns, pickle.dumps(block, 5), number * stride)
@@ -78,7 +78,8 @@ def cut(job: Job, scratch: str | None) -> Iterator[SourceBlock]:
 
 
 def parse(job: Job, block: SourceBlock) -> RowBlock:
-    return job.executor(reads_files=True).call(functools.partial(_parse, job), block)
+    executor = job.executor(reads_files=bool(job.recipe.features.splitter))
+    return executor.call(functools.partial(_parse, job), block)
 
 
 def _parse(job: Job, block: SourceBlock) -> RowBlock:
@@ -100,6 +101,6 @@ def count_units(job: Job, row: Row) -> tuple[int, int]:
     if features.splitter and not row.problem:
         # If the row is at fault, the worker that encodes it will say why.
         with contextlib.suppress(Reject, storage.Missing, storage.MissingOrDenied):
-            total, together = features.splitter[1].count(features, row, job.paths(row))
+            total, together = features.splitter.count(features, row, job.paths(row))
             return max(total, 1), max(together, 1)
     return 1, 1

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from shardwright import storage
+from shardwright.errors import DataError
 from shardwright.job.model import Job
 from shardwright.manifest.split_names import usual_order
 from shardwright.notices import Notice
@@ -15,8 +16,12 @@ Copies = list[list[tuple[int, str]]]
 """Groups of rows by their index and id, each with its best first."""
 
 
-def load(job: Job) -> Copies:
-    return msgspec.json.decode(storage.read(job.copies), type=Copies) if job.copies else []
+def load(job: Job, rows: int) -> Copies:
+    """Returns the copies that the first pass has found in a source that now has so many rows."""
+    copies = msgspec.json.decode(storage.read(job.copies), type=Copies) if job.copies else []
+    if any(index >= rows for group in copies for index, _ in group):
+        raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
+    return copies
 
 
 def spare_copies(copies: Copies, is_kept: Array) -> dict[int, str]:
@@ -58,7 +63,10 @@ def shared_keys(clusters: list[list[int]], rows: Array, keys: RowKeys) -> Array:
 def bring_together(
     clusters: list[list[int]], assigned: Array, names: list[str], lacks_label: Array
 ) -> tuple[Array, list[Notice]]:
-    """Moves each cluster that is still apart into its first split: what was trained on is spent."""
+    """Moves each cluster that is still apart into its first split.
+
+    Train comes first, since a picture that a model may have been trained on cannot test it.
+    """
     assigned, moved, still_apart = assigned.copy(), 0, 0
     for cluster in map(np.array, clusters):
         for lacking in set(lacks_label[cluster].tolist()):

@@ -15,7 +15,7 @@ from shardwright.sources.exclusions import Marks
 from shardwright.web import urls
 
 
-class ListedRow(NamedTuple):
+class ExcludedRow(NamedTuple):
     index: int  # type: ignore[assignment]
     split: str
     name: str
@@ -24,33 +24,35 @@ class ListedRow(NamedTuple):
     """False if it matches only without its leading zeros, as a spreadsheet saves a number."""
 
 
-def listed_rows(job: Job, rows: Iterable[Row]) -> list[ListedRow]:
+def named_rows(job: Job, rows: Iterable[Row]) -> list[ExcludedRow]:
     """Returns those of some rows that the file names."""
     if not (job.output and job.output.exclude):
         return []
-    marks, spellings = _read(job.output.exclude, job.token)
-    listed = []
+    marks, spellings = _read(job.output.exclude, job.run_id)
+    named = []
     for row in rows:
         names = (row.id, row.path, urls.without_credentials(row.id))
         if name := next((spellings[name] for name in names if name in spellings), ""):
-            listed.append(ListedRow(row.index, row.split, name, True))
+            named.append(ExcludedRow(row.index, row.split, name, True))
         elif row.id.isdigit() and (name := row.id.lstrip("0") or "0") in marks:
-            listed.append(ListedRow(row.index, row.split, name, False))
-    return listed
+            named.append(ExcludedRow(row.index, row.split, name, False))
+    return named
 
 
-def excluded_rows(job: Job, listed: list[ListedRow]) -> tuple[list[int], list[Notice]]:
+def excluded_rows(job: Job, named: list[ExcludedRow]) -> tuple[list[int], list[Notice]]:
     """Returns the indices of the rows to leave out, given all that the file names."""
     if not (job.output and (path := job.output.exclude)):
         return [], []
-    marks, _ = _read(path, job.token)
+    marks, _ = _read(path, job.run_id)
     if not marks:
         return [], [Notice("exclude_is_empty", f"{path} marks no id to leave out.")]
-    exact, by_name = {row.name for row in listed if row.is_exact}, collections.defaultdict(list)
-    for row in listed:
+    exact, by_name = {row.name for row in named if row.is_exact}, collections.defaultdict(list)
+    for row in named:
         if row.is_exact or row.name not in exact:
             by_name[row.name].append(row)
-    excluded = [row.index for name, rows in by_name.items() for row in _meant(rows, marks[name])]
+    excluded = [
+        row.index for name, rows in by_name.items() for row in _rows_to_drop(rows, marks[name])
+    ]
     if not (absent := [name for name in marks if name not in by_name]):
         return excluded, []
     message = (
@@ -61,16 +63,16 @@ def excluded_rows(job: Job, listed: list[ListedRow]) -> tuple[list[int], list[No
     return excluded, [Notice("excluded_ids_absent", message)]
 
 
-def _meant(rows: list[ListedRow], marks: Marks) -> list[ListedRow]:
+def _rows_to_drop(rows: list[ExcludedRow], marks: Marks) -> list[ExcludedRow]:
     """Returns those of one id's rows that go. Splits tell them apart, and each "yes" spares one."""
-    meant = [row for row in rows if row.split in (*marks.dropped, *marks.kept)] or list(rows)
-    for split in marks.kept[: len(meant)]:
-        meant.remove(next((row for row in meant if row.split == split), meant[0]))
-    return meant
+    dropped = [row for row in rows if row.split in (*marks.dropped, *marks.kept)] or list(rows)
+    for split in marks.kept[: len(dropped)]:
+        dropped.remove(next((row for row in dropped if row.split == split), dropped[0]))
+    return dropped
 
 
 @functools.lru_cache(2)
 def _read(path: str, _run_id: str) -> tuple[dict[str, Marks], dict[str, str]]:
-    """A list may name a file as the source writes it, or as the dataset stores it."""
+    """Returns the marks by id, and those ids by their spellings in a source and in a dataset."""
     marks = exclusions.read(path)
     return marks, {spelling: name for name in marks for spelling in (public_name(name), name)}

@@ -13,13 +13,13 @@ from shardwright.storage import spill
 
 
 def read_blocks(job: Job) -> Iterator[RowBlock]:
-    window = job.executor(reads_files=True).workers + 1
+    window = job.executor(reads_files=False).workers + 1
     parse = functools.partial(blocks.parse, job)
     return parallel.in_order(parse, blocks.cut(job, None), parallel.pool("parse", window), window)
 
 
 def plan(job: Job, parsed: Iterable[RowBlock]) -> Plan:
-    """The rows wait on disk while it decides."""
+    """Returns the plan with all its warnings. The rows wait on disk while it is decided."""
     with temporary.Folder() as folder:
         waiting = {}
 

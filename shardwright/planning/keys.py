@@ -13,7 +13,7 @@ from shardwright.errors import ListKind, UsageError
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.planning import excluding
-from shardwright.planning.excluding import ListedRow
+from shardwright.planning.excluding import ExcludedRow
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
@@ -43,13 +43,13 @@ class RowKeys:
     """The kind and reason of each problem. The first is None, for a row that has none."""
     units: Array | None = None
     """How many samples each row gives, if the job has a splitter."""
-    listed: list[ListedRow] = field(default_factory=list)
+    named_in_exclude: list[ExcludedRow] = field(default_factory=list)
     """The rows that the file of --exclude names."""
 
     previous_split: Array | None = None
     """The number of each row's split in the previous version, or -1. Only an update has it."""
     label_pairs: LabelPairs = field(default_factory=set)
-    crossed: int = 0
+    ids_with_moved_pictures: int = 0
     """How many known ids now have a picture that the previous version holds in another split."""
 
     def __len__(self) -> int:
@@ -77,7 +77,7 @@ def keys_of(rows: Sequence[Row], job: Job) -> RowKeys:
         hashes += digest[:8] + hash_of(row.group)[8:] if row.group else digest
     order, group = np.frombuffer(hashes, "<u8").reshape(-1, 2).T
     label_sets, splits, problems = _numbering(()), _numbering(""), _numbering(None)
-    labels = _numbers(label_sets, (row.labels for row in rows))
+    labels = _numbers(label_sets, (label_set(row.labels) for row in rows))
     split = _numbers(splits, ("" if row.problem else row.split for row in rows))
     _limit_splits(len(splits), job.recipe)
     found = (row.problem and (row.problem.kind, row.problem.reason) for row in rows)
@@ -93,11 +93,16 @@ def keys_of(rows: Sequence[Row], job: Job) -> RowKeys:
         split_names=list(splits),
         problem=problem.astype(np.uint8),
         problems=list(problems),
-        listed=excluding.listed_rows(job, rows),
+        named_in_exclude=excluding.named_rows(job, rows),
     )
     if job.recipe.features.splitter:
         keys.units = np.array([row.unit_count[0] for row in rows], np.int32)
     return keys
+
+
+def label_set(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns each label once, sorted, so that rows with the same classes share one set."""
+    return labels if len(labels) < 2 else tuple(sorted(set(labels)))
 
 
 def gather(
@@ -109,7 +114,7 @@ def gather(
     """
     label_sets, splits, problems = _numbering(()), _numbering(""), _numbering(None)
     parts = collections.defaultdict[str, list[Array]](list)
-    numbers, listed, label_pairs, crossed = [], [], LabelPairs(), 0
+    numbers, listed, label_pairs, ids_with_moved_pictures = [], [], LabelPairs(), 0
     for number, keys in blocks:
         arrays = {name: held for name, held in vars(keys).items() if isinstance(held, np.ndarray)}
         arrays["labels"] = _numbers(label_sets, keys.label_sets)[keys.labels]
@@ -119,9 +124,9 @@ def gather(
         for name, held in arrays.items():
             parts[name].append(held)
         numbers.append(number)
-        listed += keys.listed
+        listed += keys.named_in_exclude
         label_pairs |= keys.label_pairs
-        crossed += keys.crossed
+        ids_with_moved_pictures += keys.ids_with_moved_pictures
     ends = np.cumsum([len(part) for part in parts["index"]])
     index = np.concatenate(parts.pop("index"))
     places = np.split(_ranks(index), ends[:-1])
@@ -135,9 +140,9 @@ def gather(
         label_sets=list(label_sets),
         split_names=list(splits),
         problems=list(problems),
-        listed=listed,
+        named_in_exclude=listed,
         label_pairs=label_pairs,
-        crossed=crossed,
+        ids_with_moved_pictures=ids_with_moved_pictures,
     )
     return keys, dict(zip(numbers, places, strict=True))
 

@@ -57,22 +57,22 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     """Returns the dataset's vocabulary, and one of the labels as the source writes them."""
     if not (rename := job.recipe.labels.rename):
         return _number(job, job.vocabulary, seen)
-    given, meant = (
+    given, canonical_names = (
         job.vocabulary and job.vocabulary.renamed(rename),
         {n: rename.get(n, n) for n in seen},
     )
-    whole, known = _number(job, given, {*meant.values()})
+    dataset_labels, known = _number(job, given, {*canonical_names.values()})
     if job.output and not job.previous:
         require_renamed(job, seen, ())
     names = {
         label: known.aliases.get(name, name)
-        for label, name in meant.items()
+        for label, name in canonical_names.items()
         if name in known.numbers
     }
     names = {label: rename.get(name, name) for label, name in names.items()}
-    numbers = {label: whole.numbers[name] for label, name in names.items()}
+    numbers = {label: dataset_labels.numbers[name] for label, name in names.items()}
     aliases = {label: name for label, name in names.items() if label != name}
-    return whole, Vocabulary(numbers, whole.classes, aliases)
+    return dataset_labels, Vocabulary(numbers, dataset_labels.classes, aliases)
 
 
 def require_renamed(job: Job, seen: Collection[str], before: Collection[str]) -> None:
@@ -92,27 +92,38 @@ def require_room(job: Job, labels: Vocabulary) -> None:
 
 
 def _number(job: Job, given: Vocabulary | None, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
-    whole = given or Vocabulary.from_names(seen, job.recipe.labels.first)
-    job.recipe.features.with_classes(whole.classes)  # It refuses too many.
+    dataset_labels = given or Vocabulary.from_names(seen, job.recipe.labels.first)
+    job.recipe.features.with_classes(dataset_labels.classes)  # It refuses too many.
     if draws_classes(job.recipe) and not job.transcodes:
-        drawn = _with_background(whole, sorted_names=not given)
+        drawn = _with_background(dataset_labels, sorted_names=not given)
         require_room(job, drawn)
-        written = Vocabulary({name: drawn.numbers[name] for name in seen & drawn.numbers.keys()})
+        source_labels = Vocabulary(
+            {name: drawn.numbers[name] for name in seen & drawn.numbers.keys()}
+        )
         named = Vocabulary.of({name: n for name, n in drawn.numbers.items() if n})
-        return drawn, written if written.numbers else named.lookup(seen)
-    written = whole.lookup(seen)
-    if written.aliases and "0" in seen and min(whole.names) == 1:
+        return drawn, source_labels if source_labels.numbers else named.lookup(seen)
+    source_labels = dataset_labels.lookup(seen)
+    if source_labels.aliases and "0" in seen and min(dataset_labels.names) == 1:
         raise UsageError(
             "The source's labels are numbers from 0, but the names in --labels count from 1. "
             "Leave --labels out, or write the names into the source."
         )
-    leading = [re.match(r"\d+(?=[\s:,.]+\D)", name) for name in whole.numbers if written.aliases]
-    if leading and all(leading) and any(int(m[0]) != whole.numbers[m.string] for m in leading if m):
+    leading = [
+        re.match(r"\d+(?=[\s:,.]+\D)", name)
+        for name in dataset_labels.numbers
+        if source_labels.aliases
+    ]
+    if (
+        leading
+        and all(leading)
+        and any(int(m[0]) != dataset_labels.numbers[m.string] for m in leading if m)
+    ):
         raise UsageError(
-            f"The names in --labels, such as {next(iter(whole.numbers))!r}, start with other "
+            f"The names in --labels, such as {next(iter(dataset_labels.numbers))!r}, start with "
+            "other "
             "numbers than their lines give. Save them as a CSV with the columns id and name."
         )
-    return whole, written
+    return dataset_labels, source_labels
 
 
 def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
@@ -120,13 +131,13 @@ def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
     own = next((name for name in classes.numbers if _BACKGROUND.fullmatch(name)), None)
     numbers = dict(classes.numbers)
     if own and (sorted_names or classes.numbers[own] == 1) and 0 not in classes.names:
-        numbers = {name: n - (n > numbers[own]) for name, n in numbers.items()} | {own: 0}
+        numbers = {name: n - 1 if n > numbers[own] else n for name, n in numbers.items()} | {own: 0}
     elif 0 not in classes.names:
         numbers["no object" if own else "background"] = 0
     return Vocabulary.of(numbers)
 
 
-def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterator[Notice]:
+def warnings(job: Job, seen: set[str], source_labels: Vocabulary, rows: int) -> Iterator[Notice]:
     yield from look_alikes("labels", seen)
     has_label, are_numbers = job.recipe.features.in_role("label"), all(map(_NUMBER.fullmatch, seen))
     as_floats = "If they are quantities, --label-encoding float stores them as such."
@@ -141,7 +152,7 @@ def warnings(job: Job, seen: set[str], written: Vocabulary, rows: int) -> Iterat
     if job.vocabulary or job.base or job.recipe.labels.rename:
         return
     numeric = {name for name in seen if is_integer(name)}
-    if numeric == seen and any(written.numbers[name] != int(name) for name in seen):
+    if numeric == seen and any(source_labels.numbers[name] != int(name) for name in seen):
         yield Notice(
             "labels_raised",
             f"The labels were raised by {job.recipe.labels.first}, the recipe's first. "

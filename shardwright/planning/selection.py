@@ -11,14 +11,14 @@ from shardwright.runtime.dtypes import Array
 
 
 def past_limit(ordered: Array, status: Array, keys: RowKeys, limit: int) -> Array:
-    """A trial run ends with its last good row, so the faults of later rows are not its concern."""
+    """Returns the rows after the last good one within the limit, whatever faults they have."""
     good = np.flatnonzero(status[ordered] == Status.KEPT)
     later = ordered[good[limit - 1] + 1 :] if limit < len(good) else ordered[:0]
     return np.asarray(later[~has_problem(keys, "filtered")[later]])
 
 
 def past_cap(rows: Array, keys: RowKeys, labels: Vocabulary, cap: int, is_new: Array) -> list[int]:
-    """A base's rows are taken first, and then a sample that more rows do not reshuffle."""
+    """Returns the rows past the cap. A base's rows count first, and the rest by their hashes."""
     numbers = [{labels.numbers.get(name) for name in names} for names in keys.label_sets]
     in_turn = rows[np.lexsort((keys.order[rows], is_new))]
     taken, left_out = collections.Counter[int | None](), []

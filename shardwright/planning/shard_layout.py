@@ -32,14 +32,14 @@ class SplitContents:
         return cls(samples, keys.labels_of(rows), bool(keys.lacks_label[rows].any()))
 
 
-def in_order(names: Iterable[str]) -> list[str]:
+def sorted_splits(names: Iterable[str]) -> list[str]:
     """Returns each split's name once, in the order that the shards have."""
     return sorted(set(names), key=usual_order)
 
 
 def add_shards(job: Job, plan: Plan, contents: dict[str, SplitContents]) -> None:
     recipe = job.recipe
-    for name in in_order(contents):
+    for name in sorted_splits(contents):
         if not (samples := contents[name].samples):
             if recipe.splits.shares:
                 plan.warnings.append(Notice("empty_split", f"The split {name!r} got no rows."))
@@ -57,9 +57,13 @@ def add_shards(job: Job, plan: Plan, contents: dict[str, SplitContents]) -> None
 
 
 def warn_of_labels(
-    job: Job, plan: Plan, seen: set[str], written: Vocabulary, contents: dict[str, SplitContents]
+    job: Job,
+    plan: Plan,
+    seen: set[str],
+    source_labels: Vocabulary,
+    contents: dict[str, SplitContents],
 ) -> None:
-    plan.warnings += labels.warnings(job, seen, written, plan.rows)
+    plan.warnings += labels.warnings(job, seen, source_labels, plan.rows)
     plan.warnings += labels.look_alikes("splits", plan.labelled)
     plan.warnings += labels.disjoint_splits({name: contents[name].labels for name in plan.labelled})
 

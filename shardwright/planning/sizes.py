@@ -9,6 +9,7 @@ _LARGEST_SHARD_BYTES = 200e6
 _PARALLEL_SHARDS = 64
 # A shard's rows are held together, and one worker writes it.
 MOST_RECORDS = 1 << 16
+LEAST_BUNDLES = 128
 
 
 def shard_sizes(rows: int, split: str, settings: Shards, sample_bytes: int) -> list[int]:
@@ -26,6 +27,15 @@ def shard_sizes(rows: int, split: str, settings: Shards, sample_bytes: int) -> l
     sizes = [size * batch for size in sizes]
     sizes[-1] -= sum(sizes) - rows
     return sizes
+
+
+def shards_in_a_bundle(sizes: list[int], sample_bytes: int) -> int:
+    """Returns how many shards go to a worker together. That changes none of them.
+
+    Each block sends a piece to each bundle, so thousands of small shards would make tiny pieces.
+    """
+    fitting = min(MOST_RECORDS, _LARGEST_SHARD_BYTES // max(sample_bytes, 1))
+    return max(1, min(int(fitting) // max(sizes, default=1), len(sizes) // LEAST_BUNDLES))
 
 
 def _count(records: int, split: str, settings: Shards, record_bytes: int) -> int:

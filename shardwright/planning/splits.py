@@ -54,7 +54,7 @@ def balanced(keys: Array, strata: Array, counts: Array, shares: Sequence[float])
     return Balancer(groups, strata, counts, list(shares)).solve()[groups]
 
 
-def around(known: Array, keys: Array, strata: Array, shares: Sequence[float]) -> Array:
+def place_new_rows(known: Array, keys: Array, strata: Array, shares: Sequence[float]) -> Array:
     """Places the rows whose `known` split is -1, so that the whole comes nearest to the shares."""
     groups = np.unique(keys, return_inverse=True)[1]
     pairs, counts = np.unique(np.stack([groups, known], 1)[known >= 0], axis=0, return_counts=True)

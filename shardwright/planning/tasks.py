@@ -31,7 +31,7 @@ class ShardHeader:
 
 @dataclass
 class ShardPiece:
-    """The rows that one block has for one shard."""
+    """The rows that one block has for one bundle of shards."""
 
     packed: PackedRows
     indices: Array
@@ -41,21 +41,6 @@ class ShardPiece:
 @dataclass
 class ShardTask(ShardHeader, ShardPiece):
     """A shard with all its rows in order."""
-
-    @classmethod
-    def join(cls, parts: Iterable[ShardHeader | ShardPiece]) -> "ShardTask":
-        """Takes the shard's header and its pieces, in any order."""
-        listed = list(parts)
-        (header,) = (part for part in listed if isinstance(part, ShardHeader))
-        pieces = [part for part in listed if isinstance(part, ShardPiece)]
-        positions = np.concatenate([piece.positions for piece in pieces])
-        order = np.argsort(positions)
-        return cls(
-            packed=PackedRows.concatenate([piece.packed for piece in pieces]).take(order),
-            indices=np.concatenate([piece.indices for piece in pieces])[order],
-            positions=positions[order],
-            **vars(header),
-        )
 
     def rows(self) -> Iterator[Row]:
         """Yields the rows in order. One with several units comes once for each range of them."""
@@ -70,8 +55,32 @@ class ShardTask(ShardHeader, ShardPiece):
                 yield from _ranges(row, self.span.start - position, self.span.stop - position)
 
 
+def join_bundle(parts: Iterable[ShardHeader | ShardPiece]) -> Iterator[ShardTask]:
+    """Takes the headers and the pieces of one bundle, in any order, and yields its shards."""
+    listed = list(parts)
+    headers = [part for part in listed if isinstance(part, ShardHeader)]
+    pieces = [part for part in listed if isinstance(part, ShardPiece)]
+    packed = PackedRows.concatenate([piece.packed for piece in pieces])
+    indices = np.concatenate([piece.indices for piece in pieces])
+    positions = np.concatenate([piece.positions for piece in pieces])
+    del listed, pieces
+    order = np.argsort(positions)
+    for header in sorted(headers, key=lambda header: header.number):
+        own = order[rows_in(header.span, positions[order])]
+        yield ShardTask(packed.take(own), indices[own], positions[own], **vars(header))
+
+
+def rows_in(span: range, positions: Array) -> slice:
+    """Returns which rows have samples in a span, given where each starts, in order.
+
+    The first may have started before it.
+    """
+    start, stop = np.array([span.start, span.stop], positions.dtype)  # Or all would be converted.
+    return slice(positions.searchsorted(start, "right") - 1, positions.searchsorted(stop))
+
+
 def _ranges(row: Row, start: int, stop: int) -> Iterator[Row]:
-    """The row's last range has no end, so that a wrong count loses no unit."""
+    """Yields the row once for each range. Its last has no end, so a wrong count loses no unit."""
     total, together = row.unit_count
     start, stop = max(start, 0), min(stop, total)
     while start < stop:

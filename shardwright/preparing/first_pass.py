@@ -33,10 +33,10 @@ def job_for(job: Job) -> Job:
         shards=Shards(shuffle=recipe.shards.shuffle),
     )
     output = dataclasses.replace(output, follows=state.run if state else "")
-    return dataclasses.replace(job, recipe=plain, output=output, token=uuid.uuid4().hex)
+    return dataclasses.replace(job, recipe=plain, output=output, run_id=uuid.uuid4().hex)
 
 
 def second_pass(job: Job, copies: Copies) -> Job:
     folder = Workspace.of(job).work(FIRST_PASS)
-    storage.write(path := f"{folder}/copies-{job.token}", msgspec.json.encode(copies))
+    storage.write(path := f"{folder}/copies-{job.run_id}", msgspec.json.encode(copies))
     return dataclasses.replace(versions.with_first_pass(job, folder), copies=path)

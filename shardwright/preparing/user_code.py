@@ -7,7 +7,7 @@ from typing import Any
 from shardwright.errors import UsageError
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
-from shardwright.features.tiles import TileFeature
+from shardwright.features.splitter import Splitter
 from shardwright.imaging import own_code
 from shardwright.imaging.own_code import Code
 from shardwright.recipe import options
@@ -28,7 +28,7 @@ def with_code(
         if image.transform
     }
     if not runs:
-        features = _named(recipe.features, None).changed(TileFeature, lambda *_: None)
+        features = _named(recipe.features, None).changed(Splitter, lambda *_: None)
         return recipe.replace(features=features), None
     if not names:
         return recipe, None

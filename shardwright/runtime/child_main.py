@@ -19,8 +19,8 @@ FAILED = 3
 """The status of a child whose own code has failed."""
 SIZE_BYTES = 8
 """Each of the two parts of a request starts with its size."""
-FUNCTIONS_KEPT = 4
-"""The parent sends no function again that is among the last few that it sent."""
+FUNCTIONS_KEPT = 20
+"""The parent sends no function again that is among its last so many. Each open shard has one."""
 GC_THRESHOLDS = (200_000, 20, 20)
 """Imports and rows make many objects and few cycles."""
 
@@ -81,12 +81,12 @@ def _read() -> bytes:
 def _answer(relay: _Relay, request: bytes, functions: dict[bytes, Any]) -> None:
     arguments = [_read()]
     try:
-        token, context, digest, pickled = pickle.loads(request)
+        run_id, context, digest, pickled = pickle.loads(request)
         if context:
             os.environ.clear()
             os.environ.update(context[0])
             os.chdir(context[1])
-        progress.follow(token, relay)
+        progress.follow(run_id, relay)
         if pickled:
             if len(functions) == FUNCTIONS_KEPT:
                 del functions[next(iter(functions))]

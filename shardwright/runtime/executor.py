@@ -1,7 +1,7 @@
 """Runs a function over batches on all cores, in order and in bounded memory.
 
 Child processes escape the GIL, and one may crash without ending the job. Threads serve for work
-that another process could not do. `choose` is the only place that decides between them.
+that another process could not do. Callers say whether their work can move, and `choose` decides.
 """
 
 import functools

@@ -116,7 +116,7 @@ class Child:
     def __init__(self, process: "subprocess.Popen[bytes] | _Forked") -> None:
         _watch_exit_and_fork()
         self._process = process
-        self._token: str | None = None
+        self._run_id: str | None = None
         self._known = collections.deque[bytes](maxlen=child_main.FUNCTIONS_KEPT)
         for pipe in filter(None, (process.stdin, process.stdout)):
             _widen(pipe)
@@ -127,20 +127,20 @@ class Child:
         is_recent = time.monotonic() - self.idle_since < child_main.IDLE_SECONDS - 10
         return is_recent and self._process.poll() is None and self.python_path == _python_path()
 
-    def ask(self, token: str, function: PackedFunction, arguments: object) -> Any:
+    def ask(self, run_id: str, function: PackedFunction, arguments: object) -> Any:
         """Returns what the function returns there, or raises what it raises, or `Died`."""
         to, answers = self._process.stdin, self._process.stdout
         assert to and answers
-        if self._token is None:
+        if self._run_id is None:
             self._await_start(answers)
         # A child may serve many jobs, and each may have its own settings and working folder.
-        context = None if token == self._token else (dict(os.environ), os.getcwd())
+        context = None if run_id == self._run_id else (dict(os.environ), os.getcwd())
         pickled = None if function.digest in self._known else function.pickled
         if pickled:
             self._known.append(function.digest)
-        self._token = token
+        self._run_id = run_id
         request = [
-            pickle.dumps((token, context, function.digest, pickled), -1),
+            pickle.dumps((run_id, context, function.digest, pickled), -1),
             pickle.dumps(arguments, -1),
         ]
         started = time.monotonic()
@@ -150,7 +150,7 @@ class Child:
                 to.write(request.pop(0))
             to.flush()
             while (answer := pickle.load(answers))[0] == "count":
-                progress.of(token).advance(answer[1])
+                progress.of(run_id).advance(answer[1])
         except (EOFError, OSError, pickle.UnpicklingError):
             raise self._died(time.monotonic() - started) from None
         self.idle_since = time.monotonic()
@@ -205,11 +205,11 @@ def fork_ahead(count: int) -> None:
             _idle.append(Child(_Forked()))
 
 
-def call(token: str, function: PackedFunction, *arguments: object) -> Any:
+def call(run_id: str, function: PackedFunction, *arguments: object) -> Any:
     """Runs the function in a child. There are as many children as threads that call at once."""
     child = _take()
     try:
-        result = child.ask(token, function, arguments)
+        result = child.ask(run_id, function, arguments)
     except BaseException:
         child.dismiss()  # It may hang, or be in the middle of an answer.
         raise
@@ -217,12 +217,12 @@ def call(token: str, function: PackedFunction, *arguments: object) -> Any:
     return result
 
 
-def call_alone(token: str, function: PackedFunction, *arguments: object) -> Any:
+def call_alone(run_id: str, function: PackedFunction, *arguments: object) -> Any:
     """Runs the function in a new child, so that nothing else can be the cause if it dies."""
     with tempfile.TemporaryFile() as errors:
         child = Child(_spawned(errors))
         try:
-            result = child.ask(token, function, arguments)
+            result = child.ask(run_id, function, arguments)
         except Died as death:
             errors.seek(0)
             raise Died(death.status, errors.read()) from None

@@ -30,18 +30,18 @@ class Progress:
 _jobs: dict[str, Progress] = {}
 
 
-def of(token: str) -> Progress:
-    return _jobs.get(token) or Progress()
+def of(run_id: str) -> Progress:
+    return _jobs.get(run_id) or Progress()
 
 
-def follow(token: str, progress: Progress) -> None:
-    _jobs[token] = progress
+def follow(run_id: str, progress: Progress) -> None:
+    _jobs[run_id] = progress
 
 
 @contextlib.contextmanager
-def watching(token: str, verb: str, unit: str, *, show: bool) -> Iterator[None]:
+def watching(run_id: str, verb: str, unit: str, *, show: bool) -> Iterator[None]:
     """Shows a bar on a terminal or in a notebook and plain lines elsewhere, on standard error."""
-    progress = _jobs[token] = Progress()
+    progress = _jobs[run_id] = Progress()
     redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     display = threading.Thread(
         target=_bar if redraws else _lines, args=(progress, verb, unit), daemon=True

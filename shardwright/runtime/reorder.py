@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def in_order(numbered: Iterable[tuple[int, T]]) -> Iterator[T]:
+def restore_order(numbered: Iterable[tuple[int, T]]) -> Iterator[T]:
     """The values of 0, 1, 2 and so on, from pairs that come in any order."""
     due, early = 0, dict[int, int]()
     with tempfile.TemporaryFile() as file:

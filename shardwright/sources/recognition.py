@@ -145,7 +145,8 @@ def _exports(seen: Sniffed) -> dict[str, list[str]]:
         and posixpath.basename(file)[:-4] not in seen.stems
         for file in found["yolo"]
     )
-    found["yolo"] *= not all(strays)
+    if all(strays):
+        found["yolo"] = []
     return {name: files for name, files in found.items() if files}
 
 

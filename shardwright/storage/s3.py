@@ -27,7 +27,7 @@ from shardwright.storage.base import (
 )
 from shardwright.storage.bucket import BucketStore
 from shardwright.storage.s3_requests import (
-    Denied,
+    AccessDenied,
     Digest,
     NotImplementedByServer,
     connect,
@@ -59,7 +59,7 @@ def is_public(path: str) -> bool:
     anonymous = S3Store(connect(os.getpid(), True, *map(os.environ.get, _SETTINGS)))
     try:
         return anonymous.is_folder(re.split(r"/[^/]*[*?\[]", path)[0]) or bool(anonymous.etag(path))
-    except (Denied, MissingOrDenied):
+    except (AccessDenied, MissingOrDenied):
         return False
 
 
@@ -116,7 +116,7 @@ class S3Store(BucketStore):
     def is_folder(self, path: str) -> bool:
         try:
             return next(self._list(path, None, size=1), None) is not None
-        except Denied:  # An account may be allowed to read objects, and not to list them.
+        except AccessDenied:  # An account may be allowed to read objects, and not to list them.
             if self.etag(path):
                 return False
             raise
@@ -190,7 +190,7 @@ class S3Store(BucketStore):
         bucket = _object(path)["Bucket"]
         try:
             result = request(path, attempt)
-        except Denied as error:
+        except AccessDenied as error:
             if error.is_about_the_key and self._hides_missing_keys(path):
                 raise MissingOrDenied(
                     f"{path} does not exist, or needs s3:GetObject. Without s3:ListBucket, S3 "
@@ -202,7 +202,7 @@ class S3Store(BucketStore):
 
     def _hides_missing_keys(self, path: str) -> bool:
         """True if the bucket cannot be listed, and what could be read before still can."""
-        with contextlib.suppress(Denied):
+        with contextlib.suppress(AccessDenied):
             next(self._list(path.rpartition("/")[0], None, size=1), None)
             return False
         if known := _readable.get(_object(path)["Bucket"]):

@@ -32,7 +32,7 @@ _PASSING_CODES = ("BadDigest", "RequestTimeout", "ConditionalRequestConflict", "
 _LOG_IN = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 
-class Denied(StorageError):
+class AccessDenied(StorageError):
     """The account may not do this."""
 
     is_about_the_key = False
@@ -107,7 +107,7 @@ def connect(_pid: int, anonymous: bool, *_settings: str | None) -> Any:
             config = config.merge(botocore.config.Config(signature_version=botocore.UNSIGNED))
         client = session.client("s3", config=config)
     except (exceptions.BotoCoreError, ValueError) as error:
-        raise Denied(f"The settings for S3 cannot be used ({error}). {_LOG_IN}") from error
+        raise AccessDenied(f"The settings for S3 cannot be used ({error}). {_LOG_IN}") from error
     if os.environ.get(REQUESTER_PAYS):
         client.meta.events.register("before-sign.s3", _agree_to_pay)
     return client
@@ -140,7 +140,9 @@ def request(path: str, attempt: Callable[[], T], instead: Mapping[str, T] | None
         except exceptions.ParamValidationError as error:
             raise Missing(f"{path} does not name a bucket") from error
         except exceptions.BotoCoreError as error:
-            raise Denied(f"{path}: no credentials were accepted ({error}). {_LOG_IN}") from error
+            raise AccessDenied(
+                f"{path}: no credentials were accepted ({error}). {_LOG_IN}"
+            ) from error
         if time.monotonic() > give_up:
             raise StorageError(
                 f"{path}: S3 kept failing ({str(failure)[:200]}). Run the same command "
@@ -163,7 +165,7 @@ def _refusal(path: str, status: int, code: str, error: Any) -> Exception:
     if status == 412:
         return Conflict(f"{path} was changed by somebody else.")
     if status in (401, 403):
-        denied = Denied(
+        denied = AccessDenied(
             f"{path}: access is denied ({reason}). Reading needs s3:GetObject and s3:ListBucket, "
             "and writing s3:PutObject and s3:DeleteObject. A requester-pays bucket needs "
             f"{REQUESTER_PAYS}=1. If you are not logged in: {_LOG_IN}"

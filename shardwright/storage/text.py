@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 from shardwright import storage
 from shardwright.errors import DataError, UsageError
 from shardwright.runtime import limits
+from shardwright.storage.base import disk_errors
 
 _UTF8 = "utf-8-sig"
 
@@ -58,7 +59,10 @@ def _not_text(encoding: str | None) -> str:
 @contextlib.contextmanager
 def unpacked(path: str) -> Iterator[IO[bytes]]:
     openers: dict[str, Any] = {"gz": gzip.open, "xz": lzma.open, "bz2": bz2.open}
-    opener = openers.get(path.lower().rpartition(".")[2], contextlib.nullcontext)
+    if not (opener := openers.get(path.lower().rpartition(".")[2])):
+        with storage.at(path).open(path) as plain, disk_errors(path):
+            yield plain
+        return
     try:
         with storage.at(path).open(path) as packed, opener(packed) as file:
             yield cast(IO[bytes], file)

@@ -9,7 +9,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.containers.fields import Fields
-from shardwright.dataset.traces import SampleDigest, digest_of
+from shardwright.dataset.digests import SampleDigest, digest_of
 from shardwright.encoding.load import without_files
 from shardwright.encoding.rows import Item
 from shardwright.errors import Filtered, Reject
@@ -28,7 +28,7 @@ class Match(msgspec.Struct, array_like=True, gc=False):
 
     previous: SampleDigest | None = None
     """The same row in the version that this one follows."""
-    twin_split: str = ""
+    split_of_same_picture: str = ""
     """The split in which that version has the row's picture, if it is not that of `previous`."""
     source: SourceDigest | None = None
     etags: list[str | None] = []
@@ -47,7 +47,7 @@ _DECODER = msgspec.msgpack.Decoder(Match)
 
 
 def can_cache(features: Features) -> bool:
-    splitter = features.splitter and features.splitter[1]
+    splitter = features.splitter
     return bool(features.from_files) and (not splitter or splitter.can_be_cached(features))
 
 

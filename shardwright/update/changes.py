@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from shardwright.dataset.digests import differences
 from shardwright.dataset.metadata import Metadata
-from shardwright.dataset.traces import differences
 from shardwright.errors import some
 from shardwright.job.model import Job
 from shardwright.job.summary import Changes, Renumbering

@@ -8,8 +8,8 @@ import xxhash
 
 from shardwright import storage
 from shardwright.containers.fields import Fields
+from shardwright.dataset.digests import SampleDigest, SampleDigester, digest_of
 from shardwright.dataset.tables import features_table, recipe_table
-from shardwright.dataset.traces import SampleDigest, SampleDigester, digest_of
 from shardwright.encoding.samples import EncodedRow
 from shardwright.features.base import LoadedRow, Observed
 from shardwright.imaging.rasters import Raster

@@ -13,11 +13,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from shardwright.dataset.traces import pair
+from shardwright.dataset.digests import pair
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.planning.blocks import RowBlock, SourceNotes
-from shardwright.planning.keys import RowKeys, keys_of
+from shardwright.planning.keys import RowKeys, keys_of, label_set
 from shardwright.planning.packed import ByteStrings, PackedRows
 from shardwright.runtime import progress, temporary
 from shardwright.sources import blocks
@@ -41,6 +41,8 @@ class Piece:
 
     packed: PackedRows
     entries: bytes
+    notes: SourceNotes | None = None
+    """The source's notes travel with the first bucket."""
 
 
 Pieces = list[tuple[int, Piece]]
@@ -51,6 +53,7 @@ def by_id(job: Job, block: RowBlock) -> Iterator[tuple[int, Piece]]:
     yield from _call(job, _rows_by_id, block.packed.rows)
     for shard in _share_of_shards(job, block):
         yield from _call(job, _entries_by_id, shard)
+    yield from _with_notes(block.notes)
 
 
 def match_ids(job: Job, pieces: Iterable[Piece]) -> Pieces:
@@ -63,11 +66,6 @@ def match_contents(job: Job, number: int, pieces: Iterable[Piece]) -> RowBlock:
     return _call(job, _match_contents, (number, list(pieces)))
 
 
-def notes_block(job: Job, notes: SourceNotes) -> RowBlock:
-    """Returns a block without rows, which carries the source's notes past the buckets."""
-    return RowBlock(_bucket_count(job), _keys_of(job, []), notes, PackedRows.of([]))
-
-
 def in_process(job: Job, parsed: Iterable[RowBlock]) -> Iterator[RowBlock]:
     """Runs the steps without Beam. The buckets wait on disk."""
 
@@ -77,30 +75,24 @@ def in_process(job: Job, parsed: Iterable[RowBlock]) -> Iterator[RowBlock]:
             buckets[number].append(spill.pack(piece, folder.path))
         return ((number, map(spill.unpack, packed)) for number, packed in buckets.items())
 
-    def with_ids() -> Iterator[tuple[int, Piece]]:
-        for block in parsed:
-            notes.extend(filter(None, [block.notes]))
-            yield from by_id(job, block)
-
-    notes: list[SourceNotes] = []
     with temporary.Folder() as folder:
-        with_contents = (one for _, bucket in grouped(with_ids()) for one in match_ids(job, bucket))
+        with_ids = (piece for block in parsed for piece in by_id(job, block))
+        with_contents = (
+            piece for _, bucket in grouped(with_ids) for piece in match_ids(job, bucket)
+        )
         for number, bucket in grouped(with_contents):
             yield match_contents(job, number, bucket)
-    yield notes_block(job, *notes)
 
 
 def _call(job: Job, step: Callable[[Job, T], U], given: T) -> U:
-    progress.of(job.token).advance(0)
-    # Without a ledger, pictures are decoded to compare them, and a child could not isolate that.
-    can_move = job.is_portable and job.resources.plain_files and job.previous[0].run is not None
-    return job.resources.executor(job.token, portable=can_move).call(
-        functools.partial(step, job), given
-    )
+    progress.of(job.run_id).advance(0)
+    # Without a ledger, a step decodes pictures to compare them.
+    executor = job.executor(reads_files=True, decodes_files=job.previous[0].run is None)
+    return executor.call(functools.partial(step, job), given)
 
 
 def _share_of_shards(job: Job, block: RowBlock) -> Iterator[tuple[int, int]]:
-    """Each block reads about as many entries as a block has rows. The last reads the rest."""
+    """Yields the shards whose entries a block reads: a block's worth, and for the last the rest."""
     rows_before = 0
     for version, previous in enumerate(job.previous):
         for number, shard in enumerate(previous.open().shards):
@@ -125,7 +117,7 @@ def _match_ids(job: Job, pieces: list[Piece]) -> Pieces:
     has_ledger = job.previous[0].run is not None
     if has_ledger:
         recognise_files.find_sources(job, rows, entries)
-    followed = [entry for entry in entries if not (entry.shard[0] or entry.failure)]
+    followed = [entry for entry in entries if entry.version == 0 and not entry.failure]
     if has_ledger:  # Each range of a row's units has an entry. The first stands for the row.
         firsts = {entry.row: entry for entry in reversed(followed)}
         for entry in followed:
@@ -159,12 +151,12 @@ def _match_ids(job: Job, pieces: list[Piece]) -> Pieces:
         recognise_files.encode_for_comparing(job, new_rows)
     of_rows = ((_content(one) or b"%d" % one.row.index, one) for one in rows)
     of_entries = ((_content(entry), entry) for entry in entries if _content(entry))
-    return _into_buckets(job, itertools.chain(of_rows, of_entries))
+    return _into_buckets(job, itertools.chain(of_rows, of_entries)) + _with_notes(_notes_in(pieces))
 
 
 def _match_contents(job: Job, bucket: tuple[int, list[Piece]]) -> RowBlock:
     rows, entries = _unpack(bucket[1])
-    followed = [entry for entry in entries if not entry.shard[0]]
+    followed = [entry for entry in entries if entry.version == 0]
     pairs, _, _ = pair(
         [entry for entry in followed if not entry.paired],
         [one for one in rows if not one.match.previous and _content(one)],
@@ -180,27 +172,27 @@ def _match_contents(job: Job, bucket: tuple[int, list[Piece]]) -> RowBlock:
     )
     for entry, one in pairs:
         one.match.previous = entry.sample
-    _find_twins(rows, followed)
+    _find_same_pictures(rows, followed)
     if can_cache(job.recipe.features):
         _find_cached_images(job, rows, entries)
-    return RowBlock(bucket[0], _keys_of(job, rows), None, _packed(rows))
+    return RowBlock(bucket[0], _keys_of(job, rows), _notes_in(bucket[1]), _packed(rows))
 
 
-def _find_twins(rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
+def _find_same_pictures(rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
     splits = collections.defaultdict[bytes, dict[str, None]](dict)
     for entry in entries:
         splits[_content(entry)][entry.sample.split] = None
     for one in rows:
         held, previous = splits.get(_content(one)), one.match.previous
         if held and not (previous and previous.split in held):
-            one.match.twin_split = next(iter(held))
+            one.match.split_of_same_picture = next(iter(held))
 
 
 def _find_cached_images(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
     may_reuse = [versions.may_reuse(job, version) for version in job.previous]
     by_files = collections.defaultdict[tuple[bytes, bytes], dict[object, LedgerEntry]](dict)
     for entry in entries:
-        if entry.source and may_reuse[entry.shard[0]]:
+        if entry.source and may_reuse[entry.version]:
             by_files[entry.source.pictures, entry.source.others].setdefault(entry.units, entry)
     for one in rows:
         if (source := one.match.source) and not one.match.entries:
@@ -212,20 +204,29 @@ def _keys_of(job: Job, rows: list[MatchedRow]) -> RowKeys:
     numbers = {name: at for at, name in enumerate(job.previous[0].open().splits)}
     for _, row, match in rows:
         # A new copy of a known picture joins it, unless the source says where it belongs.
-        split = match.twin_split if job.recipe.splits.shares else ""
+        split = match.split_of_same_picture if job.recipe.splits.shares else ""
         if match.previous:
             split = match.previous.split
-            if match.twin_split not in ("", split):
-                keys.crossed += 1
+            if match.split_of_same_picture not in ("", split):
+                keys.ids_with_moved_pictures += 1
             if not row.problem:
-                keys.label_pairs.add((match.previous.labels, row.labels))
+                keys.label_pairs.add((match.previous.labels, label_set(row.labels)))
         splits.append(numbers.get(split, -1))
     keys.previous_split = np.array(splits, np.int16)
     return keys
 
 
 def _bucket_count(job: Job) -> int:
-    return _LEAST_BUCKETS + sum(version.rows for version in job.previous) // _ROWS_IN_A_BUCKET
+    rows = max(job.resources.source_rows, sum(version.rows for version in job.previous))
+    return _LEAST_BUCKETS + rows // _ROWS_IN_A_BUCKET
+
+
+def _with_notes(notes: SourceNotes | None) -> Pieces:
+    return [(0, Piece(PackedRows.of([]), ledger.pack([]), notes))] if notes else []
+
+
+def _notes_in(pieces: list[Piece]) -> SourceNotes | None:
+    return next((piece.notes for piece in pieces if piece.notes), None)
 
 
 def _into_buckets(job: Job, keyed: Iterable[tuple[bytes, MatchedRow | LedgerEntry]]) -> Pieces:

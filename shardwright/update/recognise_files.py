@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.containers import CONTAINERS
-from shardwright.dataset.traces import SampleDigester
+from shardwright.dataset.digests import SampleDigester
 from shardwright.encoding.downloads import is_download
 from shardwright.encoding.load import etags_of, reads_ahead
 from shardwright.encoding.rows import for_each_row
@@ -36,7 +36,7 @@ def find_sources(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -
     assert job.output
     writer = LedgerWriter(job)
     is_trusted = [version.is_first_pass or not job.output.fresh for version in job.previous]
-    known = {e.source.etags: e for e in entries if e.source and is_trusted[e.shard[0]]}
+    known = {e.source.etags: e for e in entries if e.source and is_trusted[e.version]}
 
     def find(one: MatchedRow) -> None:
         row, match = one.row, one.match
@@ -53,9 +53,9 @@ def find_sources(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -
             still_fails = (
                 entry and entry.failure and entry.failure.inputs == writer.failure_inputs(row)
             )
-            if entry and still_fails and versions.may_reuse(job, job.previous[entry.shard[0]]):
+            if entry and still_fails and versions.may_reuse(job, job.previous[entry.version]):
                 match.entries = [entry]
-            progress.of(job.token).advance(0)
+            progress.of(job.run_id).advance(0)
             loaded = _read_local_files(job, row, paths, match.etags)
             match.etags, match.source = loaded.etags, writer.source_digest(loaded)
 

@@ -50,7 +50,7 @@ def reuse_shard(
             return False
         return receipt.sources == sources()
 
-    for run in (job.token, *state.earlier):
+    for run in (job.run_id, *state.earlier):
         if (receipt := workspace.receipt(task.id, run)) is None:
             continue
         if (
@@ -59,7 +59,7 @@ def reuse_shard(
             and (data := _take(workspace, receipt, run, state))
         ):
             found = EarlierShard(receipt, ledger.loads(data))
-        for name, checksum in receipt.checksums.items() if run != job.token else ():
+        for name, checksum in receipt.checksums.items() if run != job.run_id else ():
             workspace.store.delete(workspace.staged(name, checksum, run))
     return found
 

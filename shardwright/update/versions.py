@@ -1,16 +1,14 @@
 """Finds the earlier versions that a conversion follows, and reads what they know of their rows."""
 
-import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from shardwright import storage
 from shardwright.containers.fields import Fields
-from shardwright.dataset import metadata, traces
+from shardwright.dataset import digests, metadata
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, DataError, UsageError
@@ -25,9 +23,9 @@ from shardwright.runtime import parallel
 from shardwright.update.ledger_writer import pixel_settings
 from shardwright.update.stored_samples import Locate, ReadableShard
 from shardwright.workspace import ledger
+from shardwright.workspace.finished import shard_id, with_ids
 from shardwright.workspace.folder import Workspace
 from shardwright.workspace.ledger import LedgerEntry
-from shardwright.workspace.receipt import Receipt
 
 
 def load_base(output: Output) -> Metadata | None:
@@ -44,7 +42,7 @@ def load_base(output: Output) -> Metadata | None:
     return metadata.load(output.base)
 
 
-def with_decisions(recipe: Recipe, base: Metadata) -> tuple[Recipe, list[Notice]]:
+def inherit_categories_and_shares(recipe: Recipe, base: Metadata) -> tuple[Recipe, list[Notice]]:
     """Gives the recipe the base's numbers for each category, and its shares if it has no splits."""
     before, warnings = base.features.having(CategoryFeature), []
     features = recipe.features.changed(
@@ -79,6 +77,16 @@ def with_previous(job: Job) -> Job:
         if own and (not found or (own.run and found[0].run)):
             found.append(own)
     return dataclasses.replace(job, previous=tuple(found))
+
+
+def warnings(job: Job) -> list[Notice]:
+    if not (job.recipe.features.splitter and job.previous and job.previous[0].run is None):
+        return []
+    message = (
+        f"{job.previous[0].folder} has no ledger, so its images are known only by id. A "
+        "renamed one counts as new, and all others as changed."
+    )
+    return [Notice("no_ledger", message)]
 
 
 def with_first_pass(job: Job, folder: str) -> Job:
@@ -154,11 +162,6 @@ def locator(job: Job) -> Locate:
     return lambda entry: held(*entry.shard)
 
 
-def shard_id(dataset: StoredDataset, shard: StoredShard) -> ShardId:
-    siblings = dataset.select(shard.split)
-    return ShardId(shard.split, siblings.index(shard), len(siblings))
-
-
 def entries_of(job: Job, version: int, number: int) -> Iterator[LedgerEntry]:
     """Yields the entries of one shard. Without a ledger, its records tell what they can."""
     previous = job.previous[version]
@@ -197,49 +200,8 @@ def _from_records(
     try:
         stored = with_ids(dataset, shard, required=False)
         samples = ((name, as_made_now(fields)) for name, fields in stored)
-        for at, sample in enumerate(traces.traces_of(dataset, shard.split, samples)):
+        for at, sample in enumerate(digests.digests_of(dataset, shard.split, samples)):
             yield LedgerEntry(sample, first=at)
     except (BadRecord, storage.Missing) as error:
         if previous.is_base:  # Otherwise this run is what mends it.
             raise DataError(f"The base is damaged, so its splits are not known: {error}") from error
-
-
-def has_ids(dataset: StoredDataset) -> bool:
-    return any(rank == 0 for rank, _ in dataset.id_keys)
-
-
-def receipt_of(dataset: StoredDataset, shard: StoredShard) -> Receipt | None:
-    workspace = Workspace(Output(dataset.target))
-    state = workspace.state() if dataset.metadata else None
-    receipt = state and workspace.receipt(shard_id(dataset, shard), state.finished)
-    return receipt if receipt and receipt.entry == shard.entry else None
-
-
-def ledger_of(dataset: StoredDataset, shard: StoredShard) -> ledger.Ledger:
-    """Returns the shard's ledger, which is empty where the dataset has lost it."""
-    workspace, receipt = Workspace(Output(dataset.target)), receipt_of(dataset, shard)
-    state = receipt and workspace.state()
-    data = receipt and state and workspace.read_ledger(receipt, state.finished)
-    return ledger.loads(data) if data else []
-
-
-def ids_in(dataset: StoredDataset, shard: StoredShard) -> list[str]:
-    """Returns the ids of a shard's samples, as far as its receipt or its records still tell."""
-    if receipt := receipt_of(dataset, shard):
-        return receipt.ids
-    names = list[str]()
-    with contextlib.suppress(BadRecord, storage.Missing):
-        names.extend(name for name, _ in with_ids(dataset, shard, required=False))
-    return names
-
-
-def with_ids(
-    dataset: StoredDataset, shard: StoredShard, *, required: bool = True, verify: bool = False
-) -> Iterator[tuple[str, Fields]]:
-    """Yields each sample with its row's id, from the record or else from the shard's receipt."""
-    receipt = None if has_ids(dataset) else receipt_of(dataset, shard)
-    if required and not (receipt or has_ids(dataset)):
-        raise UsageError(f"The records hold no id, and {dataset.target} has lost its receipts.")
-    listed = itertools.chain(receipt.ids if receipt else (), itertools.repeat(None))
-    for name, fields in zip(listed, dataset.samples(shard, verify=verify), strict=False):
-        yield name or dataset.id_of(fields) or "", fields

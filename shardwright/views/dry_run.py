@@ -26,7 +26,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
     labels = (f"{cut(name, 40)} ({number})" for name, number in plan.vocabulary.items())
     estimate = f"about {text.size(summary.size)}" if job.sample_bytes else "unknown"
     splitter = job.recipe.features.splitter
-    units = [[splitter[1].units_name, f"{sum(plan.sizes):,}"]] if splitter else []
+    units = [[splitter.units_name, f"{sum(plan.sizes):,}"]] if splitter else []
     yield from text.table(
         [
             ["source", job.source.location],

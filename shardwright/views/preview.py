@@ -27,8 +27,8 @@ from shardwright.job.model import Job
 from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.update.versions import with_ids
 from shardwright.views.text import printable
+from shardwright.workspace.finished import with_ids
 
 Cell = tuple[Image.Image | None, str, str]
 

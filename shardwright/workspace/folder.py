@@ -70,7 +70,7 @@ class Workspace:
     def of(cls, job: Job) -> "Workspace":
         if job.output is None:
             raise UsageError("This step writes a dataset, so give `prepare` an `output`.")
-        return cls(job.output, job.token)
+        return cls(job.output, job.run_id)
 
     @property
     def folder(self) -> str:
@@ -142,7 +142,7 @@ class Workspace:
         return _load(self.own(f"{shard_id.key}.json", run), Receipt) if run else None
 
     def ledger(self, shard_id: ShardId, run: str | None = None) -> str:
-        """Change the "a" with the fields of an entry, so that older ledgers count as absent."""
+        """Returns a ledger's path. Change its "a" to make all older ledgers count as absent."""
         return self.own(f"{shard_id.key.replace('-of-', '.')}a.ledger", run)
 
     def read_ledger(self, receipt: Receipt, run: str) -> bytes | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from shardwright.dataset.traces import SampleDigest
+from shardwright.dataset.digests import SampleDigest
 from shardwright.errors import ListKind
 from shardwright.features.base import Shape
 
@@ -53,10 +53,15 @@ class LedgerEntry(msgspec.Struct, array_like=True, gc=False):
     shard: tuple[int, int] = (0, 0)
     """The number of a previous version, and of one of its shards. It is filled in on reading."""
     paired: bool = False
-    """While rows are matched: a row has been found that continues this one."""
+    """Set while rows are matched: it has its row, or another range of that row stands for it."""
     mask_values: tuple[int, ...] = ()
     boxes: int = 0
     units_left_out: int = 0
+
+    @property
+    def version(self) -> int:
+        """The number of its dataset in `job.previous`, where 0 is the one that the job follows."""
+        return self.shard[0]
 
 
 Ledger = list[LedgerEntry | None]

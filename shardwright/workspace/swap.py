@@ -45,8 +45,8 @@ def complete_swap(workspace: Workspace, *, just_checked: bool = False) -> Swap |
         store.prune(workspace.path(folder))
     others = [name for name in swap.move if name != marker]
     list(parallel.fetch(move, others))
-    doubted = [] if just_checked else others
-    lost = list(itertools.compress(doubted, parallel.fetch(is_wrong, doubted)))
+    unchecked = [] if just_checked else others
+    lost = list(itertools.compress(unchecked, parallel.fetch(is_wrong, unchecked)))
     if marker in swap.move and not lost:
         move(marker)
     try:

@@ -132,7 +132,7 @@ def _fit(head: list[str], separator: str, expected: grid.Expected) -> tuple[int,
         return (1, fitting > 0 and separator != " ", fitting, even)
     known, at = grid.best_header(lines, expected) or (0, 0)
     if separator == " " and known:  # Only a header of nothing but known names is split at spaces.
-        known *= known == len(lines[at][1]) > 1
+        known = known if known == len(lines[at][1]) > 1 else 0
     if known:
         return (1, known, sum(len(cells) == len(lines[at][1]) for _, cells in lines[at:]), even)
     return (1, 0, separator != " " and even > 0, even)

@@ -14,7 +14,7 @@ _MOST_MEMBERS = 20_000_000  # Links to folders multiply them.
 Write = Callable[[bytes], object]
 
 
-class Member(msgspec.Struct, array_like=True, gc=False, frozen=True):
+class ArchiveMember(msgspec.Struct, array_like=True, gc=False, frozen=True):
     offset: int
     length: int
     size: int
@@ -28,7 +28,7 @@ class Member(msgspec.Struct, array_like=True, gc=False, frozen=True):
     """An earlier member had its name."""
 
 
-Members = dict[str, Member]
+Members = dict[str, ArchiveMember]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def follow_links(members: Members, links: dict[str, str]) -> Members:
         if below and len(members) < _MOST_MEMBERS:
             members |= {name + other[len(target) :]: members[other] for other in below}
         else:
-            outside = Member(0, 0, 0, problem="is a link to no file of the archive. Unpack that")
+            outside = ArchiveMember(
+                0, 0, 0, problem="is a link to no file of the archive. Unpack that"
+            )
             members[name] = members.get(target) or outside
     return members
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from shardwright.errors import DataError, is_file_content
 from shardwright.runtime import limits
-from shardwright.storage.archives.members import Kind, Member, Members, Write
+from shardwright.storage.archives.members import ArchiveMember, Kind, Members, Write
 
 _BATCH, _BATCH_BYTES = 16, 64 << 20
 
@@ -92,7 +92,7 @@ def _scan(path: str, file: IO[bytes], write: Write) -> Members:
                     if offset + len(data) > most:
                         raise _too_large(path)
                     write(data)
-                    members[cell_name(number, row)] = Member(
+                    members[cell_name(number, row)] = ArchiveMember(
                         offset, len(data), len(data), zlib.crc32(data)
                     )
                     offset += len(data)

@@ -14,7 +14,7 @@ from shardwright import storage
 from shardwright.errors import StorageError
 from shardwright.runtime import limits, memory
 from shardwright.storage.archives import unpacking, zip_file
-from shardwright.storage.archives.members import Kind, Member, Members, Write, member_name
+from shardwright.storage.archives.members import ArchiveMember, Kind, Members, Write, member_name
 from shardwright.storage.base import (
     Missing,
     Store,
@@ -123,11 +123,11 @@ class ArchiveStore(Store):
     def _start(self, folder: str) -> str:
         return f"{name}/" if (name := self._name(folder)) else ""
 
-    def _etag(self, member: Member) -> str:
+    def _etag(self, member: ArchiveMember) -> str:
         by_content = member.crc is not None and self._kind.is_folder
         return f"{member.size}:{member.crc}" if by_content else self.version
 
-    def _member(self, path: str) -> Member:
+    def _member(self, path: str) -> ArchiveMember:
         member = self._index()[1].get(self._name(path))
         if member is None:
             raise Missing(
@@ -173,12 +173,12 @@ class ArchiveStore(Store):
                 self._opened.clear()  # A job that finished has removed the copy.
         raise self._changed()
 
-    def _content(self, member: Member, step: int) -> Iterator[bytes]:
+    def _content(self, member: ArchiveMember, step: int) -> Iterator[bytes]:
         end = member.offset + member.length
         blocks = (self._range(at, min(step, end - at)) for at in range(member.offset, end, step))
         return zip_file.content(member, blocks) if member.method == "zip" else blocks
 
-    def _copy(self, path: str, member: Member, file: IO[bytes]) -> None:
+    def _copy(self, path: str, member: ArchiveMember, file: IO[bytes]) -> None:
         """The same fault at every read is the archive's. Otherwise it was the line's."""
         faults = set()
         for _ in range(_READS):

@@ -11,8 +11,8 @@ from typing import IO, Any
 from shardwright.errors import DataError
 from shardwright.runtime import limits
 from shardwright.storage.archives.members import (
+    ArchiveMember,
     Kind,
-    Member,
     Members,
     Write,
     follow_links,
@@ -128,10 +128,10 @@ def _members(tar: tarfile.TarFile, *, with_crcs: bool) -> Members:
         if entry.islnk() or entry.issym():
             links[name] = link_target(name if entry.issym() else "", entry.linkname)
         elif entry.issparse():
-            members[name] = Member(0, 0, 0, problem="is stored sparsely. Unpack the tar")
+            members[name] = ArchiveMember(0, 0, 0, problem="is stored sparsely. Unpack the tar")
         elif entry.isreg():
             crc = _crc(tar.extractfile(entry)) if with_crcs else None
-            members[name] = Member(
+            members[name] = ArchiveMember(
                 entry.offset_data, entry.size, entry.size, crc, replaces=name in members
             )
     return follow_links(members, links)

@@ -12,7 +12,7 @@ import msgspec
 from shardwright import storage
 from shardwright.errors import DataError, StorageError
 from shardwright.runtime import limits, progress, temporary
-from shardwright.storage.archives.members import Member, Members, Write
+from shardwright.storage.archives.members import ArchiveMember, Members, Write
 from shardwright.storage.base import Store, disk_errors
 
 folder = ""
@@ -47,13 +47,13 @@ def scanned(
                 return data, _decoded(storage.read(index))
         with contextlib.ExitStack() as stack:
             draft = stack.enter_context(storage.writable(data).draft(data)) if copies else None
-            token, verb = uuid.uuid4().hex, "Unpacking" if copies else "Indexing"
+            run_id, verb = uuid.uuid4().hex, "Unpacking" if copies else "Indexing"
             title = f"{verb} {path.rpartition('/')[2]!a}"
-            stack.enter_context(progress.watching(token, title, "MB", show=show_progress))
+            stack.enter_context(progress.watching(run_id, title, "MB", show=show_progress))
             file = stack.enter_context(holder.open(path))
             with disk_errors(start):
                 members = scan(
-                    path, file, _counted(path, file, token, draft.file.write if draft else len)
+                    path, file, _counted(path, file, run_id, draft.file.write if draft else len)
                 )
             if holder.etag(path) != etag:  # The copy would be taken for the earlier version.
                 raise StorageError(
@@ -80,12 +80,12 @@ def _once_on_this_machine(key: str, target: str) -> contextlib.AbstractContextMa
 
 
 def _decoded(index: bytes) -> Members:
-    found = msgspec.msgpack.decode(index, type=dict[bytes, Member])
+    found = msgspec.msgpack.decode(index, type=dict[bytes, ArchiveMember])
     return {name.decode(errors="surrogateescape"): member for name, member in found.items()}
 
 
-def _counted(path: str, file: IO[bytes], token: str, write: Write) -> Write:
-    watcher, size, written = progress.of(token), file.seek(0, 2), 0
+def _counted(path: str, file: IO[bytes], run_id: str, write: Write) -> Write:
+    watcher, size, written = progress.of(run_id), file.seek(0, 2), 0
     file.seek(0)
     watcher.total = size // 10**6
 

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from shardwright.errors import DataError, UsageError
 from shardwright.storage.archives.members import (
+    ArchiveMember,
     Kind,
-    Member,
     Members,
     follow_links,
     link_target,
@@ -57,7 +57,7 @@ def _index(path: str, file: IO[bytes]) -> Members:
         elif name in members and (members[name].problem or members[name].crc != entry.CRC):
             problem = "is in the zip twice, with different contents. Remove one"
         length = min(end - entry.header_offset, _LONGEST_HEADER + entry.compress_size)
-        members[name] = Member(
+        members[name] = ArchiveMember(
             entry.header_offset, length, entry.file_size, entry.CRC, "zip", entry.compress_type,
             entry.compress_size, problem,
         )  # fmt: skip
@@ -72,7 +72,7 @@ def _name(entry: zipfile.ZipInfo) -> str:
     return member_name(name)
 
 
-def content(member: Member, blocks: Iterable[bytes]) -> Iterator[bytes]:
+def content(member: ArchiveMember, blocks: Iterable[bytes]) -> Iterator[bytes]:
     """The member's bytes, from those that start at its header. Damage raises `ValueError`."""
     packed = _after_header(member, iter(blocks))
     if member.compression == zipfile.ZIP_STORED:
@@ -91,7 +91,7 @@ def content(member: Member, blocks: Iterable[bytes]) -> Iterator[bytes]:
         raise ValueError(error) from error
 
 
-def _after_header(member: Member, blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _after_header(member: ArchiveMember, blocks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(blocks, b"")
     if len(first) < _HEADER.size or not first.startswith(b"PK\3\4"):
         raise ValueError("its header is missing")

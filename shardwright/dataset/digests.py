@@ -84,7 +84,7 @@ class SampleDigester:
         )
 
 
-def traces_of(
+def digests_of(
     dataset: StoredDataset, split: str, samples: Iterable[tuple[str, Fields]]
 ) -> Iterator[SampleDigest]:
     digester = SampleDigester(dataset.features)

@@ -11,9 +11,9 @@ from shardwright.errors import ShardwrightError, StorageError
 from shardwright.pipeline.runners.sizing import Workload
 
 
-class Task(NamedTuple):
+class JobSpec(NamedTuple):
     name: str
-    token: str
+    run_id: str
     verb: str
     unit: str
     one_shard_at_a_time: bool = False

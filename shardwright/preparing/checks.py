@@ -1,0 +1,77 @@
+"""Refuses an output or a recipe that cannot work, before anything is written."""
+
+import re
+from collections.abc import Sequence
+
+from shardwright import storage
+from shardwright.dataset import columns as dataset_columns
+from shardwright.dataset.exports import exports_for
+from shardwright.errors import UsageError
+from shardwright.features.image import ImageFeature
+from shardwright.features.protocols import Labelled
+from shardwright.features.splitter import Splitter
+from shardwright.job.model import Output
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.output.claim import LIST_FILES
+from shardwright.preparing.probe import check_record_size
+from shardwright.recipe import naming
+from shardwright.recipe.model import Recipe, allowed_rejections
+from shardwright.sources import exclusions
+from shardwright.sources.table import Source
+from shardwright.web import urls
+
+_OVERLAP = "The output would be written over the source. Choose another folder."
+
+
+def check_output(output: Output, source: Source) -> None:
+    allowed_rejections(output.max_rejected, 0)
+    storage.writable(output.folder)
+    if output.exclude:
+        exclusions.read(output.exclude)
+    if storage.exists(output.folder):
+        raise UsageError(f"{output.folder} is a file. The output is a folder.")
+    target = storage.real(output.folder)
+    own = {target, *(f"{target}/{name}" for name in LIST_FILES)}
+    if own.intersection(map(storage.real, (source.location, *source.others))):
+        raise UsageError(_OVERLAP)
+
+
+def refuse_overlap(output: Output, source: Source, files: Sequence[str]) -> None:
+    target = storage.real(output.folder)
+    inside = target.startswith(f"{storage.real(source.location)}/")
+    if inside or any(storage.real(path).startswith(f"{target}/") for path in files):
+        raise UsageError(_OVERLAP)
+
+
+def check_recipe(recipe: Recipe) -> None:
+    features = recipe.features
+    constants = (re.sub(r"\{[^{}]*\}", "", template) for template in features.path_templates)
+    if any(urls.shown(text) != text for text in constants):
+        raise UsageError(
+            "The recipe is stored with the dataset, so its templates cannot hold a password or a "
+            "signature. Put that into --image-root, or into the cells."
+        )
+    if any(f.needs_geometry for f in features.values()) and not features.having(ImageFeature):
+        raise UsageError("Boxes and masks need an image feature beside them.")
+    if recipe.source.max_per_label and not (features.having(Labelled) or features.outlined):
+        raise UsageError("--max-per-label needs labels, and there is no label column of classes.")
+    if features.splitter:
+        features.splitter.check_recipe(features)
+    if features.having(Splitter) and recipe.source.duplicates != "keep":
+        raise UsageError(
+            "--duplicates compares whole images, and these are split into several samples. "
+            "Audit the source, and give its table to --exclude."
+        )
+    if recipe.source.duplicates != "keep" and not features.in_role("picture"):
+        raise UsageError("--duplicates compares images, and the recipe has none.")
+    if recipe.splits.stratify and not (features.having(Labelled) or features.outlined):
+        raise UsageError("--stratify needs labels, and there is no label column of classes.")
+    if len(recipe.splits.shares) > 1 and "split" not in naming.fields_in(recipe.shards.name):
+        raise UsageError("There are several splits, so the shards' --name needs {split}.")
+    for key, schema in features.with_classes(1).schemas.items() if recipe.shards.batch else ():
+        if any(spec.count is None for spec in schema.values()):
+            raise UsageError(f"{key} varies in length, so it cannot go into a batch.")
+    check_record_size(recipe, 0)
+    dataset_columns.check(recipe)
+    for export in exports_for(recipe):
+        export.check(recipe, dict.fromkeys(recipe.splits.shares, True), Vocabulary())

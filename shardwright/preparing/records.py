@@ -1,0 +1,49 @@
+"""Makes the recipe for a source of records, which bring their own features."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shardwright.containers import DEFAULT_FORMAT
+from shardwright.dataset import metadata
+from shardwright.errors import UsageError
+from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
+from shardwright.recipe import options
+from shardwright.recipe.model import Recipe
+from shardwright.recipe.option_table import flag
+from shardwright.sources.table import Source
+
+_FIXED_IN_RECORDS = (
+    "recipe", "image", "label", "keep", "label_encoding", "multi_label", "stats", "mask",
+    "colour_map", "no_label", "rle", "sha256", "tile", "window",
+)  # fmt: skip
+_ARRANGING = ("seed", "shards", "records_per_shard", "batch", "split", "folds", "limit")
+_FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
+
+
+def recipe_for(features: Features, given: Mapping[str, Any]) -> Recipe:
+    fixed = _FIXED_IN_RECORDS if features.having(ImageFeature) else _FIXED_IN_ARRAYS
+    if refused := next((name for name in fixed if given.get(name)), None):
+        raise UsageError(f"TFRecords keep their own keys, so {flag(refused)} cannot go with them.")
+    return Recipe(features=features)
+
+
+def keep_shard_layout(
+    source: Source, recipe: Recipe, given: Mapping[str, Any]
+) -> tuple[Recipe, dict[str, list[int]]]:
+    """Lets a dataset that only changes its format keep its order. Also returns the shard sizes."""
+    if source.others or not metadata.is_dataset(source.location):
+        return recipe, {}
+    old = metadata.load(source.location)
+    is_same = old.recipe.shards.format == options.format_name(given.get("format") or DEFAULT_FORMAT)
+    if is_same or any(given.get(name) is not None for name in _ARRANGING):
+        return recipe, {}
+    sizes = {
+        name: [shard.records for shard in split.shards if shard.records]
+        for name, split in old.splits.items()
+    }
+    kept = recipe.replace(
+        shards=recipe.shards.replace(shuffle=False),
+        labels=recipe.labels.replace(pbtxt=old.recipe.labels.pbtxt),
+    )
+    return kept, sizes
