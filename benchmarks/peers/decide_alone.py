@@ -32,5 +32,5 @@ def made_up():
 
 tracemalloc.start()
 plan, placements, headers = assign.plan_blocks(job, made_up())
-assert sum(len(one.index) for one in placements) == sum(len(one.span) for one in headers) > 0
+assert sum(len(one.index) for one in placements) == sum(len(one.span) for _, one in headers) > 0
 print(f"{tracemalloc.get_traced_memory()[1] / plan.rows:.0f}")
