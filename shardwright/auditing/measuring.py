@@ -65,10 +65,9 @@ def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
     dataset, shard = checker.dataset, checker.dataset.shards[number]
     samples = finished.with_ids(dataset, shard, required=False, verify=True)
     items = zip(itertools.count(), samples, _entries(dataset, shard), strict=False)
-    size = shard.entry.size / max(1, shard.entry.samples) if shard.entry else 50_000
     measure = functools.partial(_of_sample, checker, number)
     try:
-        yield from checker.executor().map_items(measure, items, size)
+        yield from checker.executor().map_items(measure, items, shard.sample_bytes)
     except (BadRecord, storage.Missing) as error:
         raise DataError(f"Only an intact dataset can be audited. {error}") from error
 

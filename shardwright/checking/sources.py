@@ -79,9 +79,8 @@ def _recorded_source(output: str, settings: Settings, given: Source) -> Source:
 def of_records(checker: Checker, shard: StoredShard) -> Iterator[Fingerprint]:
     samples = enumerate(with_ids(checker.dataset, shard))
     work = functools.partial(_of_record, checker, shard, checker.dataset.shards.index(shard) << 32)
-    size = shard.entry.size / max(1, shard.entry.samples) if shard.entry else 50_000
     try:
-        yield from checker.executor().map_items(work, samples, size)
+        yield from checker.executor().map_items(work, samples, shard.sample_bytes)
     except (BadRecord, storage.Missing):
         return  # The shard's own check reports it, and its rows will show as missing.
 

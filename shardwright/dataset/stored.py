@@ -44,6 +44,11 @@ class StoredShard:
     """The shard's compression. This and `labelled` are known where there is an `entry`."""
 
     @property
+    def sample_bytes(self) -> float:
+        """About how large a sample is. Without an entry it is a guess."""
+        return self.entry.size / max(1, self.entry.samples) if self.entry else 50_000
+
+    @property
     def container(self) -> Container:
         return CONTAINERS[self.format]
 

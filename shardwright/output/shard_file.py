@@ -16,7 +16,7 @@ from shardwright.output.batches import SampleBatch, Tally
 from shardwright.output.shard_columns import columns_for
 from shardwright.planning.plan import ShardId
 from shardwright.recipe.naming import index_name
-from shardwright.storage.base import ABSENT, Checksum, Conflict, disk_errors
+from shardwright.storage.base import ABSENT, Conflict, checksum_of, disk_errors
 from shardwright.update.changes import ChangeCounts
 from shardwright.update.ledger_writer import pixel_settings
 from shardwright.workspace import ledger
@@ -108,7 +108,7 @@ class ShardFile:
             {index_name(name): index_file(self._lengths)} if self._job.recipe.shards.index else {}
         )
         entry = ShardEntry(name, records, tally.serialized, self._size, f"{self._crc:08x}")
-        checksums = {extra: _checksum(data) for extra, data in extras.items()}
+        checksums = {extra: checksum_of(data) for extra, data in extras.items()}
         # Nothing is replaced before the swap. Only a first conversion fills in the output itself.
         is_free = not any(storage.exists(workspace.path(n)) for n in (metadata.FILE_NAME, name))
         receipt = Receipt(
@@ -131,7 +131,7 @@ class ShardFile:
             if not workspace.output.own_steps:
                 ledger.place(self._ledger, self._lengths)
                 data = ledger.dumps(self._ledger)
-                receipt.ledger, receipt.pixels = _checksum(data), pixel_settings(self._job)
+                receipt.ledger, receipt.pixels = checksum_of(data), pixel_settings(self._job)
                 storage.write(workspace.ledger(self._id), data)
             workspace.save_receipt(receipt)
             if is_free:
@@ -174,7 +174,3 @@ class ShardFile:
                 raise
         self._size += len(data)
         self._crc = google_crc32c.extend(self._crc, data)
-
-
-def _checksum(data: bytes) -> Checksum:
-    return len(data), google_crc32c.value(data)

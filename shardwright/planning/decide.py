@@ -172,7 +172,7 @@ def _assign_splits(
             clusters, assigned, names, keys.lacks_label[rows]
         )
         plan.warnings += warnings
-    first = np.array([names.index(name) for name in names], np.int16)  # Names may repeat.
+    first = splits.first_of_each(names)
     plan.kept_splits |= bool((first[assigned] != first[from_the_source]).any())
     return first[assigned], names
 

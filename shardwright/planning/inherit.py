@@ -83,7 +83,7 @@ def inherit_splits(
             # A row that gained or lost its label cannot stay among rows of the other kind.
             known[np.array(labelled)[known] == keys.lacks_label[rows]] = -1
         kept = np.where(known < 0, assigned, known)
-    first = np.array([names.index(name) for name in names])  # Names may repeat.
+    first = splits.first_of_each(names)
     if not shares and (stayed := np.count_nonzero(first[kept] != first[assigned])):
         message = (
             f"The source puts {stayed:,} known image(s) into other splits, and they stayed "

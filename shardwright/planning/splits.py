@@ -18,6 +18,11 @@ def names(settings: Splits, written: Iterable[str], *, by_shares: bool) -> list[
     return [settings.rename.get(name, name) for name in own]
 
 
+def first_of_each(names: list[str]) -> Array:
+    """Returns the number of the first split that has each one's name, since names may repeat."""
+    return np.array([names.index(name) for name in names], np.int16)
+
+
 def strata_of(keys: RowKeys, labels: Vocabulary) -> Array:
     """Returns the rank of each row's label number. Of several labels, the rarest counts."""
     label_sets = [{labels.numbers.get(name, 0) for name in names} for names in keys.label_sets]

@@ -65,8 +65,9 @@ def join_bundle(parts: Iterable[ShardHeader | ShardPiece]) -> Iterator[ShardTask
     positions = np.concatenate([piece.positions for piece in pieces])
     del listed, pieces
     order = np.argsort(positions)
+    ascending = positions[order]
     for header in sorted(headers, key=lambda header: header.number):
-        own = order[rows_in(header.span, positions[order])]
+        own = order[rows_in(header.span, ascending)]
         yield ShardTask(packed.take(own), indices[own], positions[own], **vars(header))
 
 

@@ -176,6 +176,10 @@ def open_in_parts(store: Store, path: str) -> IO[bytes]:
     return store.open(path)
 
 
+def checksum_of(data: bytes) -> Checksum:
+    return len(data), google_crc32c.value(data)
+
+
 def size_and_crc(file: IO[bytes]) -> Checksum:
     size = crc = 0
     while block := file.read(1 << 20):

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-import google_crc32c
 import msgspec
 
 from shardwright import storage
@@ -21,7 +20,7 @@ from shardwright.job.model import Job, Output
 from shardwright.job.summary import Summary
 from shardwright.planning.plan import Plan, ShardId
 from shardwright.runtime import parallel
-from shardwright.storage.base import Checksum, WritableStore
+from shardwright.storage.base import Checksum, WritableStore, checksum_of
 from shardwright.storage.local import is_draft
 from shardwright.workspace.receipt import Receipt
 from shardwright.workspace.settings import Settings, digest
@@ -151,7 +150,7 @@ class Workspace:
             data = storage.read(self.ledger(receipt.shard_id, run))
         except storage.Missing:
             return None
-        return data if (len(data), google_crc32c.value(data)) == receipt.ledger else None
+        return data if checksum_of(data) == receipt.ledger else None
 
     def save_receipt(self, receipt: Receipt) -> None:
         storage.write(self.own(f"{receipt.shard_id.key}.json"), msgspec.json.encode(receipt))
