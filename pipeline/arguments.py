@@ -99,12 +99,22 @@ def _convert(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--json", action="store_true", help="print the summary as JSON")
     command.add_argument(
-        "--base", metavar="DATASET", help="keep the splits and label numbers of an earlier version"
+        "--base", metavar="DATASET", help="keep the splits and label numbers of a version elsewhere"
     )
     command.add_argument(
         "--exclude", metavar="FILE", help="leave out an audit's table's rejects, or a list of ids"
     )
-    command.add_argument("--fresh", action="store_true", help="reuse nothing of an earlier run")
+    command.add_argument(
+        "--append", action="store_true", help="add these rows to the dataset; replace known ids"
+    )
+    command.add_argument(
+        "--max-removed",
+        metavar="N|P%",
+        help="stop if more of the dataset's rows vanish (the larger of 10 and 20%%)",
+    )
+    command.add_argument(
+        "--fresh", action="store_true", help="decide splits and label numbers anew; reuse nothing"
+    )
     command.add_argument(
         "--reuse-transformed",
         action="store_true",

@@ -22,10 +22,12 @@ def convert(
     dry_run: bool,
     overwrite: bool,
     fresh: bool,
+    append: bool,
     reuse_transformed: bool,
     json: bool,
     runner: Runner,
     max_rejected: str = "1%",
+    max_removed: str = "",
     base: str = "",
     exclude: str = "",
     recipe: str | None = None,
@@ -45,6 +47,8 @@ def convert(
         reuse_transformed=reuse_transformed,
         base=base and storage.absolute(base),
         exclude=exclude and storage.absolute(exclude),
+        append=append,
+        max_removed=max_removed,
     )
     if dry_run and not json:
         _print(describe(job.check_call(given, target, recipe, runner, **options)))

@@ -17,6 +17,7 @@ from shardwright.job.model import Job, Output
 from shardwright.job.summary import Summary
 from shardwright.notices import Notice
 from shardwright.output.claim import refuse_other_settings
+from shardwright.output.commit import NEEDS_SECOND_PASS
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.job_spec import JobSpec
@@ -26,6 +27,7 @@ from shardwright.preparing.prepare import Prepared, make_job
 from shardwright.runtime import temporary
 from shardwright.sources.table import Source
 from shardwright.storage.archives import unpacking
+from shardwright.update import match, versions
 from shardwright.workspace.folder import Workspace
 from shardwright.workspace.settings import Settings, digest
 from shardwright.workspace.swap import complete_swap
@@ -59,9 +61,12 @@ def convert(
         refuse_other_settings(job)
         workspace.store.require_features(workspace.work("scratch"))
         decoded = 0
-        if job.recipe.source.duplicates != "keep":
+        if job.recipe.source.finds_near_copies:
             job, decoded = _find_copies(job, runner)
         summary = _run(job, runner, "Converting")
+        if NEEDS_SECOND_PASS in summary.warning_codes:
+            job, decoded = versions.with_uncommitted_run(job), summary.decoded
+            summary = _run(job, runner, "Bringing copies together")
         in_memory.tidy(output.folder, runner.temp_location, job.source.location)
     summary = summary.with_warnings([*prepared.warnings, *summary.notices()])
     return msgspec.structs.replace(summary, decoded=max(decoded, summary.decoded))
@@ -74,7 +79,7 @@ def graph(pipeline: "Pipeline", job: Job) -> "PCollection[Summary]":
     from shardwright.transforms.read import ReadRows
 
     blocks = pipeline | ReadRows(job)
-    if job.previous:
+    if match.is_needed(job):
         blocks |= MatchPrevious(job)
     shards = blocks | PlanShards(job)
     summary: PCollection[Summary] = shards | EncodeShards(job) | WriteDataset(job)
@@ -92,6 +97,8 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.reuse_transformed,
         output.base,
         output.exclude,
+        output.max_removed,
+        job.vocabulary and job.vocabulary.numbers,
         job.code and job.code.digest,
     ]
     spec = JobSpec(
@@ -202,6 +209,7 @@ def _digest_of_call(source: object, output: Output, recipe: object, options: dic
     if not (paths := _paths_in(source)):
         return uuid.uuid4().hex
     location, options = paths[0], options | {"base": output.base, "others": paths[1:]}
+    options |= {"append": output.append, "max_removed": output.max_removed}
     options["exclude"] = output.exclude and storage.at(output.exclude).etag(output.exclude)
     given = sorted((key, str(value)) for key, value in options.items() if value)
     command = ascii([location, os.getcwd(), str(recipe), given, output.max_rejected, output.fresh])

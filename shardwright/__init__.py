@@ -45,6 +45,8 @@ def convert(
     max_rejected: str | int = "1%",
     overwrite: bool = False,
     fresh: bool = False,
+    append: bool = False,
+    max_removed: str | int | None = None,
     reuse_transformed: bool = False,
     base: _Path | None = None,
     exclude: _Path | None = None,
@@ -145,6 +147,8 @@ def convert(
         reuse_transformed=reuse_transformed,
         base=storage.absolute(base) if base else "",
         exclude=storage.absolute(exclude) if exclude else "",
+        append=append,
+        max_removed="" if max_removed is None else str(max_removed),
     )
     run = job.dry_run if dry_run else job.convert
     with Runner(beam_args, workers, show_progress=not quiet) as runner:

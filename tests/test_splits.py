@@ -16,6 +16,7 @@ def split_rows(folder, count, **options):
         write_csv(folder / "m.csv", [("id", "path", "label", "patient"), *rows]),
         folder / "out",
         overwrite=True,
+        duplicates="keep",  # All rows have one picture.
         **options,
     )
     dataset = shardwright.open(folder / "out")

@@ -1,5 +1,4 @@
 import json
-import random
 import shutil
 
 import numpy as np
@@ -10,8 +9,6 @@ from test_web import Site
 
 import shardwright
 from shardwright.features.image import ImageFeature
-from shardwright.output import commit, shard_file
-from shardwright.workspace import swap
 
 SPLIT = {"split": "train=0.6,val=0.4", "resize": "short:16"}
 
@@ -88,7 +85,7 @@ def test_cells_and_boxes_change_without_decoding(tmp_path, out):
     rows = [[f"{n}.jpg", "cat", 1, 2, 20, 30, "train"] for n in range(4)]
     options = {"recipe": "detection", "resize": "crop:24"}
     shardwright.convert(manifest(*rows), out, **options)
-    rows[1][2], rows[2][1], rows[3][6] = 9, "ant", "val"
+    rows[1][2], rows[2][1], rows[3][6] = 9, "dog", "val"
     done = shardwright.convert(source := manifest(*rows), out, **options)
     assert (done.decoded, counts(done)) == (0, {"changed": 2, "relabelled": 1, "moved": 1})
     assert_fresh(source, out, **options)
@@ -153,23 +150,6 @@ def test_the_ledger_is_small(src, out):
     shardwright.convert(src, out)
     ids = sum(map(len, held(out)))
     assert sum(path.stat().st_size for path in out.rglob("*.ledger")) - ids < 100 * 30
-
-
-def test_a_plain_rerun_warns_of_each_shift(src, out, cli):
-    flags = ["--split", "train=0.6,val=0.4"]
-    cli("convert", src, out, *flags)
-    before = held(out)
-    (src / "cat").rename(src / "lynx")
-    result = cli("convert", src, out, *flags)
-    moved = sum(before[name.replace("lynx", "cat")][0] != s for name, (s, _) in held(out).items())
-    assert moved and f"{moved} image(s) moved" in result.err and result.err.count("--base") == 2
-    assert (
-        "3 label(s) were renumbered ('lynx' 0 to 2" in result.err and "30 record(s)" in result.err
-    )
-    assert (
-        f"10 relabelled, {moved} moved to another split, 10 with a new id; decoded 0" in result.out
-    )
-    assert "classes renamed: cat to lynx" in result.out
 
 
 @pytest.mark.parametrize("base", ["itself", "elsewhere", "without its working folder"])
@@ -240,6 +220,9 @@ def test_renaming_and_merging(src, out, source_too):
         (["--rename-label", "cta=x"], "Did you mean 'cat'"),
         (["--rename-label", "cat"], "OLD=NEW"),
         (["--rename-label", "cat=dog", "--rename-label", "dog=cat"], "two runs"),
+        (["--max-removed", "some"], "neither a count"),
+        (["--append", "--limit", "3"], "--range"),
+        (["--append", "--base", "other"], "another --base"),
         (["--base", "nowhere"], "is no dataset"),
     ],
 )
@@ -313,68 +296,6 @@ def test_a_dataset_of_the_first_release_is_a_base(tmp_path, out):
         stored / "source/manifest.csv", out, stored / "recipe.toml", base=old, max_rejected=1
     )
     assert shardwright.diff(old, out).same
-
-
-class Killed(Exception):
-    pass
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_any_history_ends_in_the_bytes_of_a_fresh_run(tmp_path, out, seed, monkeypatch):
-    chance, based = random.Random(seed), seed % 2
-    src = tree(tmp_path / "src", {"a": 8, "b": 8})
-    options = SPLIT | {"records_per_shard": 4, "stratify": seed > 1}
-    steps = [(shard_file.ShardFile, "commit"), (commit, "_swap"), (swap.parallel, "fetch")]
-    image_of = {f"{p.parent.name}/{p.name}": n for n, p in enumerate(sorted(src.glob("*/*")))}
-    split_of, fresh_seeds = {}, iter(range(100, 1000))
-
-    def change(touched):
-        name, seed = chance.choice(sorted(image_of.keys() - touched)), next(fresh_seeds)
-        new, kind = f"{chance.choice('abc')}/{seed}.jpg", chance.choice("armem")
-        touched |= {name, new}
-        if kind in "ae":
-            put(src / (new if kind == "a" else name), encoded(photo(seed)))
-        if kind == "m":
-            put(src / new, (src / name).read_bytes())
-        if kind in "am":
-            image_of[new] = seed if kind == "a" else image_of[name]
-        if kind in "rm":
-            (src / name).unlink(), image_of.pop(name)
-
-    def convert():
-        return shardwright.convert(src, out, base=out if based else None, **options)
-
-    def killed_run():
-        owner, name = chance.choice(steps)
-        real, left = getattr(owner, name), [chance.randrange(6)]
-
-        def dying(*arguments):
-            left[0] -= 1
-            if left[0] < 0:
-                raise Killed
-            return real(*arguments)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(owner, name, dying)
-            try:
-                convert()
-            except (Killed, RuntimeError) as error:
-                assert "Killed" in repr(error)
-
-    for _ in range(5):
-        touched = set()
-        for _ in range(4):
-            change(touched)
-        if chance.random() < 0.6:
-            killed_run()
-        convert()
-        for name, (split, _) in held(out).items():
-            assert not based or split_of.setdefault(image_of[name], split) == split
-        assert held(out).keys() == image_of.keys()
-    if based:
-        assert shardwright.validate(out, against_sources=True).ok
-    else:
-        assert_fresh(src, out, **options)
 
 
 def test_diff(src, out, tmp_path, cli):

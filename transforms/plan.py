@@ -22,8 +22,10 @@ from shardwright.preparing.prepare import make_job
 from shardwright.runtime import progress
 from shardwright.sources.table import Source
 from shardwright.transforms.base import JobTransform, count, count_left_out
+from shardwright.transforms.match import MatchPrevious
 from shardwright.transforms.read import ReadRows
 from shardwright.transforms.shuffle import Join, Keyed, PassThrough, Shuffle, as_keyed
+from shardwright.update import match
 from shardwright.workspace.folder import Workspace
 
 
@@ -34,6 +36,8 @@ def prepare(
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     max_rejected: str | int = "1%",
+    fresh: bool = False,
+    max_removed: str | int = "",
     image_root: str | None = None,
     allow_pickle: bool = False,
     allow_private_hosts: bool = False,
@@ -45,13 +49,15 @@ def prepare(
     is read through once to number the labels.
     """
     given = Source(storage.absolute(source), image_root, allow_pickle, allow_private_hosts)
-    target = (
-        Output(storage.absolute(output), overwrite, str(max_rejected), True) if output else None
-    )
+    target = None
+    if output:
+        target = Output(storage.absolute(output), overwrite, str(max_rejected), own_steps=True)
+        target = dataclasses.replace(target, fresh=fresh, max_removed=str(max_removed))
     job = make_job(given, recipe, options, output=target).runnable_job()
-    if job.recipe.source.duplicates != "keep":
+    if job.recipe.source.finds_near_copies:
         raise UsageError(
-            "Finding copies takes jobs of its own, so only `convert` has `duplicates`."
+            "Finding near copies takes jobs of its own, so only `convert` can drop them or hold "
+            "them together."
         )
     if job.transcodes:
         raise UsageError("These transforms read a manifest or a folder, not TFRecords.")
@@ -61,13 +67,16 @@ def prepare(
 class PlanShards(JobTransform[PBegin | PCollection[RowBlock], PCollection[Task]]):
     """Claims the output, and gives each shard with its rows in order, and the rows left out.
 
-    At the start of a pipeline, it reads the source first.
+    At the start of a pipeline, it first reads the source and matches it with any earlier version.
     """
 
     def expand(self, blocks: PBegin | PCollection[RowBlock]) -> PCollection[Task]:
         Workspace.of(self._job)  # It refuses a job without an output.
-        parsed = blocks | ReadRows(self._job) if isinstance(blocks, PBegin) else blocks
-        tasks: PCollection[Task] = parsed | AssignShards(self._job, _claim, _stop_early)
+        if isinstance(blocks, PBegin):
+            blocks |= ReadRows(self._job)
+            if match.is_needed(self._job):
+                blocks |= MatchPrevious(self._job)
+        tasks: PCollection[Task] = blocks | AssignShards(self._job, _claim, _stop_early)
         return tasks
 
 

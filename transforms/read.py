@@ -10,6 +10,7 @@ from shardwright.planning import blocks
 from shardwright.planning.blocks import RowBlock, SourceBlock
 from shardwright.transforms.base import JobTransform, start
 from shardwright.transforms.shuffle import Keyed, Shuffle
+from shardwright.update import origins
 from shardwright.workspace.folder import Workspace
 
 
@@ -31,7 +32,7 @@ class ReadRows(JobTransform[PBegin, PCollection[RowBlock]]):
 
 
 def _cut(scratch: str | None, job: Job, _: bytes) -> Iterator[Keyed]:
-    return ((block.number, block) for block in blocks.cut(job, scratch))
+    return ((block.number, block) for block in blocks.cut(job, scratch, origins.of_records(job)))
 
 
 def _parse(job: Job, _: int, group: Iterable[SourceBlock]) -> Iterator[RowBlock]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from shardwright.checking import details
 from shardwright.containers.fields import Fields
 from shardwright.dataset import digests
 from shardwright.dataset.digests import SampleDigest
@@ -49,6 +50,8 @@ class Diff(msgspec.Struct):
     labels: dict[str, Counts]
     splits: dict[str, Counts]
     settings: dict[str, Setting]
+    details: dict[str, list[str]] = {}
+    """For each sample that is `changed`, the pictures, boxes and cells that differ."""
 
 
 def compare(old: StoredDataset, new: StoredDataset) -> Diff:
@@ -94,7 +97,42 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
         dict(sorted(_counts(sides, lambda trace: trace.labels).items())),
         _counts(sides, lambda trace: [trace.split]),
         _settings(old, new),
+        _details(old, before, new, after, found["changed"]),
     )
+
+
+def _details(
+    old: StoredDataset,
+    before: list[SampleDigest],
+    new: StoredDataset,
+    after: list[SampleDigest],
+    changed: list[tuple[SampleDigest, SampleDigest]],
+) -> dict[str, list[str]]:
+    """Reads both datasets once more, and holds only the changed samples without their pixels."""
+    if not changed:
+        return {}
+    were = _contents(old, before, [one for one, _ in changed])
+    are = _contents(new, after, [one for _, one in changed])
+    found = collections.defaultdict[str, list[str]](list)
+    for (_, sample), was, now in zip(changed, were, are, strict=True):
+        found[sample.id] += details.differences(was, now)
+    return dict(found)
+
+
+def _contents(
+    dataset: StoredDataset, traces: list[SampleDigest], wanted: list[SampleDigest]
+) -> list[details.Contents]:
+    """`traces` has all the dataset's samples in order, and `wanted` some of those very objects."""
+    objects = set(map(id, wanted))
+    samples = (
+        fields for shard in dataset.shards for fields in dataset.samples(shard, verify=False)
+    )
+    found = {
+        id(trace): details.contents_of(dataset, fields)
+        for trace, fields in zip(traces, samples, strict=True)
+        if id(trace) in objects
+    }
+    return [found[id(trace)] for trace in wanted]
 
 
 def _traces(dataset: StoredDataset) -> list[SampleDigest]:

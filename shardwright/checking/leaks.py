@@ -1,4 +1,4 @@
-"""Finds identical images and repeated ids, within splits and across them."""
+"""Finds identical images and repeated ids, and the groups that span splits."""
 
 import collections
 import zlib
@@ -16,17 +16,21 @@ class ShardKeys(NamedTuple):
 
     file: str
     split: str
-    seen: list[tuple[bytes | str, str | None, int, int]]
+    seen: list[tuple[bytes | str | int, str | None, int, int]]
 
 
 def into_buckets(
     shard: StoredShard, keys: list[SampleKeys], buckets: int
 ) -> Iterator[tuple[int, ShardKeys]]:
-    """Equal contents, and equal ids, meet in one bucket."""
+    """Equal contents, ids and groups meet in one bucket."""
     found: dict[int, ShardKeys] = collections.defaultdict(
         lambda: ShardKeys(shard.name, shard.split, [])
     )
-    for content, name, record, sample in keys:
+    groups = set[int]()
+    for content, name, record, group, sample in keys:
+        if group and group not in groups:
+            groups.add(group)
+            found[group % buckets].seen.append((group, name, record, sample))
         if content:
             found[zlib.crc32(content) % buckets].seen.append((content, name, record, sample))
         if name:
@@ -39,10 +43,14 @@ def find_repeats(bucket: Iterable[ShardKeys]) -> list[Problem]:
     for file, split, seen in bucket:
         for value, name, record, sample in seen:
             places[value].append((split, file, record, sample, name or ""))
-    return [_describe(value, sorted(found)) for value, found in places.items() if len(found) > 1]
+    return [
+        _describe(value, sorted(found))
+        for value, found in places.items()
+        if len({place[0] for place in found} if isinstance(value, int) else found) > 1
+    ]
 
 
-def _describe(value: bytes | str, found: list[tuple[str, str, int, int, str]]) -> Problem:
+def _describe(value: bytes | str | int, found: list[tuple[str, str, int, int, str]]) -> Problem:
     firsts = {place[0]: place for place in reversed(found)}
     # One from each split goes first, so that a shortened list still shows the leak.
     ordered = sorted(found, key=lambda place: place is not firsts[place[0]])
@@ -52,6 +60,9 @@ def _describe(value: bytes | str, found: list[tuple[str, str, int, int, str]]) -
         return Problem(file, "repeated_id", f"the id {value!r} is in {where}", (value,))
     where = some(f"{name} ({file} record {record})".strip() for _, file, record, _, name in ordered)
     ids = tuple(name for *_, name in found if name)
+    if isinstance(value, int):
+        members = (f"{one[4] or f'record {one[2]}'} in {one[0]}" for one in sorted(firsts.values()))
+        return Problem(file, "group_leak", f"one group spans splits: {some(members)}", ids)
     if len(firsts) > 1:
         splits = " and ".join(sorted(firsts)) if len(firsts) <= 5 else f"{len(firsts):,} splits"
         samples = tuple((file, sample, name) for _, file, _, sample, name in ordered[:5])

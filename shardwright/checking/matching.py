@@ -13,7 +13,7 @@ from shardwright.planning.status import Status
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
 _THUMBNAIL_TOLERANCE = 6
 _LOOK_AHEAD = 32
-_SELECTED = (Status.EXCLUDED, Status.DUPLICATE, Status.MAX_PER_LABEL)
+_SELECTED = (Status.EXCLUDED, Status.DUPLICATE, Status.MAX_PER_LABEL, Status.LEAK)
 _ON_REQUEST = ("own_step", "transform", *(status.reason for status in _SELECTED))
 SOME_TILES = "some_tiles"
 """The reason of a listed row that may lack any of its tiles."""

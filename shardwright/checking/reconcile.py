@@ -17,7 +17,7 @@ from shardwright.errors import some
 from shardwright.features.category import CategoryFeature
 from shardwright.manifest.vocabulary import is_integer
 
-_WARNINGS = ("duplicate", "leak", "repeated_id", "absent_label")
+_WARNINGS = ("duplicate", "leak", "repeated_id", "absent_label", "not_compared")
 _SIZES_KEPT = 2000
 
 
@@ -53,10 +53,13 @@ def reconcile(dataset: StoredDataset, totals: Totals, *, strict: bool) -> Report
         problems += miscounts or side_files.edits(dataset.target, dataset.metadata)
         problems += side_files.check(dataset.target, dataset.metadata)
     listed = [*sorted(findings, key=lambda one: (one.kind, one)), *_absent_labels(splits)]
+    if dataset.metadata and dataset.metadata.appended:
+        listed = _without_earlier_sources(listed)
     problems += [problem for problem in listed if problem.kind not in _WARNINGS]
     warnings = [problem for problem in listed if problem.kind in _WARNINGS]
     if strict:
-        problems, warnings = problems + warnings, []
+        problems += (one for one in warnings if one.kind != "not_compared")
+        warnings = [one for one in warnings if one.kind == "not_compared"]
     sizes = collections.Counter(_table(sum(tallies.values(), collections.Counter()), "sizes"))
     return Report(
         ok=not problems,
@@ -70,6 +73,15 @@ def reconcile(dataset: StoredDataset, totals: Totals, *, strict: bool) -> Report
         rows=msgspec.to_builtins(dataset.metadata.rows) if dataset.metadata else {},
         reasons=dataset.metadata.reasons if dataset.metadata else {},
     )
+
+
+def _without_earlier_sources(findings: list[Problem]) -> list[Problem]:
+    """Only the source that was appended last is known, and the other records have no row in it."""
+    if not (count := sum(one.kind == "extra_record" for one in findings)):
+        return findings
+    message = f"{count:,} record(s) are not of the source that was appended, and were not compared"
+    others = (one for one in findings if one.kind != "extra_record")
+    return [*others, Problem("", "not_compared", message)]
 
 
 def _table(tally: collections.Counter[tuple[str, str]], table: str) -> dict[str, int]:

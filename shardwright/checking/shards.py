@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from shardwright import storage
+from shardwright.checking import groups
 from shardwright.checking.report import Problem
 from shardwright.checking.side_files import unlike
 from shardwright.containers.base import Record, index_file
@@ -25,11 +26,12 @@ from shardwright.storage.base import size_and_crc
 
 
 class SampleKeys(NamedTuple):
-    """The digest and the id by which a sample's duplicates are found."""
+    """The digest, the id and the group by which a sample's duplicates and leaks are found."""
 
     content: bytes | None
     id: str | None
     record: int
+    group: int = 0
     sample: int = 0
 
 
@@ -112,6 +114,9 @@ class Checker:
             result.report("missing_shard", "the shard is missing")
             return result, keys
         _compare_with_entry(result)
+        # The ledger has the group as the source wrote it, which an id may not show in full.
+        if len(known := groups.keys_in(self.dataset, shard)) == len(keys) and all(known):
+            keys = [one._replace(group=group) for one, group in zip(keys, known, strict=True)]
         if indexed and not result.problems:
             result.problems += unlike(self.dataset.target, {index: index_file(lengths)})
         return result, keys
@@ -142,7 +147,7 @@ class Checker:
                 continue
             first = record.number * (self.dataset.batch or 1)
             for number, (review, sample_keys) in enumerate(outcome, first):
-                checked.keys.append(SampleKeys(*sample_keys[:3], number))
+                checked.keys.append(sample_keys._replace(sample=number))
                 checked.tallies.update(review.tallies)
         return len(records), checked
 
@@ -170,11 +175,15 @@ class Checker:
         review, content = dataset.features.check(fields, dataset.vocabulary), None
         for key in dataset.features.in_role("picture"):
             content = hashlib.sha256((content or b"") + _content(fields[key])).digest()[:12]
-        for name in dataset.label_names(fields):
-            review.tallies["labels", name] += 1
-        return review, SampleKeys(
-            content, dataset.with_place(dataset.id_of(fields) or "", fields) or None, record
-        )
+        for label in dataset.label_names(fields):
+            review.tallies["labels", label] += 1
+        name = dataset.with_place(dataset.id_of(fields) or "", fields) or None
+        group = groups.key_of(dataset, self._group_columns, fields)
+        return review, SampleKeys(content, name, record, group)
+
+    @functools.cached_property
+    def _group_columns(self) -> dict[str, str]:
+        return groups.stored_columns(self.dataset)
 
 
 @functools.lru_cache(2)

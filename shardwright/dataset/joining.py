@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from shardwright import storage
 from shardwright.dataset import metadata
+from shardwright.dataset.merged_features import refusal
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError, some
 from shardwright.features.category import CategoryFeature
@@ -27,7 +28,7 @@ def opened(targets: Sequence[str], label_key: str | None) -> StoredDataset:
     shards.sort(key=lambda shard: usual_order(shard.split))
     whole = StoredDataset(" + ".join(part.target for part in parts), shards, first.metadata)
     whole.vocabulary = _agreed({part.target: part.vocabulary for part in parts})
-    whole.features = common_features(parts)
+    whole.features = _common_features(parts)
     return whole
 
 
@@ -71,25 +72,22 @@ def _agreed(vocabularies: dict[str, Vocabulary]) -> Vocabulary:
     return Vocabulary.of(numbers)
 
 
-def common_features(parts: list[StoredDataset]) -> Features:
+def _common_features(parts: list[StoredDataset]) -> Features:
     """Returns the features of the part that has most. Another may lack only the label."""
-
-    def shape(part: StoredDataset) -> object:
-        features = part.features
-        kept = {k: own for k, own in features.schemas.items() if features[k].role != "label"}
-        own = {key: feature.vocabulary for key, feature in features.having(CategoryFeature).items()}
-        return kept, own
-
     fullest = max(parts, key=lambda part: len(part.features))
     for part in parts:
-        labels = (
-            part.features.schemas[k] == fullest.features.schemas.get(k) for k in part.features
-        )
-        if shape(part) != shape(fullest) or not all(labels) or part.batch != fullest.batch:
-            raise UsageError(
-                f"{part.target} and {fullest.target} differ in their keys, or in how those are "
-                "stored. Convert them with one recipe."
+        if part.batch != fullest.batch:
+            raise UsageError(f"{part.target} and {fullest.target} were made with another --batch.")
+        for key in {**fullest.features, **part.features}:
+            ours, theirs = part.features.get(key), fullest.features.get(key)
+            if ours is None and theirs and theirs.role == "label":
+                continue
+            schemas = part.features.schemas.get(key, {}), fullest.features.schemas.get(key, {})
+            has_other_numbers = isinstance(ours, CategoryFeature) and (
+                ours.vocabulary != getattr(theirs, "vocabulary", None)
             )
+            if schemas[0] != schemas[1] or has_other_numbers:
+                raise refusal(part.target, schemas[0], fullest.target, schemas[1], key)
     features = Features(fullest.features)
     for key, feature in features.items():
         sizes = {getattr(part.features.get(key), "fixed_size", None) for part in parts}

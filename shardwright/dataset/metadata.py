@@ -68,6 +68,10 @@ class Metadata(msgspec.Struct, dict=True, omit_defaults=True, kw_only=True):
     """The dataset's files other than shards."""
     kept_splits: bool = False
     """Set where the source and the recipe alone would give other splits."""
+    retired_labels: dict[str, int] = {}
+    """The classes that were merged into others. No other label gets their numbers."""
+    appended: bool = False
+    """Set where it also holds rows of earlier sources."""
 
     @functools.cached_property
     def recipe(self) -> Recipe:

@@ -115,21 +115,8 @@ class StoredDataset:
         storage.require_known(target)
         is_folder = storage.is_folder(target)
         if is_folder and metadata.is_dataset(target):
-            found = metadata.load(target)
-            shards = [
-                StoredShard(
-                    f"{target}/{entry.name}",
-                    entry.name,
-                    name,
-                    found.recipe.shards.format,
-                    entry,
-                    split.labelled,
-                    found.recipe.shards.compression,
-                )
-                for name, split in found.splits.items()
-                for entry in split.shards
-            ]
-            return cls(target, shards, found, tolerant=tolerant)
+            described = cls.described_by(target, metadata.load(target))
+            return dataclasses.replace(described, tolerant=tolerant)
         paths = (_record_files(target) if is_folder else []) or storage.matching(target)
         if not paths:
             raise UsageError(
@@ -141,6 +128,23 @@ class StoredDataset:
             for p, split in zip(paths, splits_of_files(paths), strict=True)
         ]
         return cls(target, shards, None, label_key, tolerant)
+
+    @classmethod
+    def described_by(cls, folder: str, found: Metadata) -> "StoredDataset":
+        shards = [
+            StoredShard(
+                f"{folder}/{entry.name}",
+                entry.name,
+                name,
+                found.recipe.shards.format,
+                entry,
+                split.labelled,
+                found.recipe.shards.compression,
+            )
+            for name, split in found.splits.items()
+            for entry in split.shards
+        ]
+        return cls(folder, shards, found)
 
     @functools.cached_property
     def features(self) -> Features:

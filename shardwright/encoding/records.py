@@ -6,6 +6,7 @@ from shardwright.features.base import LoadedRow
 from shardwright.features.category import CategoryFeature
 from shardwright.features.image import ImageFeature
 from shardwright.job.model import Job
+from shardwright.manifest.rows import CARRIED, NEW_CLASSES
 from shardwright.manifest.vocabulary import is_integer
 
 
@@ -40,8 +41,32 @@ def renumber(job: Job, loaded: LoadedRow) -> None:
     one_hot = job.vocabulary and any(
         spec.meaning == "one-hot label" for spec in features.schema.values()
     )
-    if renamed or one_hot or any(numbers.get(name, n) != n for n, name in labels.items()):
+    is_shifted = any(numbers.get(name, n) != n for n, name in labels.items())
+    if renamed or one_hot or is_shifted or NEW_CLASSES in loaded.row.cells:
         for key, feature in features.items():
             stored |= feature.renumber(key, loaded, labels)
     for key in features.having(CategoryFeature):
         stored |= features[key].encode(key, loaded, None)
+    if not stored.keys() >= features.schema.keys():
+        _fill(job, stored)
+
+
+def carry(job: Job, loaded: LoadedRow) -> list[Fields]:
+    """Returns the samples of a row that the dataset keeps while another source is appended."""
+    assert job.followed and loaded.cached
+    before, samples = job.followed.metadata, loaded.cached.samples
+    for fields in samples:
+        numbers = before.features.label_numbers(fields)
+        labels = {
+            number: CARRIED + job.followed.open().vocabulary.name(number) for number in numbers
+        }
+        loaded.stored = fields
+        for key, feature in job.recipe.features.items():
+            fields |= feature.renumber(key, loaded, labels)
+        _fill(job, fields)
+    return samples
+
+
+def _fill(job: Job, fields: Fields) -> None:
+    for key, feature in job.recipe.features.items():
+        fields |= feature.empty_values(key, fields)

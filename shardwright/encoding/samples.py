@@ -53,7 +53,9 @@ def encode_row(job: Job, loaded: LoadedRow) -> EncodedRow:
     try:
         if loaded.problem:
             raise loaded.problem
-        if loaded.stored:
+        if row.carried:
+            samples = records.carry(job, loaded)
+        elif loaded.stored:
             records.renumber(job, loaded)
             samples = [with_enough_memory(lambda: records.transcode(job, loaded), loaded)]
         else:

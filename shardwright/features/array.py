@@ -19,7 +19,7 @@ from shardwright.containers.fields import Fields, blobs
 from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
-from shardwright.imaging import arrays
+from shardwright.imaging import arrays, blank
 from shardwright.imaging.decoders import dicom
 from shardwright.imaging.geometry import Geometry, Region, Size, cut_out
 from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
@@ -289,6 +289,10 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
             return {key: tensor.parse(data)}
         assert self.dtype and self.shape is not None
         return {key: tensor.from_raw(data, self.dtype, self.shape)}
+
+    def is_blank(self, key: str, fields: Fields) -> bool:
+        data = fields[key].values[0]
+        return blank.may_be(data, is_file=False) and blank.is_flat(self.decode(key, fields)[key], 0)
 
     def decode_tf(self, key: str, parsed: Values, tf: Any) -> Values:
         dtype = tf.as_dtype(self.dtype)

@@ -66,8 +66,8 @@ class CachedImage(msgspec.Struct):
     """Each sample's keys of the features that need files or pixels."""
     shapes: list[Shape]
     observed: Observed
-    content: tuple[bytes, bytes]
-    """The digests of the files that it was made from: of the pictures, and of the others."""
+    content: tuple[bytes, bytes, bytes] = (b"", b"", b"")
+    """The digests of the files that it was made from, as the ledger has them."""
 
 
 class LoadedRow(msgspec.Struct):
@@ -168,6 +168,8 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
     suffixes: ClassVar[tuple[str, ...]] = ()
     """Set where its templates name files, which are then fetched for it."""
     needs_geometry: ClassVar[bool] = False
+    has_empty_value: ClassVar[bool] = False
+    """True if `empty_values` can stand in for the whole feature."""
 
     @property
     def needs(self) -> Needs:
@@ -229,6 +231,18 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
     def is_empty(self, key: str, loaded: LoadedRow, geometry: Geometry | None) -> bool:
         """True if the tile that is being encoded shows nothing of this feature."""
         return True
+
+    def is_blank(self, key: str, fields: Fields) -> bool:
+        """True if a stored picture has one value throughout, and so is no copy of any other."""
+        return False
+
+    def empty_values(self, key: str, fields: Fields) -> Fields:
+        """Returns values for those of its keys that a record of another dataset lacks."""
+        return {}
+
+    def merged_with(self, key: str, other: "Feature") -> "Feature | None":
+        """Returns a feature that describes the records of both, or None if there can be none."""
+        return self if self.schema(key) == other.schema(key) else None
 
     def as_source(self) -> "Feature":
         """Returns the feature for records that are converted again, asking for no change."""

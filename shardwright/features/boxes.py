@@ -32,6 +32,7 @@ ATTRIBUTES: dict[BoxAttribute, Kind] = {
     "is_crowd": "int64",
     "area": "float",
 }
+_EMPTY: dict[Kind, Any] = {"int64": 0, "float": 0.0, "bytes": b""}
 
 
 class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
@@ -108,13 +109,30 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         fields[f"{key}/class/label"] = ints(loaded.number(box.label) for box, _, _ in kept)
         fields[f"{key}/class/text"] = blobs(*(loaded.name(box.label) for box, _, _ in kept))
         for name in self.attributes or ():
-            values = [
-                box.attributes[name] * factor if name == "area" else box.attributes[name]
-                for box, _, factor in kept
-            ]
             kind = ATTRIBUTES[name]
+            values = [
+                value * factor if name == "area" else value
+                for box, _, factor in kept
+                for value in [box.attributes.get(name, _EMPTY[kind])]
+            ]
             fields[f"{key}/{name}"] = blobs(*values) if kind == "bytes" else Field(kind, values)
         return fields | self._shapes(key, [box for box, _, _ in kept], loaded, geometry)
+
+    def merged_with(self, key: str, other: Feature) -> Self | None:
+        if not isinstance(other, BoxesFeature):
+            return None
+        if self.attributes == other.attributes:
+            return self if self.schema(key) == other.schema(key) else None
+        both = {*(self.attributes or ()), *(other.attributes or ())}
+        attributes = [name for name in ATTRIBUTES if name in both]
+        ours, theirs = self.replace(attributes=attributes), other.replace(attributes=attributes)
+        return ours if ours.schema(key) == theirs.schema(key) else None
+
+    def empty_values(self, key: str, fields: Fields) -> Fields:
+        count = len(values_of(fields, f"{key}/bbox/xmin"))
+        kinds = {f"{key}/{name}": ATTRIBUTES[name] for name in self.attributes or ()}
+        absent = (name for name in kinds if name not in fields)
+        return {name: Field(kinds[name], [_EMPTY[kinds[name]]] * count) for name in absent}
 
     def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
         names = [labels[number] for number in values_of(loaded.stored, f"{key}/class/label")]

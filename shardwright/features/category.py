@@ -17,6 +17,8 @@ _UNLABELLED = -1
 
 
 class CategoryFeature(Feature, tag="category", frozen=True, kw_only=True, dict=True):
+    has_empty_value = True
+
     source: str = field(name="from")
     labels: dict[str, int] | None = None
     """Unless they are given, the launcher reads the whole source for them."""
@@ -48,6 +50,14 @@ class CategoryFeature(Feature, tag="category", frozen=True, kw_only=True, dict=T
         if name and name not in numbers:
             raise Reject("unknown_label", f"{name!r} is not among the labels of {key}.")
         return {key: ints([numbers.get(name, _UNLABELLED)])}
+
+    def empty_values(self, key: str, fields: Fields) -> Fields:
+        return {} if key in fields else {key: ints([_UNLABELLED])}
+
+    def merged_with(self, key: str, other: Feature) -> Self | None:
+        if not isinstance(other, CategoryFeature):
+            return None
+        return self.replace(labels=self.vocabulary.extended(other.vocabulary).numbers)
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
         number = fields[key].values[0]

@@ -153,6 +153,10 @@ class Features(dict[str, Feature]):
             (key for key in plain for t in self[key].templates() if names & {*columns_in(t)}), None
         )
 
+    def is_blank(self, fields: Fields) -> bool:
+        """True also for a sample that has no picture."""
+        return all(self[key].is_blank(key, fields) for key in self.in_role("picture"))
+
     def is_labelled(self, key: str, fields: Fields) -> bool:
         numbered = self.having(Labelled).get(key)
         may_be_empty = getattr(self[key], "may_be_empty", False)

@@ -20,9 +20,13 @@ from shardwright.web import urls
 ColumnType = Literal["text", "int", "float", "bool"]
 
 _KINDS: dict[str, Kind] = {"text": "bytes", "int": "int64", "float": "float", "bool": "int64"}
+EMPTY_CELLS = {"text": "", "int": "-1", "float": "nan", "bool": "0"}
+"""What stands in for a column that only some of several merged datasets have."""
 
 
 class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
+    has_empty_value = True
+
     source: str | None = field(default=None, name="from")
     value: str | None = None
     dtype: ColumnType = "text"
@@ -67,6 +71,13 @@ class ColumnFeature(Feature, tag="column", frozen=True, kw_only=True):
         except (ValueError, KeyError):
             detail = f"{key} is {text!r}, which is not a valid {self.dtype}. Correct the cell."
             raise Reject("bad_cell", detail) from None
+
+    def empty_values(self, key: str, fields: Fields) -> Fields:
+        if key in fields:
+            return {}
+        is_list = self.schema(key)[key].count is None
+        values = [] if is_list else [self._parse(EMPTY_CELLS[self.dtype], False)]
+        return {key: Field(_KINDS[self.dtype], values)}
 
     def _items(self, text: str) -> list[str]:
         return [text]

@@ -15,7 +15,7 @@ from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Filtered, Reject, UsageError
 from shardwright.features import cropping, own_step
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
-from shardwright.imaging import decode, deep, encode, jpeg_metadata, windows
+from shardwright.imaging import blank, decode, deep, encode, jpeg_metadata, windows
 from shardwright.imaging.decoders import IMAGE_SUFFIXES, open_picture
 from shardwright.imaging.geometry import (
     Geometry,
@@ -120,6 +120,23 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
 
     def cells(self) -> list[str]:
         return cropping.columns_of(self.crop or ())
+
+    def merged_with(self, key: str, other: Feature) -> Self | None:
+        if not isinstance(other, ImageFeature) or self.keys != other.keys:
+            return None
+        merged = self.replace(as_found=self.as_found or other.as_found)
+        if (self.encoding, self.channels) != (other.encoding, other.channels):
+            if not {self.encoding, other.encoding} <= {*FILE_ENCODINGS}:
+                return None
+            # Readers tell the format of each file, so no picture is encoded again.
+            merged = merged.replace(as_found=True, channels=max(self.channels, other.channels))
+        if (self.resize, self.fixed_size) == (other.resize, other.fixed_size):
+            return merged
+        if self.fixed_size and self.fixed_size == other.fixed_size:
+            return merged
+        if self.encoding in ("raw", "base64") and not {"height", "width"} <= {*self.keys}:
+            return None
+        return merged.replace(resize=None, found=None)
 
     def as_source(self) -> Self:
         return self.replace(
@@ -329,6 +346,15 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
 
     def decode(self, key: str, fields: Fields) -> Values:
         return {key: self._pixels(fields[key].values[0], fields)}
+
+    def is_blank(self, key: str, fields: Fields) -> bool:
+        data = fields[key].values[0]
+        if not blank.may_be(data, is_file=self.encoding in FILE_ENCODINGS):
+            return False
+        try:
+            return blank.is_flat(self._pixels(data, fields), blank.ROUNDING)
+        except BadRecord:
+            return False
 
     def stored_picture(self, key: str, fields: Fields) -> Picture | None:
         data = fields[key].values[0]

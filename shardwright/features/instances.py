@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.containers.fields import Fields, blobs, floats, ints, values_of
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.features.base import FieldSpec, LoadedRow, Review, Values
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Values
 from shardwright.features.boxes import BoxesFeature, describe
 from shardwright.imaging import decode, encode, outlines
 from shardwright.imaging.geometry import Geometry, turn_corners, turn_pixels, turned
@@ -64,6 +64,10 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
                 "keypoint/num": FieldSpec("int64", None, 0, "for each box"),
             }
         return super().schema(key) | {f"{key}/{name}": spec for name, spec in own.items()}
+
+    def merged_with(self, key: str, other: Feature) -> Self | None:
+        has_same_points = getattr(other, "keypoints", None) == self.keypoints
+        return super().merged_with(key, other) if has_same_points else None
 
     def _values_a_box(self, spec: FieldSpec) -> int:
         return len(self.keypoints or ()) if spec.meaning == _EACH_KEYPOINT else 1

@@ -152,6 +152,16 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             return {}
         return self._fields(key, names, loaded)
 
+    def merged_with(self, key: str, other: Feature) -> Self | None:
+        if not isinstance(other, LabelFeature):
+            return None
+        ours, theirs = self, other
+        if bool(self.separator) != bool(other.separator) and not self.tensor:
+            several = self if self.separator else other
+            settings = {"separator": several.separator, "may_be_empty": several.may_be_empty}
+            ours, theirs = self.replace(**settings), other.replace(**settings)
+        return ours if ours.schema(key) == theirs.schema(key) else None
+
     def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
         names = [labels[number] for number in self.label_numbers(key, loaded.stored)]
         return self._fields(key, names, loaded) if key in loaded.stored else {}

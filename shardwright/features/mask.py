@@ -1,7 +1,7 @@
 """A class for every pixel, stored as a grey PNG in the image's geometry."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
@@ -19,7 +19,7 @@ from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.imaging.geometry import Geometry, Region, cut_out, turn_pixels, turned
 from shardwright.imaging.resample import move_part
 from shardwright.manifest.columns import MASK_COLUMNS, Columns, fill
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import NEW_CLASSES, Row
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 from shardwright.storage.text import read_text
@@ -159,6 +159,15 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
             number = self.ignore if box.label == _IGNORED else loaded.number(box.label)
             classes[outlines.draw(box, size, annotation.fractions)] = number
         return turn_pixels(classes, turn)
+
+    def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
+        if not (changes := loaded.row.cells.get(NEW_CLASSES)):
+            return {}
+        table = np.arange(256, dtype=np.uint8)
+        for old, new in msgspec.json.decode(changes, type=dict[int, int]).items():
+            table[old] = new
+        classes = self.replace(colours=None)._classes(loaded.stored[key].values[0])
+        return {key: blobs(encode.to_file(table[classes], "png"))}
 
     def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
         if geometry.keeps_size:

@@ -12,6 +12,7 @@ import cloudpickle
 
 from shardwright import storage
 from shardwright.errors import DataError, Reject, StorageError, UsageError
+from shardwright.features.collection import Features
 from shardwright.imaging.own_code import Code
 from shardwright.job.previous import PreviousVersion
 from shardwright.job.resources import JobFile, Resources
@@ -46,7 +47,10 @@ class Output:
     """A file of ids to leave out."""
     reuse_transformed: bool = False
     is_first_pass: bool = False
-    """True for the first pass of a conversion that acts on copies."""
+    """True for the first pass of a conversion that acts on near copies."""
+    append: bool = False
+    """The source's rows are added to those that the output holds, which is then its own base."""
+    max_removed: str = ""
 
     @property
     def is_own_base(self) -> bool:
@@ -63,15 +67,19 @@ class Job:
     recipe: Recipe
     vocabulary: Vocabulary | None = None
     """The labels, if they were given. Otherwise they are numbered when all rows have been read."""
+    has_given_labels: bool = False
+    """True if the vocabulary is that of --labels, and not the source's own."""
     output: Output | None = None
     sample_bytes: int = 0
     """About how large a stored sample is, which sizes the shards."""
     previous: tuple[PreviousVersion, ...] = ()
-    """The first is the version that this one follows. Any other only fills the cache."""
+    """The version that this one follows, if any, comes first. Others only tell of pictures."""
     copies: str = ""
     """A file of the groups of rows that are copies of each other, once they have been found."""
     shard_sizes: dict[str, list[int]] = field(default_factory=dict)
     """The shards of each split, if a dataset only changes its format."""
+    carried_features: Features | None = None
+    """The features of the dataset that it appends to, which may be replaced before it ends."""
     code: Code | None = None
     all_cells: bool = False
     """The code reads the row, and may want any of its columns."""
@@ -113,12 +121,28 @@ class Job:
         return LAYOUTS[self.layout].features is not None
 
     @property
+    def followed(self) -> PreviousVersion | None:
+        """The dataset of which this job makes the next version."""
+        return self.previous[0] if self.previous and not self.previous[0].is_first_pass else None
+
+    @property
     def base(self) -> PreviousVersion | None:
-        return self.previous[0] if self.previous and self.previous[0].is_base else None
+        return self.followed if self.followed and self.followed.is_base else None
+
+    @property
+    def appends(self) -> bool:
+        return bool(self.followed and self.followed.is_appended_to)
+
+    @property
+    def is_second_pass(self) -> bool:
+        """True once the job has seen the pictures of all its rows."""
+        return any(version.is_first_pass for version in self.previous)
 
     @property
     def reuses_finished_rows(self) -> bool:
         """We cannot see what a transform reads, so only the user can vouch for its old results."""
+        if self.output and self.output.own_steps:
+            return False
         return not self.code or bool(self.output and self.output.reuse_transformed)
 
     def open(self, scratch: str | None = None) -> Table:

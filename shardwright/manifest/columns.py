@@ -26,11 +26,12 @@ SPLIT_COLUMNS = ("split", "subset", "set", "ml_use")
 
 _FIELD = re.compile(
     r"\{(?P<column>[^{}\[\]|]+?)(?:\[(?P<start>-?\d*)(?P<colon>:(?P<stop>-?\d*))?\])?"
-    r"(?::0(?P<width>\d{1,2})d?)?(?:\|(?P<change>\w+))?\}"
+    r"(?::0(?P<width>\d{1,2})d?)?(?P<changes>(?:\|\w+)*)\}"
 )
 _CHANGES: dict[str, Callable[[str], str]] = {
     "name": lambda text: posixpath.basename(text.replace("\\", "/")),
     "stem": lambda text: posixpath.splitext(_CHANGES["name"](text))[0],
+    "parent": lambda text: posixpath.dirname(text.replace("\\", "/")) or ".",
     "upper": str.upper,
     "lower": str.lower,
 }
@@ -64,16 +65,18 @@ class _Field(NamedTuple):
     column: str
     part: slice
     width: int
-    change: str | None
+    changes: tuple[str, ...]
 
     def fill(self, cells: HasCells) -> str:
-        column, part, width, change = self
+        column, part, width, changes = self
         if not (whole := cells.get(column)):
             return ""
         if not (text := whole.zfill(width)[part]):
             detail = f"{column} is {whole!r}, which is too short for the template."
             raise Reject("bad_cell", detail)
-        return _CHANGES[change](text) if change else text
+        for change in changes:
+            text = _CHANGES[change](text)
+        return text
 
 
 @functools.cache
@@ -84,11 +87,10 @@ def _compile(template: str) -> str | tuple[str | _Field, ...]:
     parts: list[str | _Field] = []
     end = 0
     for found in _FIELD.finditer(template):
-        if found["change"] and found["change"] not in _CHANGES:
-            raise UsageError(f"In {template!r}: {choices(found['change'], _CHANGES)}")
-        part = _Field(
-            column_name(found["column"]), _part(found), int(found["width"] or 0), found["change"]
-        )
+        changes = tuple(found["changes"].split("|")[1:])
+        if unknown := next((change for change in changes if change not in _CHANGES), None):
+            raise UsageError(f"In {template!r}: {choices(unknown, _CHANGES)}")
+        part = _Field(column_name(found["column"]), _part(found), int(found["width"] or 0), changes)
         parts += [template[end : found.start()], part]
         end = found.end()
     parts.append(template[end:])

@@ -16,6 +16,10 @@ BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ONE_CLASS = "object"
+CARRIED = "\0"
+"""It starts the labels of a carried row, which the dataset names and the source may not."""
+NEW_CLASSES = "@classes"
+"""The cell of a merged record that gives, as JSON, the new number of each class in its mask."""
 OWN_COLUMNS = {ID: "id", PATH: "path", SPLIT: "split"}
 
 
@@ -51,6 +55,13 @@ class Annotation(NamedTuple):
     fractions: bool = False
 
 
+class Origin(NamedTuple):
+    """What a dataset's ledger knows of the row that one of its records was made from."""
+
+    picture: bytes
+    group_key: int
+
+
 class Row(msgspec.Struct):
     """A layout fills in what it knows. The recipe decides the rest, in `read_rows`."""
 
@@ -79,6 +90,13 @@ class Row(msgspec.Struct):
     """The id as it was written, where `id` hides a part of it. It is never stored."""
     unit_count: tuple[int, int] = (1, 1)
     """How many tiles or frames it has, and how many of those make a range."""
+    is_numbered: bool = False
+    """Its id only counts the rows, so another version may give it to another picture."""
+    origin: Origin | None = None
+    carried: bytes = b""
+    """Its packed ledger entry, if it comes from the dataset that a source is appended to."""
+    copies: dict[str, str] | None = None
+    """The id of an identical picture in each split of the previous versions but its own."""
 
     @property
     def is_partial(self) -> bool:

@@ -66,6 +66,9 @@ class Vocabulary:
                 numbers[new] = numbers.pop(old)
         return Vocabulary.of(numbers)
 
+    def without(self, names: Collection[str]) -> "Vocabulary":
+        return Vocabulary.of({name: n for name, n in self.numbers.items() if name not in names})
+
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """Names that only `other` has come last. Integers keep their value where all do."""
         new = {name: n for name, n in other.numbers.items() if name not in self.numbers}

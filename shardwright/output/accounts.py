@@ -4,6 +4,7 @@ import collections
 
 from shardwright.containers.fields import Kind
 from shardwright.dataset import metadata
+from shardwright.dataset.merged_features import merged_features
 from shardwright.dataset.metadata import Metadata, RowCounts, SplitEntry
 from shardwright.dataset.tables import features_table, recipe_table
 from shardwright.errors import DataError, some
@@ -17,7 +18,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.output.totals import RunTotals
 from shardwright.planning.plan import Plan
 from shardwright.planning.status import Status
-from shardwright.recipe.model import allowed_rejections
+from shardwright.recipe.model import allowed_rows
 from shardwright.web import fetch
 from shardwright.workspace import locations
 from shardwright.workspace.receipt import Receipt
@@ -46,6 +47,11 @@ def describe(job: Job, plan: Plan, receipts: list[Receipt], totals: RunTotals) -
     rows = RowCounts(plan.rows, written, issues.count("rejected"), issues.count("filtered"))
     rows.samples = None if samples == written else samples
     features = Features(job.recipe.features | _added_features(receipts, samples))
+    if job.carried_features:
+        parts = {"the source": features, "the dataset": job.carried_features}
+        features = merged_features(
+            {n: f.with_classes(vocabulary.classes) for n, f in parts.items()}
+        )
     return Metadata(
         format_version=metadata.FORMAT_VERSION,
         requires=metadata.requirements(_kinds(features), [job.recipe.shards.format]),
@@ -59,6 +65,8 @@ def describe(job: Job, plan: Plan, receipts: list[Receipt], totals: RunTotals) -
         vocabulary=vocabulary.numbers,
         files=[],
         kept_splits=plan.kept_splits,
+        retired_labels=plan.retired_labels,
+        appended=job.appends,
     )
 
 
@@ -68,7 +76,7 @@ def why_it_fails(dataset: Metadata, totals: RunTotals, setting: str, folder: str
     if rows.written + rows.rejected + rows.filtered != rows.read:
         return f"Rows went missing, so the dataset is not finished: {rows}."
     first = totals.first_rejected
-    allowed = allowed_rejections(setting, rows.read - rows.filtered)
+    allowed = allowed_rows(setting, rows.read - rows.filtered)
     too_many = rows.rejected > allowed
     lost = [issue for part in totals.parts for issue in part.partly_lost]
     if not too_many and rows.rejected + len(lost) > allowed:

@@ -18,6 +18,7 @@ from shardwright.manifest.rows import RowIssue
 from shardwright.planning.plan import ShardId
 from shardwright.runtime import parallel
 from shardwright.update.changes import ChangeCounts
+from shardwright.update.identities import ShardIdentities
 from shardwright.workspace.receipt import ObservedCounts, Receipt
 
 
@@ -82,6 +83,7 @@ class ShardEnd:
     inputs: str
     """A digest of all that decides the shard's bytes, other than its files."""
     changes: ChangeCounts
+    identities: ShardIdentities
     reused: Receipt | None = None
     """Set if an earlier run has written the shard, which then has no other batch."""
     damaged: int = 0
@@ -98,6 +100,8 @@ class SampleBatch:
     tally: Tally = field(default_factory=Tally)
     packed_entries: bytes | None = None
     """The ledger's entry for each row."""
+    identities: bytes = b""
+    """The keys by which the history will know each row."""
     end: ShardEnd | None = None
 
     @property

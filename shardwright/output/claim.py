@@ -15,19 +15,22 @@ from shardwright.errors import DataError, UsageError, some
 from shardwright.job.model import Job
 from shardwright.notices import Notice
 from shardwright.planning.plan import Plan
+from shardwright.planning.removals import stop_if_too_many
 from shardwright.recipe.naming import index_name
 from shardwright.storage.base import Conflict
 from shardwright.workspace import locations
-from shardwright.workspace.folder import State, Workspace
+from shardwright.workspace.folder import HISTORY_SO_FAR, State, Workspace
 from shardwright.workspace.settings import Settings
 from shardwright.workspace.swap import complete_swap
 
 LIST_FILES = ("rejected.csv", "filtered.csv", "adjusted.csv")
 _ANY_COUNT = 918_273_645
-_OF_LABELS = r"labels|recipe\.labels\.rename\..*|recipe\.features\..*\.labels\..*"
+# What a source may gain or lose from one version to the next, and what only chooses among rows.
+_OF_ANY_UPDATE = r"recipe\.features\..*\.labels\..*|recipe\.source\.duplicates"
+_OF_A_BASE = rf"{_OF_ANY_UPDATE}|recipe\.labels\.rename\..*"
 # Naming the output as its own base says that this source is its next version.
-_OF_AN_UPDATE = (
-    rf"source|other_sources|image_root|recipe\.source\.(duplicates|max_per_label)|{_OF_LABELS}"
+_OF_ITS_OWN_BASE = (
+    rf"{_OF_A_BASE}|source|other_sources|image_root|append|recipe\.source\.max_per_label"
 )
 
 
@@ -43,7 +46,9 @@ def claim_output(job: Job, plan: Plan) -> None:
     folders = locations.template_folders(job.recipe.features.path_templates)
     locations.remember(job.source.location, job.root, *job.source.others, *folders)
     public = [Notice(one.code, job.public_text(one.message)) for one in plan.warnings]
-    plan = msgspec.structs.replace(plan, warnings=public)
+    if state.finished != job.run_id:
+        storage.write(workspace.own(HISTORY_SO_FAR), plan.history)
+    plan = msgspec.structs.replace(plan, warnings=public, history=b"")
     path, data = workspace.own("plan.json"), msgspec.json.encode(plan)
     if state.finished != job.run_id and storage.exists(path) and storage.read(path) != data:
         raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
@@ -52,29 +57,52 @@ def claim_output(job: Job, plan: Plan) -> None:
 
 def refuse_other_settings(job: Job) -> None:
     workspace = Workspace.of(job)
-    old = _settings_in_force(job, workspace.state())
-    output = workspace.output
-    ignored = _OF_AN_UPDATE if output.is_own_base else _OF_LABELS if output.base else ""
-    if not output.overwrite and (
-        differences := old.changes_to(Settings.of(job), output.folder, ignored)
-    ):
-        if job.source.is_from_memory and not old.changes_to(
-            Settings.of(job), output.folder, _OF_AN_UPDATE
-        ):
-            raise UsageError(
-                f"{workspace.folder} holds a dataset made with other settings: its rows differ. "
-                "Give it as `base` to update it and keep its splits, or pass overwrite=True to "
-                "replace it."
-            )
+    old, new, output = (
+        _settings_in_force(job, workspace.state()),
+        Settings.of(job),
+        workspace.output,
+    )
+    if output.overwrite or job.appends:  # `appending.fit` has compared all that matters.
+        return
+    ignored = (
+        _OF_ITS_OWN_BASE if output.is_own_base else _OF_A_BASE if output.base else _OF_ANY_UPDATE
+    )
+    ignored += "".join(
+        f"|{re.escape(f'recipe.labels.rename.{name}')}" for name in job.recipe.labels.rename
+    )
+    if not (differences := old.changes_to(new, output.folder, ignored) + _renumbered(job)):
+        return
+    if old.append:
         raise UsageError(
-            f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
-            "Pass --overwrite to replace it, or choose another output."
+            f"{workspace.folder} holds rows that were appended from other sources. Pass --append "
+            "to keep them, or --overwrite to have only the rows of this source."
         )
+    if job.source.is_from_memory and not old.changes_to(new, output.folder, _OF_ITS_OWN_BASE):
+        raise UsageError(
+            f"{workspace.folder} holds a dataset made with other settings: its rows differ. "
+            "Give it as `base` to update it, or pass overwrite=True to replace it."
+        )
+    raise UsageError(
+        f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
+        "Pass --overwrite to replace it, or choose another output."
+    )
+
+
+def _renumbered(job: Job) -> list[str]:
+    """Says which labels get other numbers from --labels. Those of the source are no setting."""
+    if job.base or not (job.followed and job.vocabulary and job.has_given_labels):
+        return []
+    before, now = job.followed.metadata.vocabulary, job.vocabulary.numbers
+    return [
+        f"labels.{name} was {number} and is now {now[name]}"
+        for name, number in before.items()
+        if now.get(name, number) != number
+    ]
 
 
 def our_names(workspace: Workspace, state: State | None) -> set[str]:
     """Returns the files in the output that may be replaced or removed, because we wrote them."""
-    names = workspace.written_names(state or State("", "", None, {}))
+    names = workspace.written_names(state or State("", "", {}))
     finished = _finished(workspace, state)
     return names | {metadata.FILE_NAME} | (finished.file_names() if finished else set())
 
@@ -110,13 +138,14 @@ def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
     if old and (old.swap or old.run != workspace.output.follows):
         raise workspace.taken_over()
     refuse_other_settings(job)
+    stop_if_too_many(job, plan.removed)
     shards = [shard_id.file_name(job.recipe, _ANY_COUNT) for shard_id in plan.shards]
     names = [*shards, *map(index_name, shards if job.recipe.shards.index else ()), *LIST_FILES]
     names += (name for export in exports_for(job.recipe) for name in export.FILE_NAMES)
     refuse_foreign_files(workspace, names, visible_names(workspace) - our_names(workspace, old))
     finished = _finished(workspace, old)
     settings = _settings_in_force(job, old) if finished else Settings.of(job)
-    state = (old or State("", "", None, {})).with_settings(settings)
+    state = (old or State("", "", {})).with_settings(settings)
     state.earlier = sorted({*workspace.runs(), state.run} - {"", job.run_id})
     state.run = job.run_id
     try:

@@ -12,27 +12,32 @@ from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset, stray_names
 from shardwright.errors import DataError, ShardwrightError, some
 from shardwright.job.model import Job
+from shardwright.job.previous import Uncommitted
 from shardwright.job.summary import Summary
 from shardwright.manifest.rows import RowIssue
 from shardwright.notices import Notice
-from shardwright.output import lists
+from shardwright.output import lists, remember
 from shardwright.output.accounts import describe, why_it_fails
 from shardwright.output.claim import LIST_FILES, our_names, refuse_foreign_files, visible_names
 from shardwright.output.lists import ListPart
 from shardwright.output.shard_file import FinishedShard
 from shardwright.output.totals import RunTotals
 from shardwright.output.warnings import warnings
+from shardwright.planning import removals
 from shardwright.planning.plan import Plan
-from shardwright.recipe.model import allowed_rejections
+from shardwright.recipe.model import allowed_rows
 from shardwright.runtime import parallel
-from shardwright.storage.base import Checksum, Conflict
+from shardwright.storage.base import Checksum, Conflict, checksum_of
 from shardwright.update import changes
 from shardwright.web import urls
 from shardwright.workspace import finished
-from shardwright.workspace.folder import State, Swap, Workspace
+from shardwright.workspace.folder import HISTORY, UNCOMMITTED, State, Swap, Workspace
 from shardwright.workspace.receipt import Receipt
 from shardwright.workspace.settings import Settings
 from shardwright.workspace.swap import complete_swap
+
+NEEDS_SECOND_PASS = "needs_second_pass"
+"""The one warning of a run that has committed nothing."""
 
 
 def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Summary:
@@ -50,6 +55,10 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
     _stop_if_it_fails(workspace, dataset, totals)
     _refuse_losses(workspace, totals.parts)
+    removals.stop_if_too_many(job, plan.removed + totals.removed)
+    remembered = remember.remember(job, plan, totals)
+    if remembered.needs_second_pass:
+        return _leave_uncommitted(job, plan, dataset, totals, receipts)
     for export in exports_for(job.recipe):
         files |= {name: [data] for name, data in export.files(dataset).items()}
     dataset.files = sorted(
@@ -60,16 +69,33 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     present, ours = visible_names(workspace), our_names(workspace, state)
     refuse_foreign_files(workspace, dataset.file_names(), present - ours)
     summary = _summary(job, plan, dataset, totals, stray_names(present - ours, dataset))
+    leaks = remember.warnings(job, plan, totals, remembered.leaks)
+    summary = summary.with_warnings([*summary.notices(), *leaks])
+    storage.write(workspace.own(HISTORY), history := remembered.history.dumps())
     move = _waiting_files(workspace, receipts)
     move |= _stage(workspace, files | {metadata.FILE_NAME: [metadata.to_json(dataset)]})
     remove = sorted(ours - dataset.file_names() - {metadata.FILE_NAME})
     state = state.with_settings(Settings.of(job))
     state.finished, state.side_files = job.run_id, sorted(files)
-    state.fingerprint = dataset.fingerprint()
+    state.fingerprint, state.history = dataset.fingerprint(), checksum_of(history)
     _swap(
         workspace, state, version, Swap(move, remove, _public(summary, job), workspace.output.call)
     )
     return summary
+
+
+def _leave_uncommitted(
+    job: Job, plan: Plan, dataset: Metadata, totals: RunTotals, receipts: list[Receipt]
+) -> Summary:
+    """Leaves the run's shards for a second pass, which copies their pictures and decodes none."""
+    workspace = Workspace.of(job)
+    places = {
+        name: workspace.staged(name, checksum).removeprefix(f"{workspace.folder}/")
+        for name, checksum in _waiting_files(workspace, receipts).items()
+    }
+    storage.write(workspace.own(UNCOMMITTED), msgspec.json.encode(Uncommitted(dataset, places)))
+    notice = Notice(NEEDS_SECOND_PASS, "Identical pictures lie in several splits.")
+    return _summary(job, plan, dataset, totals, []).with_warnings([notice])
 
 
 def _summary(
@@ -111,7 +137,7 @@ def stop_early_if_too_many_rejected(job: Job, issues: list[RowIssue]) -> None:
     workspace = Workspace.of(job)
     plan, setting = workspace.cached_plan(), workspace.output.max_rejected
     rejected = plan.issues.count("rejected")
-    too_many = rejected > allowed_rejections(setting, rejected + plan.kept)
+    too_many = rejected > allowed_rows(setting, rejected + plan.kept)
     first = next((issue for issue in issues if issue.index == plan.first_rejected), None)
     if first and too_many and plan.shards and storage.exists(workspace.path(metadata.FILE_NAME)):
         raise DataError(

@@ -4,6 +4,8 @@ import functools
 import hashlib
 from collections.abc import Iterator
 
+import numpy as np
+
 from shardwright import storage
 from shardwright.dataset.tables import recipe_table
 from shardwright.encoding.rows import for_each_batch
@@ -12,12 +14,14 @@ from shardwright.features.base import LoadedRow
 from shardwright.job.model import Job
 from shardwright.output.batches import SampleBatch, Serializer, ShardEnd, can_serialize_early
 from shardwright.output.shard_columns import columns_for, library_version
+from shardwright.planning.history import IDENTITY
 from shardwright.planning.plan import ShardId
 from shardwright.planning.tasks import ShardTask
 from shardwright.runtime import progress
-from shardwright.update import resume, versions
+from shardwright.update import identities, resume, versions
 from shardwright.update.cache import ImageCache, Match, is_retried
 from shardwright.update.changes import ChangeCounts
+from shardwright.update.identities import ShardIdentities
 from shardwright.update.ledger_writer import LedgerWriter
 from shardwright.web import urls
 from shardwright.workspace import ledger
@@ -33,9 +37,10 @@ def encode_shard(job: Job, task: ShardTask) -> Iterator[SampleBatch]:
     if earlier and not any(map(is_retried, earlier.ledger)):
         watcher.advance(len(task.span))
         changes = ChangeCounts.of(rows, earlier.ledger, matches)
-        yield SampleBatch(task.id, end=ShardEnd(inputs, changes, earlier.receipt))
+        written = ShardIdentities.of(identities.of_rows(rows, earlier.ledger), rows, matches)
+        yield SampleBatch(task.id, end=ShardEnd(inputs, changes, written, earlier.receipt))
         return
-    if earlier:
+    if earlier and not job.appends:
         cache = resume.cache_from(job, task, rows, matches, earlier)
     else:
         cache = ImageCache(job, matches, versions.locator(job))
@@ -44,14 +49,16 @@ def encode_shard(job: Job, task: ShardTask) -> Iterator[SampleBatch]:
         job, cache.fill(rows), encode_row, make_batch, task.vocabulary,
         expect_failures=cache.has_failures,
     )  # fmt: skip
-    position, entries = 0, Ledger()
+    position, entries, keys = 0, Ledger(), []
     for batch in batches:
         batch.position, position = position, position + 1
         watcher.advance(batch.work_done)
+        keys.append(batch.identities)
         if matches and batch.packed_entries:
             entries += ledger.unpack(batch.packed_entries)
         yield batch
-    end = ShardEnd(inputs, ChangeCounts.of(rows, entries, matches), damaged=cache.damaged)
+    written = ShardIdentities.of(np.frombuffer(b"".join(keys), IDENTITY), rows, matches)
+    end = ShardEnd(inputs, ChangeCounts.of(rows, entries, matches), written, damaged=cache.damaged)
     yield SampleBatch(task.id, position, end=end)
 
 
@@ -72,6 +79,7 @@ def _make_batch(
     job: Job, shard_id: ShardId, loaded: list[LoadedRow], encoded: list[EncodedRow]
 ) -> SampleBatch:
     """Returns the batch of some encoded rows, on the worker that has encoded them."""
-    entries = map(LedgerWriter(job).entry, loaded, encoded)
+    entries = list(map(LedgerWriter(job).entry, loaded, encoded))
     batch = SampleBatch(shard_id, rows=encoded, packed_entries=ledger.pack(entries))
+    batch.identities = identities.of_rows((one.row for one in encoded), entries).tobytes()
     return Serializer(job).serialize(batch) if can_serialize_early(job) else batch

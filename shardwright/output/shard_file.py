@@ -18,6 +18,7 @@ from shardwright.planning.plan import ShardId
 from shardwright.recipe.naming import index_name
 from shardwright.storage.base import ABSENT, Conflict, checksum_of, disk_errors
 from shardwright.update.changes import ChangeCounts
+from shardwright.update.identities import ShardIdentities
 from shardwright.update.ledger_writer import pixel_settings
 from shardwright.workspace import ledger
 from shardwright.workspace.folder import Workspace
@@ -32,6 +33,7 @@ class FinishedShard:
     receipt: Receipt
     """The receipt without its ids, which only the saved one needs."""
     changes: ChangeCounts
+    identities: ShardIdentities
     is_reused: bool
     damaged: int
 
@@ -52,7 +54,9 @@ class ShardWriter:
         if not (receipt and (end := batch.end)):
             return None
         receipt = msgspec.structs.replace(receipt, ids=[])
-        return FinishedShard(receipt, end.changes, end.reused is not None, end.damaged)
+        return FinishedShard(
+            receipt, end.changes, end.identities, end.reused is not None, end.damaged
+        )
 
     def finish(self) -> None:
         if unfinished := [shard_id.key for shard_id in self._open]:

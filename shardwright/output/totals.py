@@ -10,7 +10,9 @@ from shardwright.manifest.rows import IssueCounts, RowIssue
 from shardwright.output.lists import ListPart
 from shardwright.output.shard_file import FinishedShard
 from shardwright.planning.plan import ShardId
+from shardwright.planning.removals import Removed
 from shardwright.update.changes import ChangeCounts
+from shardwright.update.identities import ShardIdentities
 from shardwright.workspace.receipt import ObservedCounts, Receipt
 
 
@@ -23,6 +25,9 @@ class RunTotals:
     """The counts of each split."""
     observed: ObservedCounts = field(default_factory=ObservedCounts)
     changes: ChangeCounts = field(default_factory=ChangeCounts)
+    identities: dict[ShardId, ShardIdentities] = field(default_factory=dict)
+    removed: Removed = field(default_factory=Removed)
+    """The rows of the previous version whose files were rejected."""
     damaged: int = 0
     parts: list[ListPart] = field(default_factory=list)
     """The parts of the lists of rows, in the order of the source."""
@@ -70,4 +75,8 @@ class RunTotals:
         self.labels.setdefault(key.split, collections.Counter()).update(receipt.labels)
         self.observed.merge(receipt.observed)
         self.changes.merge(shard.changes)
+        self.identities[key] = shard.identities
+        lost = {issue.index for issue in receipt.issues if issue.kind == "rejected"}
+        places = [at for row, at in shard.changes.unwritten.items() if row in lost]
+        self.removed += Removed(len(places), collections.Counter(places))
         self.damaged += shard.damaged

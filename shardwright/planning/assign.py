@@ -65,6 +65,7 @@ def _placements(
     decision: Decision, keys: RowKeys, places: dict[int, Array], together: int
 ) -> Iterator[Placement]:
     ends, copies = np.cumsum(decision.plan.sizes), np.array([*decision.copy_ids], np.int64)
+    left_out = np.array([*decision.originals], np.int64)
     for number, index in places.items():
         status, own_copies = decision.status[index], index[np.isin(index, copies)].tolist()
         labels = keys.labels_of(index[status == Status.UNKNOWN_LABEL])
@@ -79,7 +80,9 @@ def _placements(
             last_bundle=ends.searchsorted(last_unit, "right").astype(np.int32) // together,
             unknown_labels={name for name in labels if name not in decision.labels.numbers},
             copy_ids={at: decision.copy_ids[at] for at in own_copies},
-            originals={at: decision.originals[at] for at in own_copies if at in decision.originals},
+            originals={
+                at: decision.originals[at] for at in index[np.isin(index, left_out)].tolist()
+            },
             repeats=decision.repeats,
             all_rows=decision.plan.rows,
         )
@@ -124,6 +127,8 @@ def list_issues(job: Job, packed: PackedRows, placement: Placement) -> IssueBatc
         is_listed &= placement.status != Status.LIMIT
     for row, status in rows_at(is_listed):
         original = placement.originals.get(row.index, "")
+        if status == Status.LEAK:
+            original = f"{(row.copies or {}).get(original, 'a picture')} in {original}"
         reject = explain(row, status, job.recipe, placement.unknown_labels, original)
         batch.issues.append(job.issue(row, reject))
     if placement.repeats:

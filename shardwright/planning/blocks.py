@@ -6,10 +6,12 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import msgspec
+
 from shardwright import storage
 from shardwright.errors import Reject
 from shardwright.job.model import Job
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import Origin, Row
 from shardwright.notices import Notice
 from shardwright.planning.keys import RowKeys, keys_of
 from shardwright.planning.packed import PackedRows
@@ -60,10 +62,17 @@ class RowBlock(BlockKeys):
         return BlockKeys(self.number, self.keys, self.notes)
 
 
-def cut(job: Job, scratch: str | None) -> Iterator[SourceBlock]:
-    """Yields at least one block. For a large manifest, this only finds where the rows end."""
+def cut(
+    job: Job, scratch: str | None, origins: Iterator[Origin | None] | None = None
+) -> Iterator[SourceBlock]:
+    """Yields at least one block. For a large manifest, this only finds where the rows end.
+
+    If the source is made of datasets, `origins` has what their ledgers know of each record.
+    """
     table = read_table(job.layout, job.source, job.recipe, scratch)
     rows = require_outlines(table.rows) if job.recipe.features.outlined else table.rows
+    if origins:
+        rows = (msgspec.structs.replace(row, origin=next(origins, None)) for row in rows)
     if job.recipe.source.range:  # It needs each row's true number while the row is parsed.
         rows = iter(rows)
     stride = _MOST_ROWS_IN_A_BLOCK if isinstance(rows, blocks.Cuttable) else blocks.PARSED_ROWS

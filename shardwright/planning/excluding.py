@@ -42,7 +42,7 @@ def named_rows(job: Job, rows: Iterable[Row]) -> list[ExcludedRow]:
 def excluded_rows(job: Job, named: list[ExcludedRow]) -> tuple[list[int], list[Notice]]:
     """Returns the indices of the rows to leave out, given all that the file names."""
     if not (job.output and (path := job.output.exclude)):
-        return [], []
+        return [], _warn_of_returning_rows(job)
     marks, _ = _read(path, job.run_id)
     if not marks:
         return [], [Notice("exclude_is_empty", f"{path} marks no id to leave out.")]
@@ -61,6 +61,18 @@ def excluded_rows(job: Job, named: list[ExcludedRow]) -> tuple[list[int], list[N
     if not by_name:
         raise UsageError(f"{message} None is. Is it this source's list, made with the same --id?")
     return excluded, [Notice("excluded_ids_absent", message)]
+
+
+def _warn_of_returning_rows(job: Job) -> list[Notice]:
+    before = job.followed.metadata.reasons.get("filtered", {}) if job.followed else {}
+    if job.appends or not (count := before.get("excluded")):
+        return []
+    message = (
+        f"The earlier version left out {count:,} row(s) by --exclude, and this one leaves out "
+        "none. "
+        "To keep them out, give --exclude in every run."
+    )
+    return [Notice("exclusion_ended", message)]
 
 
 def _rows_to_drop(rows: list[ExcludedRow], marks: Marks) -> list[ExcludedRow]:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from shardwright.job.model import Job
+from shardwright.manifest.rows import Origin
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import assign, blocks, labels
 from shardwright.planning.blocks import BlockKeys, RowBlock
@@ -12,10 +13,12 @@ from shardwright.runtime import parallel, temporary
 from shardwright.storage import spill
 
 
-def read_blocks(job: Job) -> Iterator[RowBlock]:
+def read_blocks(job: Job, origins: Iterator[Origin | None] | None = None) -> Iterator[RowBlock]:
     window = job.executor(reads_files=False).workers + 1
     parse = functools.partial(blocks.parse, job)
-    return parallel.in_order(parse, blocks.cut(job, None), parallel.pool("parse", window), window)
+    return parallel.in_order(
+        parse, blocks.cut(job, None, origins), parallel.pool("parse", window), window
+    )
 
 
 def plan(job: Job, parsed: Iterable[RowBlock]) -> Plan:

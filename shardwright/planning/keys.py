@@ -46,11 +46,19 @@ class RowKeys:
     named_in_exclude: list[ExcludedRow] = field(default_factory=list)
     """The rows that the file of --exclude names."""
 
+    # Only rows that have been matched with previous versions have the rest.
+    identity: Array | None = None
+    """The keys by which the history knows each row."""
     previous_split: Array | None = None
-    """The number of each row's split in the previous version, or -1. Only an update has it."""
+    """The number of the split that the row's counterpart in the previous version has, or -1."""
+    has_same_picture: Array | None = None
+    """Marks the rows whose counterpart is not known to have another picture."""
+    is_carried: Array | None = None
     label_pairs: LabelPairs = field(default_factory=set)
-    ids_with_moved_pictures: int = 0
-    """How many known ids now have a picture that the previous version holds in another split."""
+    previous_keys: list[tuple[str, Array]] = field(default_factory=list)
+    """The keys of the previous version's rows by split, if it has no history to read them from."""
+    vanished: collections.Counter[str] = field(default_factory=collections.Counter)
+    """Counts by their places the previous version's rows that have no usable counterpart."""
 
     def __len__(self) -> int:
         return len(self.order)
@@ -114,7 +122,8 @@ def gather(
     """
     label_sets, splits, problems = _numbering(()), _numbering(""), _numbering(None)
     parts = collections.defaultdict[str, list[Array]](list)
-    numbers, listed, label_pairs, ids_with_moved_pictures = [], [], LabelPairs(), 0
+    numbers, listed, label_pairs, previous_keys = [], [], LabelPairs(), []
+    vanished = collections.Counter[str]()
     for number, keys in blocks:
         arrays = {name: held for name, held in vars(keys).items() if isinstance(held, np.ndarray)}
         arrays["labels"] = _numbers(label_sets, keys.label_sets)[keys.labels]
@@ -126,7 +135,8 @@ def gather(
         numbers.append(number)
         listed += keys.named_in_exclude
         label_pairs |= keys.label_pairs
-        ids_with_moved_pictures += keys.ids_with_moved_pictures
+        previous_keys += keys.previous_keys
+        vanished.update(keys.vanished)
     ends = np.cumsum([len(part) for part in parts["index"]])
     index = np.concatenate(parts.pop("index"))
     places = np.split(_ranks(index), ends[:-1])
@@ -142,7 +152,8 @@ def gather(
         problems=list(problems),
         named_in_exclude=listed,
         label_pairs=label_pairs,
-        ids_with_moved_pictures=ids_with_moved_pictures,
+        previous_keys=previous_keys,
+        vanished=vanished,
     )
     return keys, dict(zip(numbers, places, strict=True))
 

@@ -9,10 +9,12 @@ from shardwright import storage
 from shardwright.errors import UsageError, choices, some
 from shardwright.imaging import colours
 from shardwright.job.model import Job
+from shardwright.manifest.rows import CARRIED
 from shardwright.manifest.vocabulary import Vocabulary, is_integer, looking_alike
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import label_files
+from shardwright.sources.records import merging
 from shardwright.sources.rows import is_one_class
 from shardwright.sources.table import Table
 
@@ -62,7 +64,7 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
         {n: rename.get(n, n) for n in seen},
     )
     dataset_labels, known = _number(job, given, {*canonical_names.values()})
-    if job.output and not job.previous:
+    if job.output and not job.followed:
         require_renamed(job, seen, ())
     names = {
         label: known.aliases.get(name, name)
@@ -78,6 +80,8 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
 def require_renamed(job: Job, seen: Collection[str], before: Collection[str]) -> None:
     """`before` has the earlier version's names. A rename that was made there may be given again."""
     names = {*seen, *before, *(job.vocabulary.numbers if job.vocabulary else ())}
+    if job.transcodes:  # The table's vocabulary has the new names already.
+        names.update(*(part.vocabulary.numbers for part in merging.parts_of(job.source)))
     for old, new in job.recipe.labels.rename.items():
         if old not in names and new not in before:
             raise UsageError(
@@ -138,6 +142,7 @@ def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
 
 
 def warnings(job: Job, seen: set[str], source_labels: Vocabulary, rows: int) -> Iterator[Notice]:
+    seen = {name.removeprefix(CARRIED) for name in seen}
     yield from look_alikes("labels", seen)
     has_label, are_numbers = job.recipe.features.in_role("label"), all(map(_NUMBER.fullmatch, seen))
     as_floats = "If they are quantities, --label-encoding float stores them as such."

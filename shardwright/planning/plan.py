@@ -8,6 +8,7 @@ from shardwright.containers import CONTAINERS, DEFAULT_FORMAT
 from shardwright.features.image import ImageFeature
 from shardwright.manifest.rows import IssueCounts
 from shardwright.notices import Notice
+from shardwright.planning.removals import Removed
 from shardwright.recipe import naming
 from shardwright.recipe.model import Recipe
 
@@ -55,6 +56,12 @@ class Plan(msgspec.Struct):
     """The classes of the previous version that have new names."""
     kept_splits: bool = False
     """True if the splits cannot be made again from the source and the recipe alone."""
+    retired_labels: dict[str, int] = {}
+    follows_history: bool = False
+    """True if the rows keep the splits that earlier versions gave them."""
+    history: bytes = b""
+    """What is remembered so far. The claim saves it in a file of its own."""
+    removed: Removed = msgspec.field(default_factory=Removed)
 
     @property
     def kept(self) -> int:

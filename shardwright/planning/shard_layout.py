@@ -9,10 +9,11 @@ from shardwright.dataset.exports import exports_for
 from shardwright.errors import UsageError, some
 from shardwright.job.model import Job
 from shardwright.manifest.columns import PATH
+from shardwright.manifest.rows import CARRIED
 from shardwright.manifest.split_names import usual_order
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
-from shardwright.planning import labels
+from shardwright.planning import labels, splits
 from shardwright.planning.keys import RowKeys
 from shardwright.planning.plan import Plan, ShardId
 from shardwright.planning.sizes import shard_sizes
@@ -29,7 +30,8 @@ class SplitContents:
     @classmethod
     def of(cls, keys: RowKeys, rows: Array) -> "SplitContents":
         samples = len(rows) if keys.units is None else int(keys.units[rows].sum())
-        return cls(samples, keys.labels_of(rows), bool(keys.lacks_label[rows].any()))
+        names = {name.removeprefix(CARRIED) for name in keys.labels_of(rows)}
+        return cls(samples, names, bool(keys.lacks_label[rows].any()))
 
 
 def sorted_splits(names: Iterable[str]) -> list[str]:
@@ -41,7 +43,7 @@ def add_shards(job: Job, plan: Plan, contents: dict[str, SplitContents]) -> None
     recipe = job.recipe
     for name in sorted_splits(contents):
         if not (samples := contents[name].samples):
-            if recipe.splits.shares:
+            if name in splits.names(recipe.splits, (), by_shares=True):
                 plan.warnings.append(Notice("empty_split", f"The split {name!r} got no rows."))
             continue
         sizes = job.shard_sizes.get(name, [])
@@ -70,12 +72,12 @@ def warn_of_labels(
 
 def splits_from(recipe: Recipe, by_the_layout: str) -> str:
     """Says where the splits come from. `by_the_layout` does so for a cell that the layout made."""
-    splits = recipe.splits
-    if splits.shares:
-        return "--folds" if splits.folds else "--split"
-    if splits.column == "split" and by_the_layout:
+    settings = recipe.splits
+    if settings.shares:
+        return "--folds" if settings.folds else "--split"
+    if settings.column == "split" and by_the_layout:
         return by_the_layout
-    return f"the column {splits.column!r}" if splits.column else ""
+    return f"the column {settings.column!r}" if settings.column else ""
 
 
 def _warn_of_unlabelled(job: Job, plan: Plan) -> None:

@@ -42,13 +42,13 @@ def by_hash(keys: Array, shares: Sequence[float]) -> Array:
 
 def stratified(keys: Array, strata: Array, shares: Sequence[float]) -> Array:
     """Each split gets its share of each stratum, as nearly as whole groups allow."""
-    if _has_repeats(keys):
+    if has_repeats(keys):
         return balanced(keys, strata, np.ones(len(keys), np.int64), shares)
     sizes = np.bincount(strata)
     return by_quota(keys, strata, quotas(sizes[sizes > 0], shares))
 
 
-def _has_repeats(keys: Array) -> bool:
+def has_repeats(keys: Array) -> bool:
     ordered = np.sort(keys)
     return bool((ordered[1:] == ordered[:-1]).any())
 
@@ -61,21 +61,14 @@ def balanced(keys: Array, strata: Array, counts: Array, shares: Sequence[float])
 
 def place_new_rows(known: Array, keys: Array, strata: Array, shares: Sequence[float]) -> Array:
     """Places the rows whose `known` split is -1, so that the whole comes nearest to the shares."""
-    groups = np.unique(keys, return_inverse=True)[1]
-    pairs, counts = np.unique(np.stack([groups, known], 1)[known >= 0], axis=0, return_counts=True)
-    of_group = np.full(len(keys), -1)
-    for_most = pairs[np.lexsort((counts, pairs[:, 0]))]
-    last = np.diff(for_most[:, 0], append=-1) != 0
-    of_group[for_most[last, 0]] = for_most[last, 1]
-    placed = np.where(known < 0, of_group[groups], known)
-    if (free := placed < 0).any():
-        strata = np.unique(strata, return_inverse=True)[1]
-        held = np.zeros((max(len(shares), placed.max() + 1), strata.max() + 1), np.int64)
-        np.add.at(held, (placed[~free], strata[~free]), 1)
-        groups = np.unique(groups[free], return_inverse=True)[1]
-        placed[free] = Balancer(
-            groups, strata[free], np.ones_like(groups), list(shares), held[: len(shares)]
-        ).solve()[groups]
+    placed, is_new, strata = known.copy(), known < 0, np.unique(strata, return_inverse=True)[1]
+    held = np.zeros((max(len(shares), known.max() + 1), strata.max() + 1), np.int64)
+    np.add.at(held, (known[~is_new], strata[~is_new]), 1)
+    groups = np.unique(keys[is_new], return_inverse=True)[1]
+    balancer = Balancer(
+        groups, strata[is_new], np.ones_like(groups), list(shares), held[: len(shares)]
+    )
+    placed[is_new] = balancer.solve()[groups]
     return placed
 
 

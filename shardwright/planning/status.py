@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     EXCLUDED = 6
     DUPLICATE = 7
     MAX_PER_LABEL = 8
+    LEAK = 9
 
     @property
     def kind(self) -> ListKind:
@@ -36,13 +37,18 @@ class Status(enum.IntEnum):
 def initial_status(keys: RowKeys, unknown_labels: set[str]) -> Array:
     """Returns each row's status before any selection. The first fault that a row has counts."""
     is_valid = keys.problem == 0
-    all_splits, labelled = keys.splits_of(is_valid), keys.splits_of(is_valid & ~keys.lacks_label)
+    is_carried = keys.is_carried if keys.is_carried is not None else np.zeros(len(keys), bool)
+    all_splits = keys.splits_of(is_valid & ~is_carried)
+    labelled = keys.splits_of(is_valid & ~keys.lacks_label)
+    if "train" in keys.splits_of(is_carried & ~keys.lacks_label):
+        labelled.add("")  # That is where appended rows go if nothing names their split.
     is_known = np.array([unknown_labels.isdisjoint(names) for names in keys.label_sets])
     is_labelled = np.array([name in labelled for name in keys.split_names])
     is_unnamed = np.array([not name and len(all_splits) > 1 for name in keys.split_names])
     status = np.zeros(len(keys), np.int8)
     status[is_unnamed[keys.split]] = Status.MISSING_SPLIT
     status[keys.lacks_label & is_labelled[keys.split]] = Status.MISSING_LABEL
+    status[is_carried] = Status.KEPT
     status[~is_known[keys.labels]] = Status.UNKNOWN_LABEL
     status[~is_valid] = Status.OWN_PROBLEM
     return status
@@ -75,7 +81,7 @@ def first_rejected(keys: RowKeys, status: Array) -> int | None:
 def explain(
     row: Row, status: Status, recipe: Recipe, unknown_labels: set[str], original: str
 ) -> Reject:
-    """Returns why a row is left out. `original` is the id of the row that a duplicate copies."""
+    """Returns why a row is left out. `original` names what a duplicate or a leak copies."""
     match status:
         case Status.UNKNOWN_LABEL:
             unknown = next(name for name in row.labels if name in unknown_labels)
@@ -92,6 +98,11 @@ def explain(
             detail = f"It is a copy of {original}."
         case Status.MAX_PER_LABEL:
             detail = f"Its class has {recipe.source.max_per_label:,} rows already."
+        case Status.LEAK:
+            detail = (
+                f"It is a copy of {original}. Move it there or remove it. To have it in another "
+                "split all the same, pass --duplicates keep."
+            )
         case _:
             assert row.problem
             return row.problem

@@ -15,7 +15,7 @@ from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.output.claim import LIST_FILES
 from shardwright.preparing.probe import check_record_size
 from shardwright.recipe import naming
-from shardwright.recipe.model import Recipe, allowed_rejections
+from shardwright.recipe.model import Recipe, allowed_rows
 from shardwright.sources import exclusions
 from shardwright.sources.table import Source
 from shardwright.web import urls
@@ -24,7 +24,8 @@ _OVERLAP = "The output would be written over the source. Choose another folder."
 
 
 def check_output(output: Output, source: Source) -> None:
-    allowed_rejections(output.max_rejected, 0)
+    allowed_rows(output.max_rejected, 0)
+    allowed_rows(output.max_removed or "0", 0, "--max-removed")
     storage.writable(output.folder)
     if output.exclude:
         exclusions.read(output.exclude)
@@ -57,14 +58,15 @@ def check_recipe(recipe: Recipe) -> None:
         raise UsageError("--max-per-label needs labels, and there is no label column of classes.")
     if features.splitter:
         features.splitter.check_recipe(features)
-    if features.having(Splitter) and recipe.source.duplicates != "keep":
+    if features.having(Splitter) and recipe.source.finds_near_copies:
         raise UsageError(
             "--duplicates compares whole images, and these are split into several samples. "
             "Audit the source, and give its table to --exclude."
         )
-    if recipe.source.duplicates != "keep" and not features.in_role("picture"):
+    if recipe.source.finds_near_copies and not features.in_role("picture"):
         raise UsageError("--duplicates compares images, and the recipe has none.")
-    if recipe.splits.stratify and not (features.having(Labelled) or features.outlined):
+    has_strata = features.having(Labelled) or features.outlined or recipe.splits.group
+    if recipe.splits.stratify and not has_strata:
         raise UsageError("--stratify needs labels, and there is no label column of classes.")
     if len(recipe.splits.shares) > 1 and "split" not in naming.fields_in(recipe.shards.name):
         raise UsageError("There are several splits, so the shards' --name needs {split}.")

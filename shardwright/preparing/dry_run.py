@@ -1,19 +1,22 @@
 """Plans a conversion in this process, and writes nothing."""
 
-import dataclasses
-
+from shardwright.errors import DataError
 from shardwright.job.model import Job
 from shardwright.job.summary import NAMES_SHOWN, Summary
-from shardwright.planning import in_process
+from shardwright.notices import Notice
+from shardwright.planning import in_process, removals
 from shardwright.planning.plan import Plan
-from shardwright.update import match
+from shardwright.update import match, origins
 
 
 def plan_here(job: Job) -> Plan:
-    if job.base:
-        return in_process.plan(job, match.in_process(job, in_process.read_blocks(job)))
-    job = dataclasses.replace(job, previous=())  # Only a base changes the plan.
-    return in_process.plan(job, in_process.read_blocks(job))
+    blocks = in_process.read_blocks(job, origins.of_records(job))
+    plan = in_process.plan(job, match.in_process(job, blocks) if job.followed else blocks)
+    try:
+        removals.stop_if_too_many(job, plan.removed)
+    except DataError as error:
+        plan.warnings.append(Notice("too_many_removed", f"A real run would stop here. {error}"))
+    return plan
 
 
 def planned_summary(job: Job, plan: Plan) -> Summary:

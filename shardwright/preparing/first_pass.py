@@ -1,4 +1,4 @@
-"""The first pass of a conversion that acts on copies.
+"""The first pass of a conversion that acts on near copies.
 
 It is audited as any dataset is, so what the audit of the result finds is what was acted on. The
 result then takes the first pass's pixels, and nothing is decoded at full size or downloaded twice.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardwright import storage
+from shardwright.dataset.metadata import Metadata
 from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.features.base import Feature
 from shardwright.features.boxes import BoxesFeature
@@ -19,7 +20,7 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
 from shardwright.notices import Notice
 from shardwright.planning.labels import draws_classes, given_colours, given_vocabulary
-from shardwright.preparing import checks, records, source_warnings, user_code
+from shardwright.preparing import append, checks, records, source_warnings, user_code
 from shardwright.preparing.probe import try_rows
 from shardwright.recipe import loading, options
 from shardwright.recipe.model import Recipe, Splits
@@ -29,7 +30,7 @@ from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows, require_outlines
 from shardwright.sources.table import Source, Table
-from shardwright.update import versions
+from shardwright.update import match, versions
 from shardwright.workspace.folder import Workspace
 
 _ROWS_SEARCHED = 200
@@ -72,15 +73,24 @@ def make_job(
     if source.image_root and not storage.is_url(os.fspath(source.image_root)):
         storage.require_known(os.fspath(source.image_root))
     if output:
+        output = append.as_its_own_base(output, given) if output.append else output
         checks.check_output(output, source)
         state = Workspace(output).state()
         output = dataclasses.replace(output, follows=state.run if state else "")
-    recipe, folder = _base_recipe(source, recipe_name, given)
+    base = versions.load_base(output) if output else None
+    appended_to = base if output and output.append else None
+    if appended_to and (own := append.recipe_of(appended_to, recipe_name, given)):
+        recipe, folder = options.apply(own, {"layout": given.get("layout")}), ""
+    else:
+        recipe, folder = _base_recipe(source, recipe_name, given)
     layout = recognise(source, recipe)
     sizes: dict[str, list[int]] = {}
     if own_features := LAYOUTS[layout].features:
-        recipe = records.recipe_for(own_features(source), {"recipe": recipe_name, **given})
-        recipe, sizes = records.keep_shard_layout(source, recipe, given)
+        stored = records.recipe_for(source, own_features(source), {"recipe": recipe_name, **given})
+        if appended_to:
+            recipe = recipe.replace(features=stored.features, source=stored.source)
+        else:
+            recipe, sizes = records.keep_shard_layout(source, stored, given)
     recipe, code = user_code.with_code(recipe, given, folder, runs=not auditing)
     has_boxes = recipe.features.having(BoxesFeature) or objects.are_wanted(recipe)
     if recipe.source.box_format and (layout != "manifest" or not has_boxes):
@@ -96,6 +106,8 @@ def make_job(
         table = read_table(layout, source, recipe)
     if output and table.files:
         checks.refuse_overlap(output, source, table.files)
+    if appended_to and not own_features:
+        recipe = append.without_absent_columns(recipe, appended_to, table.offered(source.location))
     recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
     job = Job(
@@ -111,17 +123,11 @@ def make_job(
     )
     cells = [Row(row.place, dict(row.cells)) for row in table.peek()] if table.spare else []
     job, warnings = _fitted(job, table)
-    vocabulary, bound = given_vocabulary(job, table, folder), _bind(job, table, folder)
-    if output and (base := versions.load_base(output)):
-        bound, kept = versions.inherit_categories_and_shares(bound, base)
-        bound, warnings = (
-            _bind(dataclasses.replace(job, recipe=bound), table, folder),
-            warnings + kept,
-        )
-    elif output and output.base:
-        message = "The output holds no dataset yet, so --base had nothing to keep."
-        warnings.append(Notice("base_is_empty", message))
-    job = dataclasses.replace(job, vocabulary=vocabulary, recipe=bound)
+    has_given_labels = recipe.labels.file is not None or recipe.labels.names is not None
+    vocabulary = given_vocabulary(job, table, folder)
+    job = dataclasses.replace(job, vocabulary=vocabulary, has_given_labels=has_given_labels)
+    bound, inherited = _inherit(job, base, table, folder)
+    job, warnings = dataclasses.replace(job, recipe=bound), warnings + inherited
     checks.check_recipe(job.recipe)
     rows = read_rows(table.rows, table.columns, job.recipe, all_cells=job.all_cells)
     rows = require_outlines(rows) if job.recipe.features.outlined else rows
@@ -132,6 +138,9 @@ def make_job(
         raise DataError(" ".join(messages + [warning.message for warning in table.warnings]))
     job = dataclasses.replace(job, source_versions=_versions(job, table, head))
     job, not_found = try_rows(job, head)
+    if appended_to:
+        job, filled = append.fit(job, appended_to)
+        warnings += filled
     columns = list(filter(None, table.columns))
     warnings += source_warnings.warnings(recipe, job, table, cells)
     job = versions.with_previous(job)
@@ -141,11 +150,27 @@ def make_job(
     return Prepared(job, columns, head, warnings + versions.warnings(job), not_found)
 
 
+def _inherit(
+    job: Job, base: Metadata | None, table: Table, folder: str
+) -> tuple[Recipe, list[Notice]]:
+    """Returns the bound recipe, with what it takes over from the previous version."""
+    recipe, output = _bind(job, table, folder), job.output
+    if base:
+        recipe, warnings = versions.inherit_shares(recipe, base)
+        recipe = _bind(dataclasses.replace(job, recipe=recipe), table, folder)
+        return versions.inherit_categories(recipe, base), warnings
+    if output and output.base and not output.append:
+        message = "The output holds no dataset yet, so --base had nothing to keep."
+        return recipe, [Notice("base_is_empty", message)]
+    previous = versions.load_own(output) if output and not output.fresh else None
+    return versions.inherit_categories(recipe, previous) if previous else recipe, []
+
+
 def _rough_row_count(job: Job, table: Table) -> int:
     """Guesses from the tables' sizes, and from what a previous version has read, as a trial has."""
-    if not job.previous:
+    if not match.is_needed(job):
         return 0
-    previous = job.previous[0].open().metadata
+    previous = job.followed.metadata if job.followed else None
     tables = [] if table.embedded else table.tables
     size = sum(parallel.fetch(lambda path: storage.at(path).size(path), tables))
     return max(size // _USUAL_ROW_BYTES, previous.rows.read if previous else 0)

@@ -9,8 +9,9 @@ from shardwright.errors import UsageError
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.recipe import options
-from shardwright.recipe.model import Recipe
+from shardwright.recipe.model import Labels, Recipe
 from shardwright.recipe.option_table import flag
+from shardwright.sources.records import merging
 from shardwright.sources.table import Source
 
 _FIXED_IN_RECORDS = (
@@ -21,11 +22,13 @@ _ARRANGING = ("seed", "shards", "records_per_shard", "batch", "split", "folds", 
 _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
 
 
-def recipe_for(features: Features, given: Mapping[str, Any]) -> Recipe:
+def recipe_for(source: Source, features: Features, given: Mapping[str, Any]) -> Recipe:
     fixed = _FIXED_IN_RECORDS if features.having(ImageFeature) else _FIXED_IN_ARRAYS
     if refused := next((name for name in fixed if given.get(name)), None):
         raise UsageError(f"TFRecords keep their own keys, so {flag(refused)} cannot go with them.")
-    return Recipe(features=features)
+    parts = [part.metadata for part in merging.parts_of(source)]
+    has_label_map = all(part and part.recipe.labels.pbtxt for part in parts)
+    return Recipe(features=features, labels=Labels(pbtxt=has_label_map))
 
 
 def keep_shard_layout(
@@ -42,8 +45,4 @@ def keep_shard_layout(
         name: [shard.records for shard in split.shards if shard.records]
         for name, split in old.splits.items()
     }
-    kept = recipe.replace(
-        shards=recipe.shards.replace(shuffle=False),
-        labels=recipe.labels.replace(pbtxt=old.recipe.labels.pbtxt),
-    )
-    return kept, sizes
+    return recipe.replace(shards=recipe.shards.replace(shuffle=False)), sizes

@@ -36,7 +36,7 @@ class SourceSettings(_Section, frozen=True, kw_only=True):
     max_file_mb: Count = limits.FILE_MB
     sha256: str | None = None
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
-    duplicates: Literal["keep", "together", "drop"] = "keep"
+    duplicates: Literal["identical", "keep", "together", "drop"] = "identical"
     max_per_label: Count | None = None
 
     def __post_init__(self) -> None:
@@ -44,6 +44,10 @@ class SourceSettings(_Section, frozen=True, kw_only=True):
             "".encode(self.text_encoding)
         except LookupError:
             raise ValueError(f"{self.text_encoding!r} is not a text encoding like cp1252") from None
+
+    @property
+    def finds_near_copies(self) -> bool:
+        return self.duplicates in ("together", "drop")
 
 
 class Labels(_Section, frozen=True, kw_only=True):
@@ -131,10 +135,10 @@ def from_table(table: dict[str, Any], kind: type[T]) -> T:
     return msgspec.convert(table, kind, dec_hook=features)
 
 
-def allowed_rejections(setting: str, rows: int) -> int:
+def allowed_rows(setting: str, rows: int, flag: str = "--max-rejected") -> int:
     """`setting` is a count such as 10 or a share such as 1%."""
     if re.fullmatch(r"\d+", setting):
         return int(setting)
     if re.fullmatch(r"(\d+\.?\d*|\.\d+)%", setting) and float(setting[:-1]) <= 100:
         return int(float(setting[:-1]) * rows / 100 + 1e-9)
-    raise UsageError(f"--max-rejected {setting!r} is neither a count like 10 nor a share like 1%.")
+    raise UsageError(f"{flag} {setting!r} is neither a count like 10 nor a share like 1%.")

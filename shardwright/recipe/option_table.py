@@ -40,8 +40,9 @@ GROUPS: dict[str, dict[str, Option]] = {
         "duplicates": Option(
             "source.duplicates",
             "word",
-            "keep|together|drop",
-            "near copies: leave them, hold them in one split, or keep the best",
+            "identical|keep|together|drop",
+            "hold identical files in one split (default), or not; near copies too; or keep the "
+            "best",
         ),
         "max_per_label": Option(
             "source.max_per_label", "int", "N", "leave out a class's rows past this many"
@@ -136,7 +137,10 @@ GROUPS: dict[str, dict[str, Option]] = {
             "splits.stratify", "switch", "", "give each split its share of each label"
         ),
         "group": Option(
-            "splits.group", "text", "COLUMN", "keep rows that share this cell together"
+            "splits.group",
+            "text",
+            "COLUMN|TEMPLATE",
+            "keep rows together, such as by '{path|parent}'",
         ),
         "split_column": Option("splits.column", "text", "COLUMN", "default: a column named split"),
     },

@@ -6,7 +6,7 @@ from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
 from shardwright.features.boxes import BoxesFeature
 from shardwright.manifest.columns import ID, columns_in, fill
 from shardwright.manifest.privacy import is_local_file, public_name
-from shardwright.manifest.rows import ONE_CLASS, OWN_COLUMNS, Row
+from shardwright.manifest.rows import NEW_CLASSES, ONE_CLASS, OWN_COLUMNS, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
 from shardwright.sources import objects
@@ -19,7 +19,7 @@ def read_rows(
     """Numbers the rows from `first`. The recipe has chosen its columns already."""
     features = recipe.features
     needed = {*features.columns, *columns_in(recipe.source.sha256 or ID)} - set(OWN_COLUMNS)
-    needed |= {*columns} if all_cells else set()
+    needed |= {NEW_CLASSES, *(columns if all_cells else ())}
     labelling = [f for f in features.values() if f.role != "picture"]
     start, _, stop = (recipe.source.range or ":").partition(":")
     wanted = range(int(start or 0), int(stop or 1 << 62))
@@ -107,6 +107,8 @@ def _name_file(row: Row, file: str) -> None:
 def _identify(row: Row, recipe: Recipe) -> None:
     splits, paths = recipe.splits, recipe.features.path_templates
     row.id = fill(recipe.source.id or ID, row)
+    if recipe.source.id:
+        row.is_numbered = False
     if paths and not row.record:
         _name_file(row, fill(paths[0], row))
     if number := row.cells.get(objects.NUMBER):

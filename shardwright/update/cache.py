@@ -12,7 +12,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset.digests import SampleDigest, digest_of
 from shardwright.encoding.load import without_files
 from shardwright.encoding.rows import Item
-from shardwright.errors import Filtered, Reject
+from shardwright.errors import DataError, Filtered, Reject
 from shardwright.features.base import CachedImage, LoadedRow, Observed
 from shardwright.features.collection import Features
 from shardwright.job.model import Job
@@ -28,8 +28,13 @@ class Match(msgspec.Struct, array_like=True, gc=False):
 
     previous: SampleDigest | None = None
     """The same row in the version that this one follows."""
-    split_of_same_picture: str = ""
-    """The split in which that version has the row's picture, if it is not that of `previous`."""
+    has_same_picture: bool = False
+    """True unless `previous` is known to have another picture."""
+    stored: bytes = b""
+    """The digest of its picture as some version has stored it."""
+    as_previous: bytes = b""
+    """The digest that the previous version would have stored, if that has lost its ledger."""
+    is_blank: bool = False
     source: SourceDigest | None = None
     etags: list[str | None] = []
     entries: list[LedgerEntry] = []
@@ -80,17 +85,23 @@ class ImageCache:
 
     def fill(self, rows: Sequence[Row]) -> Iterator[Item]:
         """Yields each row with its cached image or failure, or as it is if it must be loaded."""
-        entries = [self.entry_for(row) for row in rows]
+        entries = [None if row.carried else self.entry_for(row) for row in rows]
+        wanted = (
+            self._matches[row.index].entries if row.carried else [entry]
+            for row, entry in zip(rows, entries, strict=True)
+        )
         workspace = Workspace.of(self._job)
         folders = (workspace.folder, *(version.folder for version in self._job.previous))
         stored = stored_samples.read(
-            (entry for entry in entries if entry and entry.samples),
+            (entry for own in wanted for entry in own if entry and entry.samples),
             self._locate,
             workspace.work("scratch"),
             slow=any(storage.at(folder).slow for folder in folders),
         )
         for row, entry in zip(rows, entries, strict=True):
-            if not entry:
+            if row.carried:
+                yield self._carried(row, stored)
+            elif not entry:
                 yield row
             elif entry.failure:
                 problem = Filtered if entry.failure.kind == "filtered" else Reject
@@ -100,6 +111,15 @@ class ImageCache:
             else:
                 self.damaged += 1
                 yield row
+
+    def _carried(self, row: Row, stored: Iterator[list[Fields]]) -> LoadedRow:
+        entries = self._matches[row.index].entries
+        samples = [sample for _ in entries for sample in next(stored)]
+        if len(samples) != sum(entry.samples for entry in entries):
+            raise DataError(f"The record of {row.id} changed while the job ran. Run it again.")
+        loaded = without_files(self._job, row)
+        loaded.cached = CachedImage(samples[row.first_unit : row.end_unit], [], Observed())
+        return loaded
 
     def _loaded(self, row: Row, problem: Reject | None, image: CachedImage | None) -> LoadedRow:
         loaded = without_files(self._job, row)
@@ -122,5 +142,5 @@ class ImageCache:
                 entry.boxes,
                 entry.units_left_out,
             ),
-            content=(entry.source.pictures, entry.source.others),
+            content=(entry.source.pictures, entry.source.others, entry.source.original),
         )

@@ -13,6 +13,7 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
 from shardwright.planning.plan import Plan
+from shardwright.planning.removals import place_of
 from shardwright.update.cache import Match
 from shardwright.workspace.ledger import LedgerEntry
 
@@ -26,6 +27,8 @@ class ChangeCounts:
     whole_rows: collections.Counter[str] = field(default_factory=collections.Counter)
     partial_rows: set[tuple[int, str]] = field(default_factory=set)
     """Each difference of a row that may lie in several shards, by index so that it counts once."""
+    unwritten: dict[int, str] = field(default_factory=dict)
+    """The place of each known row that gave no sample, by its index."""
 
     @classmethod
     def of(
@@ -37,7 +40,10 @@ class ChangeCounts:
         counts = cls()
         for row, entry in zip(rows, entries, strict=True) if matches else ():
             previous = matches[row.index].previous
-            if not (previous and entry) or entry.failure:
+            if not previous:
+                continue
+            if not entry or entry.failure:
+                counts.unwritten[row.index] = place_of(row.path or row.id, previous.labels)
                 continue
             kinds = [_KNOWN, *differences(previous, entry.sample)]
             if row.is_partial:
@@ -61,12 +67,12 @@ def renumbered(old: Vocabulary, new: Vocabulary, renamed: dict[str, str]) -> lis
 
 
 def add_up(job: Job, plan: Plan, dataset: Metadata, counted: ChangeCounts) -> Changes | None:
-    if not job.previous or job.previous[0].is_first_pass:
+    if not job.followed:
         return None
     counts = counted.whole_rows + collections.Counter(kind for _, kind in counted.partial_rows)
     return Changes(
         added=dataset.rows.written - counts[_KNOWN],
-        removed=job.previous[0].rows - counts[_KNOWN],
+        removed=job.followed.rows - counts[_KNOWN],
         changed=counts["changed"],
         relabelled=counts["relabelled"],
         moved=counts["moved"],
@@ -79,23 +85,15 @@ def add_up(job: Job, plan: Plan, dataset: Metadata, counted: ChangeCounts) -> Ch
 
 
 def warnings(job: Job, changes: Changes | None, dataset: Metadata) -> Iterator[Notice]:
-    if not changes or job.base:
+    if not (changes and changes.renumbered and job.followed):
         return
-    remedy = "--base DATASET keeps the splits and numbers of an earlier version."
-    if changes.moved:
-        yield Notice(
-            "images_moved",
-            f"{changes.moved:,} image(s) moved to another split, so a model that was trained on "
-            f"the earlier version may have seen them. {remedy}",
-        )
-    if changes.renumbered:
-        names = {one.label for one in changes.renumbered}
-        uses = sum(
-            n for s in dataset.splits.values() for name, n in s.labels.items() if name in names
-        )
-        listed = some((f"{one.label!r} {one.old} to {one.new}" for one in changes.renumbered), 3)
-        yield Notice(
-            "labels_renumbered",
-            f"{len(changes.renumbered):,} label(s) were renumbered ({listed}), in {uses:,} "
-            f"record(s). {remedy}",
-        )
+    names = {one.label for one in changes.renumbered}
+    uses = sum(n for s in dataset.splits.values() for name, n in s.labels.items() if name in names)
+    listed = some((f"{one.label!r} {one.old} to {one.new}" for one in changes.renumbered), 3)
+    is_given = job.vocabulary and not job.followed.is_fresh
+    why = "as the source or --labels says" if is_given else "since they were decided afresh"
+    yield Notice(
+        "labels_renumbered",
+        f"{len(changes.renumbered):,} label(s) were renumbered ({listed}), in {uses:,} record(s), "
+        f"{why}. A model that was trained on the earlier version has the old numbers.",
+    )

@@ -12,12 +12,15 @@ from shardwright.dataset.digests import SampleDigest, SampleDigester, digest_of
 from shardwright.dataset.tables import features_table, recipe_table
 from shardwright.encoding.samples import EncodedRow
 from shardwright.features.base import LoadedRow, Observed
+from shardwright.features.image import ImageFeature
 from shardwright.imaging.rasters import Raster
 from shardwright.job.model import Job
 from shardwright.manifest.columns import columns_in, fill
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import CARRIED, Row
 from shardwright.sources import objects
+from shardwright.update.identities import group_key_of
 from shardwright.web import fetch, urls
+from shardwright.workspace import ledger
 from shardwright.workspace.ledger import FailedDownload, LedgerEntry, SourceDigest
 from shardwright.workspace.settings import RULES, codec_versions, digest
 
@@ -53,6 +56,8 @@ class LedgerWriter:
             ),
         ]
         self._is_object = objects.are_wanted(job.recipe)
+        crops = () if self._is_object else features.having(ImageFeature).values()
+        self._crop_cells = [column for image in crops for column in image.cells()]
         self._digester = SampleDigester(features)
 
     def etags_digest(self, row: Row, paths: Mapping[str, str], etags: list[str | None]) -> bytes:
@@ -76,16 +81,22 @@ class LedgerWriter:
         if loaded.cached:
             return SourceDigest(etags, *loaded.cached.content)
         if row.record:
-            return SourceDigest(etags, digest_of([loaded.stored], self._pictures), b"")
+            original = row.origin.picture if row.origin else b""
+            return SourceDigest(etags, digest_of([loaded.stored], self._pictures), b"", original)
         pictures = [*map(content, self._picture_files)]
         others = [*map(content, self._other_files), *self._cells(row)]
-        return SourceDigest(etags, _hash(pictures), _hash(others) if others else b"")
+        # Rows that name their own parts of one file are no copies of each other.
+        crop = [fill(template, row) for template in self._crop_cells]
+        part = _hash([pictures, crop]) if crop else b""
+        return SourceDigest(etags, _hash(pictures), _hash(others) if others else b"", part)
 
     def entry(self, loaded: LoadedRow, encoded: EncodedRow) -> LedgerEntry | None:
         """Returns None for a row that is left out, unless a failed download is to be remembered."""
         row, samples = loaded.row, encoded.samples
         if not samples:
             return self._failure(loaded, encoded) if fetch.ETAG in loaded.etags else None
+        if row.carried:
+            return self._carried(loaded, samples)
         source, observed = self.source_digest(loaded), loaded.file_observed or Observed()
         return LedgerEntry(
             sample=self._sample_digest(loaded, samples, source),
@@ -99,7 +110,22 @@ class LedgerWriter:
             mask_values=tuple(sorted(observed.mask_values)),
             boxes=observed.boxes,
             units_left_out=observed.units_left_out,
+            is_blank=all(map(self._features.is_blank, samples)),
+            group_key=group_key_of(row),
         )
+
+    def _carried(self, loaded: LoadedRow, samples: list[Fields]) -> LedgerEntry:
+        row, (entry,) = loaded.row, ledger.unpack(loaded.row.carried)
+        assert entry
+        names = {label.removeprefix(CARRIED): loaded.name(label) for label in row.labels}
+        labels = {names.get(label, label) for label in entry.sample.labels}
+        entry.sample.labels, entry.sample.split = tuple(sorted(labels)), row.split
+        entry.row, entry.samples = row.index, len(samples)
+        entry.cached_keys = digest_of(samples, self._features.cacheable_keys)
+        entry.is_blank = all(map(self._features.is_blank, samples))
+        if row.is_partial:
+            entry.units = None
+        return entry
 
     def failure_inputs(self, row: Row) -> bytes:
         """Returns a digest of all else that a download's failure may rest on."""

@@ -7,22 +7,25 @@ import collections
 import functools
 import itertools
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from shardwright.dataset.digests import pair
+from shardwright.dataset.digests import SampleDigest, pair
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.planning.blocks import RowBlock, SourceNotes
+from shardwright.planning.history import IDENTITY, picture_key
 from shardwright.planning.keys import RowKeys, keys_of, label_set
 from shardwright.planning.packed import ByteStrings, PackedRows
+from shardwright.planning.removals import place_of
 from shardwright.runtime import progress, temporary
+from shardwright.runtime.dtypes import Array
 from shardwright.sources import blocks
 from shardwright.storage import spill
-from shardwright.update import recognise_files, versions
+from shardwright.update import appending, identities, recognise_files, versions
 from shardwright.update.cache import Match, can_cache
 from shardwright.update.recognise_files import MatchedRow
 from shardwright.web import urls
@@ -31,6 +34,7 @@ from shardwright.workspace.ledger import LedgerEntry
 
 T = TypeVar("T")
 U = TypeVar("U")
+Key = Callable[[T], Hashable]
 
 _LEAST_BUCKETS, _ROWS_IN_A_BUCKET = 4, 20_000
 
@@ -87,8 +91,18 @@ def in_process(job: Job, parsed: Iterable[RowBlock]) -> Iterator[RowBlock]:
 def _call(job: Job, step: Callable[[Job, T], U], given: T) -> U:
     progress.of(job.run_id).advance(0)
     # Without a ledger, a step decodes pictures to compare them.
-    executor = job.executor(reads_files=True, decodes_files=job.previous[0].run is None)
+    executor = job.executor(reads_files=True, decodes_files=_lacks_ledger(job))
     return executor.call(functools.partial(step, job), given)
+
+
+def _lacks_ledger(job: Job) -> bool:
+    return bool(job.followed and job.followed.run is None)
+
+
+def is_needed(job: Job) -> bool:
+    """A pipeline of the user's own has no second pass, so it compares its files beforehand."""
+    makes_splits = len(job.recipe.splits.shares) > 1 and job.recipe.source.duplicates != "keep"
+    return bool(job.previous or (job.output and job.output.own_steps and makes_splits))
 
 
 def _share_of_shards(job: Job, block: RowBlock) -> Iterator[tuple[int, int]]:
@@ -114,78 +128,135 @@ def _entries_by_id(job: Job, shard: tuple[int, int]) -> Pieces:
 
 def _match_ids(job: Job, pieces: list[Piece]) -> Pieces:
     rows, entries = _unpack(pieces)
-    has_ledger = job.previous[0].run is not None
-    if has_ledger:
-        recognise_files.find_sources(job, rows, entries)
-    followed = [entry for entry in entries if entry.version == 0 and not entry.failure]
-    if has_ledger:  # Each range of a row's units has an entry. The first stands for the row.
+    recognise_files.find_sources(job, rows, entries)
+    followed = [entry for entry in _followed(job, entries) if not entry.failure]
+    if not _lacks_ledger(job):  # Each range of a row's units has an entry. The first is the row's.
         firsts = {entry.row: entry for entry in reversed(followed)}
         for entry in followed:
             entry.paired = entry is not firsts[entry.row]
+    else:
+        _compare_without_ledger(job, rows, entries)
+    # A row that cannot be written replaces none of a dataset that is appended to.
+    candidates = [one for one in rows if not (job.appends and one.row.problem)]
     # A link whose token was renewed is the same row, unless tokens are what tells rows apart.
     renewed = urls.sole_links(one.row.id for one in rows)
-    pairs, _, new_rows = pair(
+    pairs, unpaired, _ = pair(
         [entry for entry in followed if not entry.paired],
-        rows,
+        candidates,
         (
             lambda entry: (entry.sample.id, entry.source and entry.source.etags),
-            lambda one: (one.row.id, one.match.source and one.match.source.etags),
+            lambda one: one.match.source and (one.row.id, one.match.source.etags),
         ),
         (
-            lambda entry: (entry.sample.id, entry.source and entry.source.pictures),
-            lambda one: (one.row.id, one.match.source and one.match.source.pictures),
+            lambda entry: (entry.sample.id, _content(entry)),
+            lambda one: (one.row.id, _row_content(job, one)),
         ),
         (
             lambda entry: (entry.sample.id, entry.sample.split),
-            lambda one: (one.row.id, one.row.split),
+            lambda one: not one.row.is_numbered and (one.row.id, one.row.split),
         ),
-        (lambda entry: entry.sample.id, lambda one: one.row.id),
+        (lambda entry: entry.sample.id, lambda one: not one.row.is_numbered and one.row.id),
         (
             lambda entry: urls.without_credentials(entry.sample.id),
-            lambda one: renewed.get(one.row.id),
+            lambda one: not one.row.is_numbered and renewed.get(one.row.id),
         ),
     )
     for entry, one in pairs:
         one.match.previous, entry.paired = entry.sample, True
-    if not has_ledger:
-        recognise_files.encode_for_comparing(job, new_rows)
-    of_rows = ((_content(one) or b"%d" % one.row.index, one) for one in rows)
+        one.match.has_same_picture = _row_content(job, one) in (b"", _content(entry))
+    if job.appends:
+        rows += appending.carry(job, unpaired, followed)
+    of_rows = ((_row_content(job, one) or b"%d" % one.row.index, one) for one in rows)
     of_entries = ((_content(entry), entry) for entry in entries if _content(entry))
     return _into_buckets(job, itertools.chain(of_rows, of_entries)) + _with_notes(_notes_in(pieces))
 
 
+def _compare_without_ledger(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
+    """These rows will be sorted by their stored pictures, away from the entries of their files."""
+    assert job.followed
+    _learn_from(job, rows, entries)
+    # With the same settings, the commit will see if a known id has got another known picture.
+    ids = {e.sample.id for e in _followed(job, entries)} if job.followed.has_same_pixels else ()
+    doubtful = [one for one in rows if one.row.is_numbered or one.row.id not in ids]
+    recognise_files.encode_for_comparing(job, doubtful)
+
+
 def _match_contents(job: Job, bucket: tuple[int, list[Piece]]) -> RowBlock:
     rows, entries = _unpack(bucket[1])
-    followed = [entry for entry in entries if entry.version == 0]
-    pairs, _, _ = pair(
+    followed = _followed(job, entries)
+
+    def by(*parts: Callable[[SampleDigest | Row], str]) -> tuple[Key[LedgerEntry], Key[MatchedRow]]:
+        return (
+            lambda entry: (_content(entry), *(part(entry.sample) for part in parts)),
+            lambda one: (_row_content(job, one), *(part(one.row) for part in parts)),
+        )
+
+    def name(one: SampleDigest | Row) -> str:
+        return one.id.rpartition("/")[2]
+
+    def split(one: SampleDigest | Row) -> str:
+        return one.split
+
+    pairs, vanished, _ = pair(
         [entry for entry in followed if not entry.paired],
-        [one for one in rows if not one.match.previous and _content(one)],
-        (
-            lambda entry: (_content(entry), entry.sample.id.rpartition("/")[2]),
-            lambda one: (_content(one), one.row.id.rpartition("/")[2]),
-        ),
-        (
-            lambda entry: (_content(entry), entry.sample.split),
-            lambda one: (_content(one), one.row.split),
-        ),
-        (_content, _content),
-    )
+        [one for one in rows if not one.match.previous and _row_content(job, one)],
+        by(split, name), by(split), by(name), by(),
+    )  # fmt: skip
     for entry, one in pairs:
-        one.match.previous = entry.sample
-    _find_same_pictures(rows, followed)
+        one.match.previous, one.match.has_same_picture = entry.sample, True
+    _learn_from(job, rows, entries)
+    if not job.recipe.splits.shares:
+        rows = _with_copies(job, rows, entries)
+    keys = _keys_of(job, rows)
+    keys.vanished.update(place_of(one.sample.id, one.sample.labels) for one in vanished)
+    if job.followed and not job.followed.history:
+        keys.previous_keys = _by_split(followed)
+    return RowBlock(bucket[0], keys, _notes_in(bucket[1]), _packed(rows))
+
+
+def _followed(job: Job, entries: list[LedgerEntry]) -> list[LedgerEntry]:
+    return [entry for entry in entries if entry.version == 0] if job.followed else []
+
+
+def _learn_from(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
+    """Tells each row what any version has made of the same picture."""
     if can_cache(job.recipe.features):
         _find_cached_images(job, rows, entries)
-    return RowBlock(bucket[0], _keys_of(job, rows), _notes_in(bucket[1]), _packed(rows))
-
-
-def _find_same_pictures(rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
-    splits = collections.defaultdict[bytes, dict[str, None]](dict)
+    alike = collections.defaultdict[bytes, list[LedgerEntry]](list)
     for entry in entries:
-        splits[_content(entry)][entry.sample.split] = None
-    for one in rows:
-        held, previous = splits.get(_content(one)), one.match.previous
-        if held and not (previous and previous.split in held):
-            one.match.split_of_same_picture = next(iter(held))
+        if entry.source and not entry.failure:
+            same = alike[entry.source.identity]
+            # The last version stands for all. Of its entries, one that is not blank does.
+            if not (same and same[0].version == entry.version and not same[0].is_blank):
+                same[:] = [entry]
+    for _, _, match in rows:
+        cached = [entry for entry in match.entries if entry.samples]
+        if same := cached or alike.get(match.source.identity if match.source else b"", []):
+            match.stored = same[0].sample.picture
+            match.is_blank = all(entry.is_blank for entry in same)
+
+
+def _with_copies(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> list[MatchedRow]:
+    """Tells a row which ids its picture has in other splits, in case it is left out for that."""
+    held = collections.defaultdict[bytes, dict[str, str]](dict)
+    for entry in entries:
+        held[_content(entry)].setdefault(entry.sample.split, entry.sample.id)
+
+    def told(one: MatchedRow) -> MatchedRow:
+        own = held.get(_row_content(job, one), {})
+        if one.match.previous or not own.keys() - {one.row.split or "train"}:
+            return one
+        one.row.copies = own
+        return one._replace(packed=one.row.pack())
+
+    return list(map(told, rows))
+
+
+def _by_split(entries: list[LedgerEntry]) -> list[tuple[str, Array]]:
+    found = collections.defaultdict(list)
+    for entry in entries:
+        found[entry.sample.split].append(identities.of_entry(entry))
+    return [(split, np.array(keys, IDENTITY)) for split, keys in found.items()]
 
 
 def _find_cached_images(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
@@ -200,19 +271,25 @@ def _find_cached_images(job: Job, rows: list[MatchedRow], entries: list[LedgerEn
 
 
 def _keys_of(job: Job, rows: list[MatchedRow]) -> RowKeys:
-    keys, splits = keys_of([one.row for one in rows], job), []
-    numbers = {name: at for at, name in enumerate(job.previous[0].open().splits)}
+    keys, followed = keys_of([one.row for one in rows], job), job.followed
+    numbers = {name: at for at, name in enumerate(followed.open().splits if followed else ())}
+    splits, identity = [], []
     for _, row, match in rows:
-        # A new copy of a known picture joins it, unless the source says where it belongs.
-        split = match.split_of_same_picture if job.recipe.splits.shares else ""
-        if match.previous:
-            split = match.previous.split
-            if match.split_of_same_picture not in ("", split):
-                keys.ids_with_moved_pictures += 1
-            if not row.problem:
-                keys.label_pairs.add((match.previous.labels, label_set(row.labels)))
-        splits.append(numbers.get(split, -1))
-    keys.previous_split = np.array(splits, np.int16)
+        splits.append(numbers[match.previous.split] if match.previous else -1)
+        if match.previous and row.problem:
+            keys.vanished[place_of(row.path or row.id, match.previous.labels)] += (
+                row.problem.kind == "rejected"
+            )
+        elif match.previous:
+            keys.label_pairs.add((match.previous.labels, label_set(row.labels)))
+        file = match.source.identity if match.source else b""
+        if match.as_previous and followed and not followed.history:
+            file = match.as_previous  # Nothing is known of the files themselves.
+        pictures = (0, 0) if match.is_blank else (picture_key(file), picture_key(match.stored))
+        identity.append((*identities.names_of(row), *pictures))
+    keys.previous_split, keys.identity = np.array(splits, np.int16), np.array(identity, IDENTITY)
+    keys.has_same_picture = np.array([one.match.has_same_picture for one in rows], bool)
+    keys.is_carried = np.array([bool(one.row.carried) for one in rows], bool)
     return keys
 
 
@@ -263,8 +340,12 @@ def _stable_id(name: str) -> bytes:
     return urls.without_credentials(name).encode()
 
 
-def _content(item: MatchedRow | LedgerEntry) -> bytes:
+def _content(entry: LedgerEntry) -> bytes:
     """Returns the digest of its source's picture or, without a ledger, of the stored one."""
-    if isinstance(item, LedgerEntry):
-        return item.source.pictures if item.source else item.sample.picture
-    return item.match.source.pictures if item.match.source else b""
+    return entry.source.identity if entry.source else entry.sample.picture
+
+
+def _row_content(job: Job, one: MatchedRow) -> bytes:
+    if _lacks_ledger(job):
+        return one.match.as_previous
+    return one.match.source.identity if one.match.source else b""

@@ -15,6 +15,7 @@ from shardwright.encoding.samples import encode_row
 from shardwright.errors import Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
+from shardwright.features.image import ImageFeature
 from shardwright.imaging.rasters import Raster
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
@@ -22,7 +23,7 @@ from shardwright.runtime import parallel, progress
 from shardwright.update import versions
 from shardwright.update.cache import Match
 from shardwright.update.ledger_writer import LedgerWriter
-from shardwright.workspace.ledger import LedgerEntry, SourceDigest
+from shardwright.workspace.ledger import LedgerEntry
 
 
 class MatchedRow(NamedTuple):
@@ -59,7 +60,7 @@ def find_sources(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -
             loaded = _read_local_files(job, row, paths, match.etags)
             match.etags, match.source = loaded.etags, writer.source_digest(loaded)
 
-    valid = (one for one in rows if not one.row.problem)
+    valid = (one for one in rows if not (one.row.problem or one.row.carried))
     is_slow = job.resources.slow_files
     collections.deque(
         parallel.fetch(find, valid, reads_ahead(job)) if is_slow else map(find, valid), 0
@@ -81,17 +82,23 @@ def _read_local_files(
 
 
 def encode_for_comparing(job: Job, rows: list[MatchedRow]) -> None:
-    """A version without a ledger knows only its stored pictures, so these rows' are encoded too."""
+    """A version without a ledger knows only its stored pictures, so these rows' are made alike."""
     rows, features = [one for one in rows if not one.row.problem], job.recipe.features
-    if features.splitter or not job.previous[0].has_same_pixels:
+    if not job.followed or features.splitter or any(is_download(job, one.row) for one in rows):
         return
-    if any(is_download(job, one.row) for one in rows):
+    before, pictures = job.followed.metadata.recipe.features, Features()
+    for key in features.in_role("picture"):
+        now, then = features[key], before.get(key)
+        was_made_from_files = then and then.templates() and not job.transcodes
+        if was_made_from_files and isinstance(now, ImageFeature) and isinstance(then, ImageFeature):
+            now = then.replace(source=now.source, crop=now.crop, transform=now.transform)
+        pictures[key] = now
+    if not pictures:
         return
-    pictures = Features({key: features[key] for key in features.in_role("picture")})
     only_pictures = dataclasses.replace(job, recipe=job.recipe.replace(features=pictures))
     digester = SampleDigester(pictures)
     results = for_each_row(only_pictures, (one.row for one in rows), encode_row)
     for one, encoded in zip(rows, results, strict=True):
         if encoded.samples:
-            stored = digester.digest("", "", (), encoded.samples)
-            one.match.source = SourceDigest(b"", stored.picture, b"")
+            one.match.as_previous = digester.digest("", "", (), encoded.samples).picture
+            one.match.is_blank = all(map(pictures.is_blank, encoded.samples))

@@ -50,7 +50,9 @@ def reuse_shard(
             return False
         return receipt.sources == sources()
 
-    for run in (job.run_id, *state.earlier):
+    # The files of the first pass stay where they are, since any shard may copy from them.
+    first_pass = {version.run for version in job.previous if version.uncommitted}
+    for run in (run for run in (job.run_id, *state.earlier) if run not in first_pass):
         if (receipt := workspace.receipt(task.id, run)) is None:
             continue
         if (

@@ -48,7 +48,11 @@ def read(
 
     def span(entry: LedgerEntry) -> _Span:
         shard, _, batch = held = locate(entry)
-        if (shard.format, shard.compression, batch) == (DEFAULT_FORMAT, "none", None):
+        if (shard.format, shard.compression, batch) == (
+            DEFAULT_FORMAT,
+            "none",
+            None,
+        ) and entry.length:
             return _Span(shard.path, entry.offset, entry.offset + entry.length)
         assert shard.entry
         path = f"{scratch}/earlier-{shard.entry.size}-{shard.entry.crc32c}"

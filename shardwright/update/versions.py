@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import uuid
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -15,17 +17,20 @@ from shardwright.errors import BadRecord, DataError, UsageError
 from shardwright.features.category import CategoryFeature
 from shardwright.features.image import ImageFeature
 from shardwright.job.model import Job, Output
-from shardwright.job.previous import PreviousVersion
+from shardwright.job.previous import PreviousVersion, open_uncommitted
+from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
 from shardwright.planning.plan import ShardId
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import parallel
+from shardwright.sources import objects
 from shardwright.update.ledger_writer import pixel_settings
 from shardwright.update.stored_samples import Locate, ReadableShard
 from shardwright.workspace import ledger
 from shardwright.workspace.finished import shard_id, with_ids
-from shardwright.workspace.folder import Workspace
+from shardwright.workspace.folder import UNCOMMITTED, Workspace
 from shardwright.workspace.ledger import LedgerEntry
+from shardwright.workspace.settings import Settings
 
 
 def load_base(output: Output) -> Metadata | None:
@@ -42,61 +47,119 @@ def load_base(output: Output) -> Metadata | None:
     return metadata.load(output.base)
 
 
-def inherit_categories_and_shares(recipe: Recipe, base: Metadata) -> tuple[Recipe, list[Notice]]:
-    """Gives the recipe the base's numbers for each category, and its shares if it has no splits."""
-    before, warnings = base.features.having(CategoryFeature), []
-    features = recipe.features.changed(
-        CategoryFeature,
-        lambda key, f: (
-            recipe.features[key].replace(
-                labels=before[key].vocabulary.extended(f.vocabulary).numbers
-            )
-            if key in before
-            else recipe.features[key]
-        ),
-    )
-    recipe = recipe.replace(features=features)
-    if base.recipe.splits.shares and not (recipe.splits.shares or recipe.splits.column):
-        recipe = recipe.replace(splits=base.recipe.splits)
-        message = "No splits were given, so new rows were placed by the base's shares."
-        warnings.append(Notice("base_shares_used", message))
-    return recipe, warnings
+def inherit_categories(recipe: Recipe, previous: Metadata) -> Recipe:
+    """Gives the labels of each category the numbers that they had."""
+    before = previous.features.having(CategoryFeature)
+
+    def inherited(key: str, feature: CategoryFeature) -> CategoryFeature:
+        known = before[key].vocabulary if key in before else Vocabulary()
+        return feature.replace(labels=known.extended(feature.vocabulary).numbers)
+
+    return recipe.replace(features=recipe.features.changed(CategoryFeature, inherited))
+
+
+def inherit_shares(recipe: Recipe, base: Metadata) -> tuple[Recipe, list[Notice]]:
+    """Gives the recipe the base's shares, if neither it nor the source has splits."""
+    if not base.recipe.splits.shares or recipe.splits.shares or recipe.splits.column:
+        return recipe, []
+    message = "No splits were given, so new rows were placed by the base's shares."
+    return recipe.replace(splits=base.recipe.splits), [Notice("base_shares_used", message)]
+
+
+def load_own(output: Output) -> Metadata | None:
+    try:
+        return metadata.load(output.folder)
+    except DataError:  # There is none, or the claim will say what is wrong with it.
+        return None
 
 
 def with_previous(job: Job) -> Job:
     output, found = job.output, []
-    if output is None or output.own_steps:
+    if output is None:
         return job
     if base := load_base(output):
-        found.append(_describe(job, output.base, base, is_base=True))
-    if not output.is_own_base:
-        try:
-            own = _describe(job, output.folder, metadata.load(output.folder), is_base=False)
-        except DataError:  # There is none, or the claim will say what is wrong with it.
-            own = None
-        if own and (not found or (own.run and found[0].run)):
+        described = _describe(job, output.base, base)
+        found.append(msgspec.structs.replace(described, is_base=True, is_appended_to=output.append))
+    if not output.is_own_base and (dataset := load_own(output)):
+        own = _describe(job, output.folder, dataset)
+        if not found:
+            found.append(_as_followed(job, own, dataset))
+        elif own.run:
             found.append(own)
     return dataclasses.replace(job, previous=tuple(found))
 
 
+def _as_followed(job: Job, version: PreviousVersion, dataset: Metadata) -> PreviousVersion:
+    """Notes what the user has asked to change about the dataset that is there."""
+    assert job.output
+    state, now = Workspace(job.output).state(), Settings.of(job)
+    has_other_source = bool(state and state.has_other_source(now, job.output.folder))
+    has_other_rows = objects.are_wanted(job.recipe) != objects.are_wanted(dataset.recipe)
+    why = _why_afresh(job, dataset)
+    return msgspec.structs.replace(
+        version,
+        is_replaced=job.output.overwrite and (has_other_source or has_other_rows),
+        is_fresh=job.output.fresh,
+        why_afresh=why and f"{why}, the splits were decided afresh.",
+    )
+
+
+def _why_afresh(job: Job, dataset: Metadata) -> str:
+    assert job.output
+    before, now = dataset.recipe.splits, job.recipe.splits
+    if job.output.fresh:
+        return "With --fresh"
+    # A merged or converted dataset does not say by which shares its parts were split.
+    is_of_records = not any(feature.templates() for _, feature in dataset.features.cacheable)
+    if is_of_records and not (before.shares or job.transcodes) and now.shares:
+        return "" if {*now.shares} == {*dataset.splits} else "With other shares or folds"
+    if (before.shares, before.rename) != (now.shares, now.rename):
+        return "With other shares or folds"
+    if now.shares and dataset.recipe.seed != job.recipe.seed:
+        return "With another seed"
+    if bool(before.column) != bool(now.column):
+        return f"Since the source {'now names' if now.column else 'no longer names'} its own"
+    return ""
+
+
 def warnings(job: Job) -> list[Notice]:
-    if not (job.recipe.features.splitter and job.previous and job.previous[0].run is None):
+    if not (job.recipe.features.splitter and job.followed and job.followed.run is None):
         return []
     message = (
-        f"{job.previous[0].folder} has no ledger, so its images are known only by id. A "
+        f"{job.followed.folder} has no ledger, so its images are known only by id. A "
         "renamed one counts as new, and all others as changed."
     )
     return [Notice("no_ledger", message)]
 
 
 def with_first_pass(job: Job, folder: str) -> Job:
-    first_pass = _describe(job, folder, metadata.load(folder), is_base=False)
+    first_pass = msgspec.structs.replace(
+        _describe(job, folder, metadata.load(folder)), is_first_pass=True
+    )
+    return dataclasses.replace(job, previous=(*job.previous, first_pass))
+
+
+def with_uncommitted_run(job: Job) -> Job:
+    """Returns the second pass of a job whose run has stopped short of its commit."""
+    workspace = Workspace.of(job)
+    state = workspace.state()
+    run = state.run if state else job.run_id  # On Dataflow, the run may be one that it joined.
+    path = workspace.own(UNCOMMITTED, run)
+    dataset = open_uncommitted(workspace.folder, path).metadata
+    assert dataset
+    first_pass = PreviousVersion(
+        workspace.folder, dataset.fingerprint(), dataset.rows.written, run,
+        has_same_pixels=True, is_first_pass=True, uncommitted=path,
+    )  # fmt: skip
     return dataclasses.replace(
-        job, previous=(*job.previous, msgspec.structs.replace(first_pass, is_first_pass=True))
+        job,
+        previous=(*job.previous, first_pass),
+        output=dataclasses.replace(workspace.output, follows=run),
+        run_id=uuid.uuid4().hex,
     )
 
 
-def _describe(job: Job, folder: str, dataset: Metadata, *, is_base: bool) -> PreviousVersion:
+def _describe(job: Job, folder: str, dataset: Metadata) -> PreviousVersion:
     workspace = Workspace(Output(folder))
     state = workspace.state()
     run = state.finished if state and state.fingerprint == dataset.fingerprint() else ""
@@ -105,11 +168,8 @@ def _describe(job: Job, folder: str, dataset: Metadata, *, is_base: bool) -> Pre
         receipt = workspace.receipt(item[0], run)
         if not (receipt and receipt.ledger and receipt.entry == item[1]):
             return None
-        return (
-            receipt.pixels
-            if storage.checksum(workspace.ledger(item[0], run)) == receipt.ledger
-            else None
-        )
+        is_whole = storage.checksum(workspace.ledger(item[0], run)) == receipt.ledger
+        return receipt.pixels if is_whole else None
 
     shards = (
         (ShardId(name, at, len(split.shards)), entry)
@@ -119,21 +179,14 @@ def _describe(job: Job, folder: str, dataset: Metadata, *, is_base: bool) -> Pre
     found = set(parallel.fetch(settings, shards)) if run else {None}
     if None in found:
         has_same_pixels = _pictures(dataset.recipe) == _pictures(job.recipe)
-        return PreviousVersion(
-            folder,
-            dataset.fingerprint(),
-            dataset.rows.written,
-            None,
-            is_base,
-            has_same_pixels=has_same_pixels,
-        )
-    has_same_pixels = found == {pixel_settings(job)}
+    else:
+        has_same_pixels = found == {pixel_settings(job)}
     return PreviousVersion(
         folder,
         dataset.fingerprint(),
         dataset.rows.written,
-        run,
-        is_base,
+        run=None if None in found else run,
+        history=workspace.history(state) if run else "",
         has_same_pixels=has_same_pixels,
     )
 
@@ -167,6 +220,11 @@ def entries_of(job: Job, version: int, number: int) -> Iterator[LedgerEntry]:
     previous = job.previous[version]
     dataset = previous.open()
     shard = dataset.shards[number]
+    if previous.is_appended_to:
+        try:
+            dataset.require(shard, by_size=False)
+        except BadRecord as error:
+            raise DataError(f"Nothing can be appended to a damaged dataset. {error}") from error
     if previous.run is None:
         found: Iterable[LedgerEntry | None] = _from_records(job, previous, dataset, shard)
     else:
@@ -199,9 +257,15 @@ def _from_records(
 
     try:
         stored = with_ids(dataset, shard, required=False)
-        samples = ((name, as_made_now(fields)) for name, fields in stored)
-        for at, sample in enumerate(digests.digests_of(dataset, shard.split, samples)):
-            yield LedgerEntry(sample, first=at)
+        samples: Iterator[tuple[str, Fields]] = (
+            (name, as_made_now(fields)) for name, fields in stored
+        )
+        samples, again = itertools.tee(samples)
+        made = zip(digests.digests_of(dataset, shard.split, samples), again, strict=True)
+        for at, (sample, (_, fields)) in enumerate(made):
+            yield LedgerEntry(
+                sample, first=at, samples=1, is_blank=dataset.features.is_blank(fields)
+            )
     except (BadRecord, storage.Missing) as error:
         if previous.is_base:  # Otherwise this run is what mends it.
             raise DataError(f"The base is damaged, so its splits are not known: {error}") from error

@@ -125,6 +125,9 @@ def difference(found: "Diff") -> Iterator[str]:
         listed = getattr(found, kind)
         for one in listed[:_SHOWN_OF_A_KIND]:
             change = one if isinstance(one, str) else f"{one.id}: {one.old} to {one.new}"
+            if kind == "changed" and (what := found.details.get(one)):
+                more = f"; and {len(what) - 3:,} more (see --json)" if len(what) > 3 else ""
+                change += f": {'; '.join(what[:3])}{more}"
             yield printable(
                 cut(
                     f"{kind}: {one.old} to {one.new}" if kind == "renamed" else f"{kind}: {change}",

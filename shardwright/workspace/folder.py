@@ -1,7 +1,7 @@
 """An output's working folder. docs/dataflow.md explains the protocol that it serves.
 
 settings.json   the state: the settings, the run that holds the output, and any swap under way
-runs/RUN/       that run's plan, its receipts and ledgers, and files that wait for the swap
+runs/RUN/       that run's plan, history, receipts and ledgers, and files that wait for the swap
 """
 
 import contextlib
@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 _STATE, _LOCK, _RUNS = "settings.json", "lock", "runs"
 _STAGED, _PLACED = ".staged", ".placed"
+HISTORY, HISTORY_SO_FAR, UNCOMMITTED = "history", f"history{_STAGED}", "uncommitted.json"
 FIRST_PASS = "draft"
 """The folder of the dataset that a conversion writes first, to find the copies."""
 
@@ -53,6 +54,8 @@ class State(Settings, omit_defaults=True, rename={"fingerprint": "seal"}):
     """The run that made the dataset."""
     side_files: list[str] = []
     fingerprint: tuple[str, str] | None = None
+    history: Checksum | None = None
+    """The checksum of the history in the folder of the run that made the dataset."""
     swap: Swap | None = None
 
     def with_settings(self, settings: Settings) -> "State":
@@ -133,6 +136,11 @@ class Workspace:
     def cached_plan(self) -> Plan:
         """Returns the plan without reading it again, since it never changes within a run."""
         return _cached_plan(self)
+
+    def history(self, state: State | None) -> str:
+        """Returns the path of the finished dataset's history, if that is whole."""
+        path = self.own(HISTORY, state.finished) if state and state.history else ""
+        return path if state and path and storage.checksum(path) == state.history else ""
 
     def runs(self) -> list[str]:
         return [name[:-1] for name in storage.children(self.work(_RUNS)) if name.endswith("/")]

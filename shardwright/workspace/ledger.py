@@ -22,6 +22,13 @@ class SourceDigest(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A digest of their paths and etags, which takes no reading."""
     pictures: bytes
     others: bytes
+    original: bytes = b""
+    """Set for a record, by the file that it was made from, and for a part of a file."""
+
+    @property
+    def identity(self) -> bytes:
+        """The digest that identical pictures share."""
+        return self.original or self.pictures
 
 
 class FailedDownload(NamedTuple):
@@ -57,6 +64,8 @@ class LedgerEntry(msgspec.Struct, array_like=True, gc=False):
     mask_values: tuple[int, ...] = ()
     boxes: int = 0
     units_left_out: int = 0
+    is_blank: bool = False
+    group_key: int = 0
 
     @property
     def version(self) -> int:

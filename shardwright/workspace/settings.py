@@ -45,23 +45,26 @@ class Settings(msgspec.Struct, omit_defaults=True):
     source: str
     image_root: str
     """The places here and in `other_sources` are as `locations.record` gives them."""
-    labels: str | None
     recipe: dict[str, Any]
     own_steps: bool = False
     other_sources: list[str] = []
+    append: bool = False
 
     @classmethod
     def of(cls, job: Job) -> "Settings":
-        labels = digest(job.vocabulary.numbers)[:12] if job.vocabulary else None
         assert job.output
         places = (job.source.location, job.root, *job.source.others)
         source, root, *others = (locations.record(path, job.output.folder) for path in places)
         recipe = locations.hide_templates(recipe_table(job.recipe))
-        return cls(source, root, labels, recipe, job.output.own_steps, others)
+        return cls(source, root, recipe, job.output.own_steps, others, job.appends)
 
     def of_a_copy(self, recipe: Recipe) -> "Settings":
         """A dataset that came without its working folder tells its recipe and not its source."""
         return msgspec.structs.replace(self, source=NOT_RECORDED, recipe=recipe_table(recipe))
+
+    def has_other_source(self, new: "Settings", output: str) -> bool:
+        changes = self.changes_to(new, output, r"(?!source$|other_sources$).*")
+        return self.source != NOT_RECORDED and bool(changes)
 
     def changes_to(self, new: "Settings", output: str, ignored: str = "") -> list[str]:
         """Says what differs. `ignored` is a pattern of keys."""

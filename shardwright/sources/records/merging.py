@@ -2,19 +2,24 @@
 
 import functools
 import posixpath
+from collections.abc import Mapping
 
 from shardwright import storage
 from shardwright.containers import format_by_name
 from shardwright.dataset import joining, metadata
+from shardwright.dataset.merged_features import merged_features
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError, some
 from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
+from shardwright.features.mask import MaskFeature
 from shardwright.features.protocols import Labelled
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.sources.files import is_annotation, is_junk, is_wanted
 from shardwright.sources.table import Source
 from shardwright.storage.base import FIRST_CHILDREN
+
+_CLASSES_IN_A_MASK = 255
 
 
 def dataset_folders(source: Source) -> list[str]:
@@ -48,38 +53,40 @@ def parts_of(source: Source) -> list[StoredDataset]:
     return [dataset]
 
 
-def vocabulary_of(parts: list[StoredDataset]) -> Vocabulary:
+def vocabulary_of(parts: list[StoredDataset], rename: Mapping[str, str]) -> Vocabulary:
     """The first's numbers stay, and the others' new names come after."""
-    whole = functools.reduce(Vocabulary.extended, (part.vocabulary for part in parts))
-    for part in parts:
-        in_pixels = part.features.in_role("mask") and not part.features.having(Labelled)
-        if in_pixels and not part.vocabulary.numbers.items() <= whole.numbers.items():
-            raise UsageError(
-                f"The masks of {part.target} number their classes unlike those of "
-                f"{parts[0].target}. "
-                "Convert both with one --labels and --colour-map."
-            )
+    whole = parts[0].vocabulary.renamed(rename)
+    for part in parts[1:]:
+        whole = whole.extended(part.vocabulary.renamed(rename).without(rename))
     return whole
+
+
+def new_mask_classes(
+    part: StoredDataset, whole: Vocabulary, rename: Mapping[str, str]
+) -> dict[int, int]:
+    """Returns the classes in a part's masks whose numbers change, each with its new one."""
+    masks = [] if part.features.having(Labelled) else part.features.in_role("mask")
+    own = part.vocabulary.numbers if masks else {}
+    new = {n: whole.numbers[rename.get(name, name)] for name, n in own.items()}
+    new = {old: number for old, number in new.items() if number != old}
+    if new.get(0):
+        raise UsageError(
+            f"In {masks[0]!r}, {part.target} calls the class 0 {part.vocabulary.name(0)!r}, and "
+            f"another dataset {whole.name(0)!r}. Make them one with --rename-label, or convert "
+            "both with one --labels."
+        )
+    is_png = part.features.having(MaskFeature).keys() >= {*masks}
+    if new and not (is_png and max(new.values()) < _CLASSES_IN_A_MASK):
+        raise UsageError(
+            f"The classes in {masks[0]!r} of {part.target} cannot be given the numbers of the "
+            "other datasets. Convert all with one --labels and --colour-map."
+        )
+    return new
 
 
 def features_of(parts: list[StoredDataset]) -> Features:
     if not parts[0].metadata:
         return parts[0].features
-    categories: dict[str, Vocabulary] = {}
-    for key, own in (
-        item for part in parts for item in part.features.having(CategoryFeature).items()
-    ):
-        categories[key] = categories.get(key, Vocabulary()).extended(own.vocabulary)
-    classes, alike = vocabulary_of(parts).classes, []
-    for part in parts:
-        features = part.features.with_classes(classes)
-        alike.append(same := StoredDataset(part.target, part.shards, part.metadata))
-        same.features = Features(
-            {
-                key: f.replace(source=key, labels=categories[key].numbers)
-                if key in categories
-                else f
-                for key, f in features.items()
-            }
-        )
-    return joining.common_features(alike)
+    classes = vocabulary_of(parts, {}).classes
+    merged = merged_features({part.target: part.features.with_classes(classes) for part in parts})
+    return merged.changed(CategoryFeature, lambda key, feature: feature.replace(source=key))

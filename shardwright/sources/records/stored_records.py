@@ -4,19 +4,21 @@ import dataclasses
 from collections.abc import Iterator
 
 import google_crc32c
+import msgspec
 
 from shardwright import storage
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, format_by_name
 from shardwright.containers.base import Pointer
 from shardwright.containers.fields import Fields, as_text
 from shardwright.dataset import metadata
+from shardwright.dataset.merged_features import empty_value_warnings
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import Feature
 from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
 from shardwright.manifest.columns import column_name
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import NEW_CLASSES, Row
 from shardwright.manifest.split_names import UNNAMED
 from shardwright.recipe.model import Recipe
 from shardwright.sources import objects
@@ -63,6 +65,8 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
         raise UsageError(f"{batched.target} holds batches. Convert its sources again instead.")
     plain = [key for key, spec in recipe.features.schema.items() if spec.count == 1]
     shards = [(part, shard) for part in parts for shard in part.shards]
+    vocabulary = merging.vocabulary_of(parts, rename := recipe.labels.rename)
+    new_classes = {p.target: merging.new_mask_classes(p, vocabulary, rename) for p in parts}
 
     def rows() -> Iterator[Row]:
         common = len(storage.common_folder([part.target for part in parts]))
@@ -88,6 +92,8 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
                     continue
                 row.record = Pointer(shard.format, path, at, offset, len(payload), crc, compressed)
                 row.cells["split"] = split
+                if changed := new_classes[dataset.target]:
+                    row.cells[NEW_CLASSES] = msgspec.json.encode(changed).decode()
                 row.group = row.id.rpartition("#")[0] if are_objects else ""
                 for key, category in categories.items():
                     row.cells[column_name(key)] = category.vocabulary.names.get(
@@ -96,9 +102,12 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
                 yield row
 
     columns = list(dict.fromkeys([*map(column_name, plain), "split"]))
-    vocabulary = merging.vocabulary_of(parts)
     table = Table(columns, rows(), parts[0].target, splits_from="the records' files")
     table.vocabulary = vocabulary if vocabulary.numbers else None
+    if len(parts) > 1:
+        table.warnings += empty_value_warnings(
+            recipe.features, {p.target: p.features for p in parts}
+        )
     table.files = [shard.path for _, shard in shards]
     beside = storage.children(folder_of(table.files[0])) if source.is_folder else []
     if not table.vocabulary and (maps := [name for name in beside if name.endswith(".pbtxt")]):
@@ -116,6 +125,7 @@ def _row(dataset: StoredDataset, plain: list[str], fields: Fields, place: str) -
     }
     labels = tuple(dataset.label_names(fields))
     row = Row(place, cells, id=dataset.id_of(fields) or place, labels=labels)
+    row.is_numbered = row.id == place
     required = dataset.features.in_role("label")
     row.lacks_label = not all(dataset.features.is_labelled(key, fields) for key in required)
     return row

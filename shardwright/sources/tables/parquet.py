@@ -92,7 +92,8 @@ def _with_files(path: str, embedded: dict[str, str], names: dict[str, Any], firs
                     cells[renamed.get(column, column)] = held["path"] if is_link else inside
                 cells |= {column: _named(cells[column], own) for column, own in names.items()}
                 row = typed_tables.as_row(number, partitions | cells)
-                row.id = own_id if own_id and own_id not in ids else f"{stem}:{number}"
+                row.is_numbered = not own_id or own_id in ids
+                row.id = f"{stem}:{number}" if row.is_numbered else own_id
                 ids.add(own_id)
                 yield row
 

@@ -1,0 +1,31 @@
+"""Tells a picture of one colour, and decodes hardly any other to find that out."""
+
+import numpy as np
+
+from shardwright.runtime.dtypes import Array
+
+ROUNDING = 2
+"""How far a lossy codec may move the values of a flat picture."""
+_SAMPLED_BYTES, _LONGEST_PERIOD = 96, 32
+_SMALL_FILE = 1024
+_START_OF_SCAN = b"\xff\xda"
+
+
+def may_be(data: bytes, *, is_file: bool) -> bool:
+    """Looks at the bytes before the end, which for a flat picture repeat in every encoding."""
+    if is_file and data.startswith(b"\xff\xd8"):
+        tail = data[-_SAMPLED_BYTES // 2 :]
+        return _START_OF_SCAN in tail or len(set(tail)) <= _LONGEST_PERIOD
+    if is_file:
+        return len(data) < _SMALL_FILE or len(set(data[-256:-64])) <= _LONGEST_PERIOD * 2
+    return len(set(data[-_SAMPLED_BYTES:])) <= _LONGEST_PERIOD
+
+
+def is_flat(values: Array, tolerance: int) -> bool:
+    """Bands come last, and each may have its own value."""
+    has_bands = values.ndim > 2
+    pixels = values.reshape(-1, values.shape[-1] if has_bands else 1)
+    if not pixels.size:
+        return True
+    spread = pixels.max(axis=0).astype(np.float64) - pixels.min(axis=0)
+    return bool((spread <= tolerance).all())
