@@ -104,3 +104,5 @@ def plan(bench):
     source, out = manifest_of(bench, 100_000), bench.fresh("rows")
     held = measure(sys.executable, PEERS / "decide_alone.py", source, out, 10_000_000).output
     print(f"\nThe deciding step holds {held.strip()} bytes a row of ten million, stratified.")
+    held = measure(sys.executable, PEERS / "update_alone.py", source, out, 2_000_000).output
+    print(f"In an update of two million, it and the commit hold {held.strip()} bytes a row.")
