@@ -394,7 +394,7 @@ def test_a_newcomer_that_copies_another_split_is_left_out(tmp_path, out, options
             "val/cat/b.jpg": "It is a copy of train/cat/0.jpg in train",
             "train/cat/c.jpg": "It is a copy of val/cat/c.jpg in val",
         }
-        assert said(done, "copies_left_out").startswith("3 new row(s)")
+        assert said(done, "copies_left_out").startswith("3 row(s) would copy")
     assert shardwright.validate(out, against_sources=True).ok
 
 
@@ -552,3 +552,40 @@ def test_validation_finds_a_group_in_two_splits(videos, out, cli, has_working_fo
     assert problem["kind"] == "group_leak" and "moved.jpg in val" in problem["message"]
     done = shardwright.convert(videos, out, overwrite=True, **BY_FOLDER)
     assert shardwright.validate(out).ok and said(done, "images_moved").startswith("1 known")
+
+
+def test_other_pictures_under_known_ids_rename_no_class_and_move_nothing(tmp_path, out):
+    def table(numbers, labels):
+        rows = [(f"r{at}", f"{n}.jpg", labels[n // 10]) for at, n in enumerate(numbers)]
+        return write_csv(fill(tmp_path, numbers) / "t.csv", [("id", "path", "label"), *rows])
+
+    labels, old = ["cat", "dog", "ant"], tmp_path / "old"
+    shardwright.convert(table(range(20), labels), old, split=SHARES)
+    shardwright.convert(table([*range(20, 30), *range(10, 20)], labels), out, base=old)
+    assert meta(out)["vocabulary"] == {"cat": 0, "dog": 1, "ant": 2}
+    done = shardwright.convert(table([20, 21, *range(20)], labels), out, base=old)
+    assert splits(old).items() < splits(out).items()
+    assert not done.changes.moved and not shardwright.diff(old, out).moved
+
+
+def test_together_moves_no_known_image_for_a_newcomer(tmp_path, out):
+    for number, split in enumerate(["train", "val"]):
+        put(tmp_path / f"in/{split}/cat/{number}.jpg", encoded(photo(number)))
+    shardwright.convert(tmp_path / "in", tmp_path / "old")
+    put(tmp_path / "in/train/cat/copy.jpg", encoded(photo(1)))
+    done = shardwright.convert(tmp_path / "in", out, base=tmp_path / "old", duplicates="together")
+    assert done.splits == {"train": 1, "val": 1} and not done.changes.moved
+
+
+@pytest.mark.parametrize("night", ["thumbnails", "placeholders"])
+def test_files_that_go_bad_in_place_count_as_gone(tmp_path, out, night):
+    fill(tmp_path / "in/train/cat", range(20))
+    source = fill(tmp_path / "in/val/cat", range(20, 40)).parents[1]
+    shardwright.convert(source, out, min_side=20)
+    for number in range(20, 40):
+        bad = picture(number, side=16) if night == "thumbnails" else picture(0)
+        put(source / f"val/cat/{number}.jpg", bad)
+    with pytest.raises(shardwright.DataError, match="20 of the 40 rows"):
+        shardwright.convert(source, out, min_side=20)
+    done = shardwright.convert(source, out, min_side=20, max_removed=20)
+    assert "val" in said(done, "split_gone")

@@ -250,3 +250,68 @@ def test_diff_says_which_box_or_cell_changed(tmp_path, cli):
         "2.jpg: image/encoded differs; site was 'x'"
         in cli("diff", tmp_path / "a", tmp_path / "b").out
     )
+
+
+def test_an_append_does_not_replace_pictures_whose_ids_only_coincide(tmp_path, out, cli):
+    for name, start in (("a", 0), ("b", 20)):
+        rows = [(n, f"{start + n}.jpg", "cat") for n in range(20)]
+        fill(tmp_path / name, range(start, start + 20))
+        write_csv(tmp_path / name / "t.csv", [("id", "path", "label"), *rows])
+    shardwright.convert(tmp_path / "a/t.csv", out, split=SHARES)
+    refused = cli("convert", tmp_path / "b/t.csv", out, "--append")
+    assert refused.status == 1 and "--id 'new/{id}'" in refused.err and len(splits(out)) == 20
+    shardwright.convert(tmp_path / "b/t.csv", out, append=True, id="new/{id}")
+    assert splits(out).keys() == set(range(40))
+
+
+@pytest.mark.parametrize("options", [{"min_side": 20}, {"max_per_label": 3}], ids=str)
+def test_no_filter_of_an_append_removes_a_record(tmp_path, out, options):
+    shardwright.convert(fill(tmp_path / "a/cat", range(8)).parent, out)
+    put(tmp_path / "b/cat/0.jpg", picture(0, side=16))
+    with pytest.raises(shardwright.DataError, match="would be lost"):
+        shardwright.convert(tmp_path / "b", out, append=True, **options)
+    assert len(splits(out)) == 8
+
+
+@pytest.mark.parametrize("is_dataset", [False, True])
+def test_an_appended_source_keeps_the_splits_that_it_names(tmp_path, out, is_dataset):
+    shardwright.convert(fill(tmp_path / "a/cat", range(10)).parent, out, split=SHARES)
+    before, source = splits(out), tmp_path / "b"
+    fill(source / "test/cat", range(10, 20))
+    if is_dataset:
+        shardwright.convert(source, source := tmp_path / "made")
+    shardwright.convert(source, out, append=True)
+    assert splits(out) == before | dict.fromkeys(range(10, 20), "test")
+    done = shardwright.convert(fill(tmp_path / "c/cat", [30]).parent, out, append=True)
+    assert "appended_to_train" in done.warning_codes and splits(out)[30] == "train"
+
+
+def test_the_renames_of_appends_add_up(tmp_path, out):
+    for number, name in enumerate(["ant", "cat", "dog"]):
+        source = fill(tmp_path / "a" / name, [number]).parent
+    shardwright.convert(source, out)
+    shardwright.convert(source, out, append=True, rename_label="cat=feline")
+    done = shardwright.convert(source, out, append=True, rename_label="dog=ant")
+    assert meta(out)["vocabulary"] == {"ant": 0, "feline": 1} and not done.changes.renumbered
+    assert {one[0]: one[3] for one in records(out)} == {0: 0, 1: 1, 2: 0}
+
+
+def test_an_append_brings_a_new_category(tmp_path, out):
+    for number, site in enumerate(["north", "east"]):
+        table = [("path", "label", "site"), (f"{number}.jpg", "cat", site)]
+        source = write_csv(fill(tmp_path, [number]) / "t.csv", table)
+        shardwright.convert(source, out, append=True, keep=None if number else "site:label")
+    assert shardwright.open(out).vocabularies["site"] == ["north", "east"]
+
+
+def test_a_dataset_made_from_one_of_masks_is_updated(tmp_path, out):
+    for number in range(2):
+        fill(tmp_path / "in/images", [number])
+        put(tmp_path / f"in/masks/{number}.png", encoded(Image.new("L", (32, 32), 1), "PNG"))
+        shardwright.convert(tmp_path / "in", tmp_path / "made", labels=["none", "cat"])
+        assert shardwright.convert(tmp_path / "made", out).written == number + 1
+    assert shardwright.validate(out).ok
+    with pytest.raises(shardwright.UsageError, match="then convert that dataset"):
+        shardwright.convert(
+            tmp_path / "in", tmp_path / "x", labels=["none", "cat"], rename_label="cat=none"
+        )

@@ -74,9 +74,12 @@ def compare(old: StoredDataset, new: StoredDataset) -> Diff:
     _name_by_place(before)
     _name_by_place(after)
     found = collections.defaultdict[str, list[tuple[SampleDigest, SampleDigest]]](list)
+    places = {(trace.picture, trace.split) for trace in before}
     for one, other in sorted((p for p in pairs if p[0] != p[1]), key=lambda pair: pair[1].id):
+        # Where ids have shifted, a sample has another picture, which has stayed in its split.
+        has_stayed = one.picture != other.picture and (other.picture, other.split) in places
         for kind in digests.differences(one, other):
-            if named or kind != "renamed":
+            if (named or kind != "renamed") and not (has_stayed and kind == "moved"):
                 found[kind].append((one, other))
     used = {label for trace in after for label in trace.labels}
     classes = digests.renamed_classes(

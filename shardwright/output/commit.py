@@ -55,7 +55,8 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
     _stop_if_it_fails(workspace, dataset, totals)
     _refuse_losses(workspace, totals.parts)
-    removals.stop_if_too_many(job, plan.removed + totals.removed)
+    filtered = totals.filtered if removals.counts_filtered_files(job) else removals.Removed()
+    removals.stop_if_too_many(job, plan.removed + totals.rejected + filtered)
     remembered = remember.remember(job, plan, totals)
     if remembered.needs_second_pass:
         return _leave_uncommitted(job, plan, dataset, totals, receipts)

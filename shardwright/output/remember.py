@@ -68,7 +68,7 @@ def remember(job: Job, plan: Plan, totals: RunTotals) -> Remembered:
 def warnings(job: Job, plan: Plan, totals: RunTotals, leaks: Array) -> Iterator[Notice]:
     if leaked := plan.issues.reasons.get("filtered", {}).get("leak"):
         message = (
-            f"{leaked:,} new row(s) copy a picture of another split, and were left out. "
+            f"{leaked:,} row(s) would copy a picture of another split, and were left out. "
             "filtered.csv lists them."
         )
         yield Notice("copies_left_out", message)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from shardwright.errors import ListKind
 from shardwright.manifest.rows import IssueCounts, RowIssue
 from shardwright.output.lists import ListPart
 from shardwright.output.shard_file import FinishedShard
@@ -26,8 +27,9 @@ class RunTotals:
     observed: ObservedCounts = field(default_factory=ObservedCounts)
     changes: ChangeCounts = field(default_factory=ChangeCounts)
     identities: dict[ShardId, ShardIdentities] = field(default_factory=dict)
-    removed: Removed = field(default_factory=Removed)
-    """The rows of the previous version whose files were rejected."""
+    rejected: Removed = field(default_factory=Removed)
+    filtered: Removed = field(default_factory=Removed)
+    """The rows of the previous version whose files were rejected, and those that were filtered."""
     damaged: int = 0
     parts: list[ListPart] = field(default_factory=list)
     """The parts of the lists of rows, in the order of the source."""
@@ -76,7 +78,12 @@ class RunTotals:
         self.observed.merge(receipt.observed)
         self.changes.merge(shard.changes)
         self.identities[key] = shard.identities
-        lost = {issue.index for issue in receipt.issues if issue.kind == "rejected"}
-        places = [at for row, at in shard.changes.unwritten.items() if row in lost]
-        self.removed += Removed(len(places), collections.Counter(places))
+        self.rejected += _removed(shard, "rejected")
+        self.filtered += _removed(shard, "filtered")
         self.damaged += shard.damaged
+
+
+def _removed(shard: FinishedShard, kind: ListKind) -> Removed:
+    lost = {issue.index for issue in shard.receipt.issues if issue.kind == kind}
+    places = [at for row, at in shard.changes.unwritten.items() if row in lost]
+    return Removed(len(places), collections.Counter(places))

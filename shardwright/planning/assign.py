@@ -134,9 +134,8 @@ def list_issues(job: Job, packed: PackedRows, placement: Placement) -> IssueBatc
     if placement.repeats:
         for row, _ in rows_at(placement.index == placement.repeats.first):
             message = (
-                f"{placement.repeats.rows:,} row(s) repeat an earlier id, such as {row.id!r} in "
-                f"row {row.place}. "
-                "All were kept."
+                f"{placement.repeats.rows:,} row(s) repeat an earlier id, such as {row.id!r}"
+                f"{f' in row {row.place}' if row.place else ''}. All were kept."
             )
             batch.warnings.append(Notice("repeated_ids", message))
     return batch

@@ -55,46 +55,73 @@ def assign(
     near_copies: list[list[int]],
     plan: Plan,
 ) -> Assigned:
-    settings, first = job.recipe.splits, splits.first_of_each(list(known.names))
     groups = _identical(job, keys, rows, known, plan)
-    joins_near_copies = job.recipe.source.duplicates == "together"
-    # Only the first time that it is asked for does `together` move what is known or named.
-    before = job.followed.metadata.recipe if job.followed and plan.follows_history else None
-    is_first_time = joins_near_copies and not (before and before.source.duplicates == "together")
-    if joins_near_copies:
+    if job.recipe.source.duplicates == "together":
         groups = copies.merged([*groups, *near_copies])
-    leaks: dict[int, str] = {}
     if not len(rows):
-        return Assigned(np.empty(0, np.int16), leaks)
-    if settings.shares:
-        strata = splits.strata_of(keys, labels)[rows] if settings.stratify else None
-        split = alone = first[made_splits.by_shares(job, keys.group[rows], strata)]
-        claim = known.claim[rows]
-        if plan.follows_history and (job.base or claim.any() or known.group_split(rows).max() >= 0):
-            split, claim = made_splits.keep_and_place(job, keys, rows, strata, known)
-        if groups:
-            placed = first[split], claim
-            split = made_splits.join_copies(job, keys, rows, strata, known, placed, groups)
-        split = first[split]
+        return Assigned(np.empty(0, np.int16), {})
+    if job.recipe.splits.shares:
+        assigned, alone = _by_shares(job, keys, rows, labels, known, groups, plan)
     else:
-        split = alone = first[keys.split[rows]]
-        if job.base:
-            split, warnings = named_splits.keep_the_base(job, keys, rows, split, known)
-            plan.warnings += warnings
-        if joins_near_copies and not is_first_time:
-            split = _stay_with_copies(rows, split, known, groups)
-        if plan.follows_history and job.recipe.source.duplicates != "keep":
-            original = named_splits.find_leaks(rows, split, known, [] if is_first_time else groups)
-            at = np.flatnonzero(original != named_splits.NOT_LEFT_OUT)
-            leaks = {int(rows[n]): known.names[original[n]] for n in at}
-    if is_first_time:
-        clusters = copies.clusters_among(rows, groups, keys)
-        split, warnings = copies.bring_together(
-            clusters, split, known.names, keys.lacks_label[rows]
+        assigned, alone = _as_named(job, keys, rows, known, groups, plan)
+    if _is_first_time_together(job, plan):
+        staying = [[index for index in group if index not in assigned.leaks] for group in groups]
+        assigned.split, warnings = copies.bring_together(
+            copies.clusters_among(rows, staying, keys),
+            assigned.split,
+            known.names,
+            keys.lacks_label[rows],
         )
         plan.warnings += warnings
-    plan.kept_splits |= bool((split != alone).any())
-    return Assigned(split, leaks)
+    plan.kept_splits |= bool((assigned.split != alone).any())
+    return assigned
+
+
+def _is_first_time_together(job: Job, plan: Plan) -> bool:
+    """Only the first time that it is asked for does `together` move what is known or named."""
+    before = job.followed.metadata.recipe if job.followed and plan.follows_history else None
+    was_together = bool(before and before.source.duplicates == "together")
+    return job.recipe.source.duplicates == "together" and not was_together
+
+
+def _by_shares(
+    job: Job,
+    keys: RowKeys,
+    rows: Array,
+    labels: Vocabulary,
+    known: Known,
+    groups: list[list[int]],
+    plan: Plan,
+) -> tuple[Assigned, Array]:
+    """Returns the splits, and those that the source and the recipe alone would give."""
+    first, claim = splits.first_of_each(list(known.names)), known.claim[rows]
+    strata = splits.strata_of(keys, labels)[rows] if job.recipe.splits.stratify else None
+    split = alone = first[made_splits.by_shares(job, keys.group[rows], strata)]
+    if plan.follows_history and (job.base or claim.any() or known.group_split(rows).max() >= 0):
+        split, claim = made_splits.keep_and_place(job, keys, rows, strata, known)
+    if groups:
+        placed = first[split], claim
+        split = made_splits.join_copies(job, keys, rows, strata, known, placed, groups)
+    return Assigned(first[split], {}), alone
+
+
+def _as_named(
+    job: Job, keys: RowKeys, rows: Array, known: Known, groups: list[list[int]], plan: Plan
+) -> tuple[Assigned, Array]:
+    """Returns the splits, and those that the source names."""
+    split = named = splits.first_of_each(list(known.names))[keys.split[rows]]
+    if job.base:
+        split, warnings = named_splits.keep_the_base(job, keys, rows, split, known)
+        plan.warnings += warnings
+    if _is_first_time_together(job, plan):  # Copies that are all new will be moved, not left out.
+        groups = [group for group in groups if known.claim[group].max() == Claim.SAME_ROW]
+    elif job.recipe.source.duplicates == "together":
+        split = _stay_with_copies(rows, split, known, groups)
+    if not plan.follows_history or job.recipe.source.duplicates == "keep":
+        return Assigned(split, {}), named
+    original = named_splits.find_leaks(rows, split, known, groups)
+    at = np.flatnonzero(original != named_splits.NOT_LEFT_OUT)
+    return Assigned(split, {int(rows[n]): known.names[original[n]] for n in at}), named
 
 
 def _identical(job: Job, keys: RowKeys, rows: Array, known: Known, plan: Plan) -> list[list[int]]:

@@ -102,6 +102,7 @@ def decide(keys: RowKeys, job: Job, given: Given) -> Decision:
     plan.history = assign_splits.to_remember(job, rows, split, known, left_out, plan).dumps()
     plan.issues, plan.first_rejected = count_issues(keys, status), first_rejected(keys, status)
     plan.removed = removals.at_planning(job, keys, status)
+    plan.warnings += removals.check_replacements(job, keys, status)
 
     by_split = {
         name: rows[split == names.index(name)] for name in shard_layout.sorted_splits(names)

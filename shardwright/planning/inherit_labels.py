@@ -24,7 +24,7 @@ def number_labels(
         dataset_labels, source_labels = _inherit(
             job, job.followed.metadata, keys, dataset_labels, source_labels, plan
         )
-    if not job.base:
+    if job.appends or not job.base:
         dataset_labels = _retire_merged(job, dataset_labels, plan)
     rename = job.recipe.labels.rename
     carried = {name: rename.get(old := name.removeprefix(CARRIED), old) for name in seen - written}
@@ -92,7 +92,7 @@ def _require_same_numbers(
         raise UsageError(
             f"The source holds numbers, and names {some(map(repr, shifted), 3)} by other "
             f"numbers than {job.base.folder} does. Mend its list of names, or leave out "
-            f"{'--append' if job.appends else '--base'}."
+            + ("--append and merge the two datasets." if job.appends else "--base.")
         )
     if shifted and job.vocabulary:
         message = (
@@ -110,7 +110,9 @@ def _is_numbered_afresh(job: Job, previous: Metadata, kept: Vocabulary, now: Voc
         return True
     lowest = min(previous.vocabulary.values(), default=0)
     needs_background = labels.draws_classes(job.recipe) != labels.draws_classes(previous.recipe)
-    if needs_background or lowest < min(job.recipe.labels.first, *now.numbers.values(), 1):
+    # A classifier's labels may use 0, which a recipe for boxes keeps for the background.
+    must_free_zero = lowest < min(job.recipe.labels.first, *now.numbers.values(), 1)
+    if needs_background or must_free_zero:
         return True
     return job.output.overwrite and kept.numbers.keys().isdisjoint(now.numbers)
 

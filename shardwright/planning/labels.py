@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from shardwright import storage
 from shardwright.errors import UsageError, choices, some
+from shardwright.features.protocols import Labelled
 from shardwright.imaging import colours
 from shardwright.job.model import Job
 from shardwright.manifest.rows import CARRIED
@@ -59,6 +60,7 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     """Returns the dataset's vocabulary, and one of the labels as the source writes them."""
     if not (rename := job.recipe.labels.rename):
         return _number(job, job.vocabulary, seen)
+    _refuse_merging_mask_files(job)
     given, canonical_names = (
         job.vocabulary and job.vocabulary.renamed(rename),
         {n: rename.get(n, n) for n in seen},
@@ -75,6 +77,18 @@ def number_labels(job: Job, seen: set[str]) -> tuple[Vocabulary, Vocabulary]:
     numbers = {label: dataset_labels.numbers[name] for label, name in names.items()}
     aliases = {label: name for label, name in names.items() if label != name}
     return dataset_labels, Vocabulary(numbers, dataset_labels.classes, aliases)
+
+
+def _refuse_merging_mask_files(job: Job) -> None:
+    features, known = job.recipe.features, job.vocabulary.numbers if job.vocabulary else {}
+    if job.transcodes or draws_classes(job.recipe) or features.having(Labelled):
+        return
+    for old, new in job.recipe.labels.rename.items():
+        if old in known and new in known and features.in_role("mask"):
+            raise UsageError(
+                f"Mask files keep their values, so {old!r} cannot be merged into {new!r} here. "
+                "Convert without --rename-label, and then convert that dataset with it."
+            )
 
 
 def require_renamed(job: Job, seen: Collection[str], before: Collection[str]) -> None:
@@ -186,5 +200,5 @@ def disjoint_splits(labels: dict[str, set[str]]) -> Iterator[Notice]:
     apart = [split for split, names in used.items() if all(uses[name] == 1 for name in names)]
     if len(used) > 1 and apart:
         examples = (f"{split} has {some(map(repr, sorted(used[split])), 2)}" for split in apart[:2])
-        message = f"{some(apart)} share(s) no label with another split: {'; '.join(examples)}."
+        message = f"Some splits share no label with another split: {'; '.join(examples)}."
         yield Notice("splits_share_no_label", message)

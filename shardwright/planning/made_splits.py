@@ -102,6 +102,8 @@ def _splits_of_groups(
     if not splits.has_repeats(group_keys):
         return split, claim
     groups = np.unique(group_keys, return_inverse=True)[1]
+    # A vote is one integer, so that sorting brings a group's strongest claims to its end: the
+    # group from bit 24, the claim from bit 16, and below that the split plus one.
     votes, counts = np.unique(
         (groups.astype(np.int64) << 24) | (claim.astype(np.int64) << 16) | (split + 1),
         return_counts=True,

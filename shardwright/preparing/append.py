@@ -12,6 +12,7 @@ from shardwright.dataset.metadata import Metadata
 from shardwright.errors import UsageError, some
 from shardwright.features.base import Feature
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
 from shardwright.features.column import EMPTY_CELLS, ColumnFeature
 from shardwright.features.column_list import ListFeature
@@ -25,6 +26,8 @@ from shardwright.manifest.columns import Columns
 from shardwright.notices import Notice
 from shardwright.recipe import loading
 from shardwright.recipe.model import Recipe, Splits, from_table
+from shardwright.sources.records import merging
+from shardwright.sources.table import Source, Table
 from shardwright.workspace import locations
 
 _USUAL_COLUMNS = {
@@ -82,9 +85,31 @@ def _unbound(feature: Feature) -> Feature:
         return feature.replace(source=_unusual(feature.source), found=None, as_found=False)
     if isinstance(feature, LabelFeature | MaskFeature):
         return feature.replace(source=_unusual(feature.source))
+    if isinstance(feature, CategoryFeature):
+        return feature.replace(labels=None)  # The dataset's are added when the source's are known.
     if isinstance(feature, BoxesFeature):
         return feature.replace(attributes=None)
     return feature.replace(as_found=False) if isinstance(feature, Splitter) else feature
+
+
+def with_inherited_renames(recipe: Recipe, dataset: Metadata) -> Recipe:
+    """Adds to the renames that the user gives those that the dataset has made."""
+    given = recipe.labels.rename
+    earlier = {old: given.get(new, new) for old, new in dataset.recipe.labels.rename.items()}
+    rename = {old: new for old, new in earlier.items() if old not in given.values()} | given
+    return recipe.replace(labels=recipe.labels.replace(rename=rename))
+
+
+def with_named_splits(
+    recipe: Recipe, source: Source, table: Table, given: Mapping[str, Any]
+) -> Recipe:
+    """Sets the dataset's shares aside for a source that names its own splits."""
+    names_splits = not {*table.columns}.isdisjoint(usual.SPLIT_COLUMNS)
+    if merging.dataset_folders(source):  # One that was never split has only `train`.
+        names_splits = any({*part.splits} != {"train"} for part in merging.parts_of(source))
+    if not (names_splits and recipe.splits.shares) or given.get("split") or given.get("folds"):
+        return recipe
+    return recipe.replace(splits=Splits(rename=recipe.splits.rename, drop=recipe.splits.drop))
 
 
 def without_absent_columns(recipe: Recipe, dataset: Metadata, columns: Columns) -> Recipe:
@@ -125,6 +150,9 @@ def fit(job: Job, dataset: Metadata) -> tuple[Job, list[Notice]]:
         features[key] = own[key] if isinstance(feature, ImageFeature) else feature
     recipe = job.recipe.replace(features=features)
     job = dataclasses.replace(job, recipe=recipe, carried_features=dataset.features)
+    if len(dataset.splits) > 1 and not (recipe.splits.shares or recipe.splits.column):
+        message = "The source names no splits, so new rows went into train. --split divides them."
+        warnings.append(Notice("appended_to_train", message))
     return job, [*warnings, *empty_value_warnings(merged, parts)]
 
 

@@ -108,6 +108,9 @@ def make_job(
         checks.refuse_overlap(output, source, table.files)
     if appended_to and not own_features:
         recipe = append.without_absent_columns(recipe, appended_to, table.offered(source.location))
+    if appended_to:
+        recipe = append.with_inherited_renames(recipe, appended_to)
+        recipe = append.with_named_splits(recipe, source, table, given)
     recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
     job = Job(
@@ -159,8 +162,9 @@ def _inherit(
         recipe, warnings = versions.inherit_shares(recipe, base)
         recipe = _bind(dataclasses.replace(job, recipe=recipe), table, folder)
         return versions.inherit_categories(recipe, base), warnings
-    if output and output.base and not output.append:
-        message = "The output holds no dataset yet, so --base had nothing to keep."
+    if output and output.base:
+        effect = "--append has begun a new one" if output.append else "--base had nothing to keep"
+        message = f"The output holds no dataset yet, so {effect}."
         return recipe, [Notice("base_is_empty", message)]
     previous = versions.load_own(output) if output and not output.fresh else None
     return versions.inherit_categories(recipe, previous) if previous else recipe, []

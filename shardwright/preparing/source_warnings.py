@@ -12,6 +12,7 @@ from shardwright.manifest.columns import MASK_COLUMNS, SPLIT_COLUMNS, columns_in
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
+from shardwright.sources.records import merging
 from shardwright.sources.table import Table
 from shardwright.sources.tables import box_columns, run_table
 
@@ -43,6 +44,14 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
             "splits_set_aside",
             "The source's own splits were set aside, and all rows were split anew.",
         )
+    if bound.splits.shares and job.transcodes and not bound.splits.group:
+        made = (part.metadata.recipe for part in merging.parts_of(job.source) if part.metadata)
+        if group := next(filter(None, (recipe.splits.group for recipe in made)), None):
+            yield Notice(
+                "groups_set_aside",
+                f"The source was split by the group {group!r}, and the new splits cut those "
+                "groups. --group takes a key that the records hold.",
+            )
     if (template := table.inferred.get("image")) not in (None, "url", *table.embedded):
         yield Notice(
             "image_column_inferred",

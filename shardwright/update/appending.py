@@ -14,7 +14,7 @@ from shardwright.update.recognise_files import MatchedRow
 from shardwright.workspace import ledger
 from shardwright.workspace.ledger import LedgerEntry
 
-_BEFORE_THE_SOURCE = -1 << 62
+_BEFORE_THE_SOURCE = -1 << 62  # An index from which carried rows sort before the source's.
 _SAMPLES_TOGETHER = 256
 
 

@@ -14,7 +14,6 @@ from shardwright.encoding.load import without_files
 from shardwright.encoding.rows import Item
 from shardwright.errors import DataError, Filtered, Reject
 from shardwright.features.base import CachedImage, LoadedRow, Observed
-from shardwright.features.collection import Features
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.update import stored_samples
@@ -51,9 +50,10 @@ class Match(msgspec.Struct, array_like=True, gc=False):
 _DECODER = msgspec.msgpack.Decoder(Match)
 
 
-def can_cache(features: Features) -> bool:
-    splitter = features.splitter
-    return bool(features.from_files) and (not splitter or splitter.can_be_cached(features))
+def can_cache(job: Job) -> bool:
+    features, splitter = job.recipe.features, job.recipe.features.splitter
+    has_files = bool(features.from_files) and not job.transcodes
+    return has_files and (not splitter or splitter.can_be_cached(features))
 
 
 def is_retried(entry: LedgerEntry | None) -> bool:

@@ -46,6 +46,8 @@ class ChangeCounts:
                 counts.unwritten[row.index] = place_of(row.path or row.id, previous.labels)
                 continue
             kinds = [_KNOWN, *differences(previous, entry.sample)]
+            if "moved" in kinds and not matches[row.index].has_same_picture:
+                kinds.remove("moved")  # Its id has gone to another picture, and no picture moved.
             if row.is_partial:
                 counts.partial_rows.update((row.index, kind) for kind in kinds)
             else:
@@ -58,10 +60,10 @@ class ChangeCounts:
 
 
 def renumbered(old: Vocabulary, new: Vocabulary, renamed: dict[str, str]) -> list[Renumbering]:
-    names = ((renamed.get(name, name), number) for name, number in old.numbers.items())
+    """A class that was merged into another has no number of its own, so it is not among them."""
     return [
         Renumbering(name, n, new.numbers[name])
-        for name, n in names
+        for name, n in old.renamed(renamed).numbers.items()
         if new.numbers.get(name, n) != n
     ]
 
@@ -85,7 +87,14 @@ def add_up(job: Job, plan: Plan, dataset: Metadata, counted: ChangeCounts) -> Ch
 
 
 def warnings(job: Job, changes: Changes | None, dataset: Metadata) -> Iterator[Notice]:
-    if not (changes and changes.renumbered and job.followed):
+    if not (changes and job.followed):
+        return
+    filled = {name for name, split in dataset.splits.items() if split.samples}
+    before = job.followed.metadata.splits
+    gone = [name for name, split in before.items() if split.samples and name not in filled]
+    if gone and not (job.followed.why_afresh or job.followed.is_replaced):
+        yield Notice("split_gone", f"No record is left in {some(gone)}.")
+    if not changes.renumbered:
         return
     names = {one.label for one in changes.renumbered}
     uses = sum(n for s in dataset.splits.values() for name, n in s.labels.items() if name in names)

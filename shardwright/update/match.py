@@ -220,7 +220,7 @@ def _followed(job: Job, entries: list[LedgerEntry]) -> list[LedgerEntry]:
 
 def _learn_from(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
     """Tells each row what any version has made of the same picture."""
-    if can_cache(job.recipe.features):
+    if can_cache(job):
         _find_cached_images(job, rows, entries)
     alike = collections.defaultdict[bytes, list[LedgerEntry]](list)
     for entry in entries:
@@ -280,7 +280,7 @@ def _keys_of(job: Job, rows: list[MatchedRow]) -> RowKeys:
             keys.vanished[place_of(row.path or row.id, match.previous.labels)] += (
                 row.problem.kind == "rejected"
             )
-        elif match.previous:
+        elif match.previous and match.has_same_picture:
             keys.label_pairs.add((match.previous.labels, label_set(row.labels)))
         file = match.source.identity if match.source else b""
         if match.as_previous and followed and not followed.history:
