@@ -98,9 +98,9 @@ def gif(*greys):
 
 @pytest.mark.parametrize("options", [{}, {"format": "parquet"}, {"batch": 2}], ids=str)
 def test_a_splitter_is_one_file(tmp_path, out, recipe_with, options):
-    def convert(target=out):
+    def convert(target=out, fresh=False):
         return shardwright.convert(
-            source, target, recipe, encoding="png", records_per_shard=3, **options
+            source, target, recipe, encoding="png", records_per_shard=3, fresh=fresh, **options
         )
 
     def stored():
@@ -135,7 +135,8 @@ def test_a_splitter_is_one_file(tmp_path, out, recipe_with, options):
     changes = convert().changes
     assert (changes.changed, changes.added, changes.removed) == (1, 0, 0) and stored() == a + b
     assert shardwright.validate(out, against_sources=True, strict=True).ok
-    convert(tmp_path / "fresh")
+    assert meta(out)["vocabulary"] == {"emu": 0, "dog": 1}
+    convert(fresh=True), convert(tmp_path / "fresh")
     assert files(out) == files(tmp_path / "fresh")
 
 

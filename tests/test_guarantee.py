@@ -15,6 +15,7 @@ from test_web import Site
 
 import shardwright
 from shardwright.features.image import ImageFeature
+from shardwright.planning import history
 
 MODES = {
     "plain": {},
@@ -589,3 +590,8 @@ def test_files_that_go_bad_in_place_count_as_gone(tmp_path, out, night):
         shardwright.convert(source, out, min_side=20)
     done = shardwright.convert(source, out, min_side=20, max_removed=20)
     assert "val" in said(done, "split_gone")
+
+
+def test_no_group_is_taken_for_an_id():
+    names = [str(number) for number in range(20_000)]
+    assert {*map(history.id_key, names)}.isdisjoint(map(history.group_key, names))

@@ -150,6 +150,12 @@ def read_shard(path, format):
     return [(one["id"][0].decode(), one["label"][0], one["image"][0]) for one in examples([path])]
 
 
+def images_of(out, case):
+    entries = (shard for split in meta(out)["splits"].values() for shard in split["shards"])
+    found = (one for shard in entries for one in read_shard(out / shard["name"], case.format))
+    return {name: image for name, _, image in found}
+
+
 def judge(out, case, labels):
     """Holds every record against what its picture spells. Returns each picture's split."""
     dataset, splits, uses = meta(out), {}, {}
@@ -200,18 +206,24 @@ def test_each_record_is_what_its_picture_spells(case, tmp_path, out, site, monke
     if "exclude" in options:
         folder = "dog/" if case.source == "folders" else ""
         options["exclude"] = put(tmp_path / "exclude.txt", f"{folder}{EXCLUDED:03d}.jpg\n")
-    splits, digests = [], []
+    splits, numbers, digests = [], [], []
     for labels in versions():
         source = make_source(case.source, tmp_path / "in", labels, site)
         shardwright.convert(source, out, **options)
         splits.append(judge(out, case, labels))
+        numbers.append(meta(out)["vocabulary"])
         digests.append(digest(out, site))
-    if "base" in options:
-        unchanged = splits[0].keys() & splits[1].keys() - {2, 7}
-        assert all(splits[0][number] == splits[1][number] for number in unchanged)
-    else:
+    unchanged = splits[0].keys() & splits[1].keys() - {2, 7}
+    assert all(splits[0][number] == splits[1][number] for number in unchanged)
+    assert numbers[0].items() <= numbers[1].items()
+    if "base" not in options:
+        updated = images_of(out, case)
+        shardwright.convert(source, out, fresh=True, **options)
         shardwright.convert(source, tmp_path / "fresh", **options)
         assert files(out) == files(tmp_path / "fresh")
+        decoded = images_of(out, case)
+        assert all(updated[name] == decoded[name] for name in updated.keys() & decoded.keys())
+        digests[1] = digest(out, site)
     codecs = {name: importlib.metadata.version(name) for name in CODECS}
     pinned = json.loads(HASHES.read_text()) if HASHES.exists() else {"codecs": codecs, "cases": {}}
     if os.environ.get("SHARDWRIGHT_TEST_RECORD"):

@@ -84,6 +84,7 @@ def rivals(tmp_path):
     }.items():
         rows = [("path", "label"), ("a.jpg", "cat"), ("b.jpg", name)]
         source = write_csv(tmp_path / f"{name}.csv", rows)
+        options["labels"] = ["cat", name]  # Or the numbers would depend on who came first.
         steps(source, tmp_path / name, **options)
         found[name] = functools.partial(steps, source, **options), files(tmp_path / name)
     return found

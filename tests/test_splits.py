@@ -33,7 +33,7 @@ def test_adding_rows_moves_none(tmp_path, options):
     after = split_rows(tmp_path, 1000, split="train=80,val=20", **options)
     assert before.items() <= after.items()
     assert 700 < sum(split == "train" for split, _ in after.values()) < 900
-    assert split_rows(tmp_path, 700, split="train=0.8,val=0.2", seed=1, **options) != before
+    assert split_rows(tmp_path, 1000, split="train=0.8,val=0.2", seed=1, **options) != after
 
 
 def test_stratified_rows_are_exact(tmp_path):

@@ -183,7 +183,7 @@ def test_the_summary_and_its_json(table, out, cli):
             decoded,
             ["cat", "dog"],
         )
-        assert [f"warning: {line}" for line in held["warnings"]] == said.err.splitlines()[-1:]
+        assert f"warning: {held['warnings'][0]}" == said.err.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

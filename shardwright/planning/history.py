@@ -22,11 +22,12 @@ _LEFT_OUT = np.uint64(0x9E3779B97F4A7C15)
 
 
 def id_key(name: str) -> int:
-    return xxhash.xxh3_64_intdigest(name.encode(), 1)
+    """A prefix tells ids from groups. Seeds would not: short texts collide across them."""
+    return xxhash.xxh3_64_intdigest(b"id " + name.encode())
 
 
 def group_key(name: str) -> int:
-    return xxhash.xxh3_64_intdigest(name.encode(), 2) if name else 0
+    return xxhash.xxh3_64_intdigest(b"group " + name.encode()) if name else 0
 
 
 def picture_key(digest: bytes) -> int:

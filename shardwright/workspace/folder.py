@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 _STATE, _LOCK, _RUNS = "settings.json", "lock", "runs"
 _STAGED, _PLACED = ".staged", ".placed"
-HISTORY, HISTORY_SO_FAR, UNCOMMITTED = "history", f"history{_STAGED}", "uncommitted.json"
+HISTORY, HISTORY_SO_FAR, UNCOMMITTED = "history", "history-so-far", "uncommitted.json"
 FIRST_PASS = "draft"
 """The folder of the dataset that a conversion writes first, to find the copies."""
 
@@ -200,7 +200,8 @@ class Workspace:
         others += (self.own("", run) for run in state.earlier)
         # An attempt at a shard that the runner did not choose may have left a file.
         own = storage.children(self.own("", state.run)[:-1])
-        others += (self.own(name, state.run) for name in own if name.endswith((_STAGED, _PLACED)))
+        passing = (_STAGED, _PLACED, HISTORY_SO_FAR)
+        others += (self.own(name, state.run) for name in own if name.endswith(passing))
         if self.store.locks:
             others += map(self.path, filter(is_draft, storage.children(self.folder)))
         self._remove(others)
