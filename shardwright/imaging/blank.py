@@ -7,6 +7,7 @@ from shardwright.runtime.dtypes import Array
 ROUNDING = 2
 """How far a lossy codec may move the values of a flat picture."""
 _SAMPLED_BYTES, _LONGEST_PERIOD = 96, 32
+_SAMPLED_SCAN_BYTES = 256
 _SMALL_FILE = 1024
 _START_OF_SCAN = b"\xff\xda"
 
@@ -14,8 +15,8 @@ _START_OF_SCAN = b"\xff\xda"
 def may_be(data: bytes, *, is_file: bool) -> bool:
     """Looks at the bytes before the end, which for a flat picture repeat in every encoding."""
     if is_file and data.startswith(b"\xff\xd8"):
-        tail = data[-_SAMPLED_BYTES // 2 :]
-        return _START_OF_SCAN in tail or len(set(tail)) <= _LONGEST_PERIOD
+        scan = data[-_SAMPLED_SCAN_BYTES:].rpartition(_START_OF_SCAN)[2]
+        return len(set(scan)) <= _LONGEST_PERIOD
     if is_file:
         return len(data) < _SMALL_FILE or len(set(data[-256:-64])) <= _LONGEST_PERIOD * 2
     return len(set(data[-_SAMPLED_BYTES:])) <= _LONGEST_PERIOD
@@ -27,5 +28,4 @@ def is_flat(values: Array, tolerance: int) -> bool:
     pixels = values.reshape(-1, values.shape[-1] if has_bands else 1)
     if not pixels.size:
         return True
-    spread = pixels.max(axis=0).astype(np.float64) - pixels.min(axis=0)
-    return bool((spread <= tolerance).all())
+    return all(float(band.max()) - float(band.min()) <= tolerance for band in pixels.T)
