@@ -16,7 +16,11 @@ def may_be(data: bytes, *, is_file: bool) -> bool:
     """Looks at the bytes before the end, which for a flat picture repeat in every encoding."""
     if is_file and data.startswith(b"\xff\xd8"):
         scan = data[-_SAMPLED_SCAN_BYTES:].rpartition(_START_OF_SCAN)[2]
-        return len(set(scan)) <= _LONGEST_PERIOD
+        if len(set(scan[-2 * _LONGEST_PERIOD :])) > _LONGEST_PERIOD:
+            return False
+        # A photo may end in a flat part, such as the night. Then its middle tells.
+        middle = data[len(data) // 2 :][:_SAMPLED_SCAN_BYTES] if len(data) > 4 * _SMALL_FILE else b""
+        return len({*scan, *middle}) <= _LONGEST_PERIOD or _START_OF_SCAN in middle
     if is_file:
         return len(data) < _SMALL_FILE or len(set(data[-256:-64])) <= _LONGEST_PERIOD * 2
     return len(set(data[-_SAMPLED_BYTES:])) <= _LONGEST_PERIOD
