@@ -15,7 +15,8 @@ _MEASURED = {
     "labels", "multi_label", "resize", "upscale", "filter", "resizer", "min_side", "max_aspect",
     "max_pixels", "split_column", "split", "folds", "stratify", "group", "seed", "no_shuffle",
     "sha256", "box_format", "rle", "mask", "no_label", "label_encoding", "channels", "window",
-    "crop", "crop_margin", "transform",
+    "crop", "crop_margin", "transform", "annotations", "annotator", "frames", "mask_threshold",
+    "clip_boxes",
 }  # fmt: skip
 _USUAL = (
     "recipe", "image", "label", "resize", "quality", "split", "stratify", "group", "format",

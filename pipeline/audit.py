@@ -76,7 +76,7 @@ def _holds_records(source: Source) -> bool:
         source.location.rpartition("/")[0]
     ):
         return True
-    return stored_records.LAYOUT.recognises(
+    return stored_records.recognises(
         source, loading.load("default")[0]
     ) and not merging.dataset_folders(source)
 

@@ -12,7 +12,7 @@ from shardwright.errors import UsageError
 from shardwright.features.boxes import BoxesFeature
 from shardwright.pipeline.runners import Runner
 from shardwright.recipe import loading
-from shardwright.storage.text import read_text
+from shardwright.storage.text import UTF8, read_text
 from shardwright.views import text
 
 
@@ -155,7 +155,7 @@ def extract(
 
 def recipe(name: str | None = None) -> int:
     def written(name: str) -> str:
-        return read_text(loading.locate(name)).rstrip()
+        return read_text(loading.locate(name), UTF8).rstrip()
 
     if name:
         _print([written(name)])

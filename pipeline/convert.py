@@ -22,10 +22,11 @@ from shardwright.pipeline import startup
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.preparing import first_pass, in_memory
-from shardwright.preparing.dry_run import plan_here, planned_summary
-from shardwright.preparing.prepare import Prepared, make_job
+from shardwright.preparing.dry_run import plan_here, planned_summary, stop_as_a_real_run_would
+from shardwright.preparing.prepare import Prepared, make_job, text_encoding_of
 from shardwright.runtime import temporary
 from shardwright.sources.table import Source
+from shardwright.storage import archives
 from shardwright.storage.archives import unpacking
 from shardwright.update import match, versions
 from shardwright.workspace.folder import Workspace
@@ -43,6 +44,7 @@ def convert(
     runner: Runner,
     **options: Any,
 ) -> Summary:
+    archives.read_names_as(text_encoding_of(recipe, options))  # The source may lie in a zip.
     output = dataclasses.replace(output, call=_digest_of_call(source, output, recipe, options))
     if summary := _complete_interrupted(Workspace(output)):
         return summary
@@ -141,9 +143,9 @@ def dry_run(
 ) -> Summary:
     with temporary.Folder() as folder:
         prepared = check_call(source, output, recipe, runner, spool=folder.path, **options)
-        summary = planned_summary(prepared.job, plan_here(prepared.job))
-    not_found = [Notice("files_not_found", prepared.not_found)] if prepared.not_found else []
-    return summary.with_warnings([*not_found, *prepared.warnings, *summary.notices()])
+        stop_as_a_real_run_would(prepared, planned := plan_here(prepared.job))
+        summary = planned_summary(prepared.job, planned.plan)
+    return summary.with_warnings([*prepared.warnings, *summary.notices()])
 
 
 def check_call(

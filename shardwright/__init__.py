@@ -59,6 +59,8 @@ def convert(
     allow_private_hosts: bool = False,
     allow_code: bool = False,
     layout: str | None = None,
+    annotations: str | Sequence[str] | None = None,
+    annotator: str | int | Sequence[str | int] | None = None,
     image: str | None = None,
     label: str | Sequence[str] | None = None,
     no_label: bool | None = None,
@@ -89,6 +91,7 @@ def convert(
     max_pixels: int | None = None,
     channels: int | None = None,
     window: str | Sequence[float] | None = None,
+    frames: str | None = None,
     crop: str | Sequence[str | float] | None = None,
     crop_margin: str | float | None = None,
     tile: int | None = None,
@@ -97,7 +100,9 @@ def convert(
     transform: str | Callable[..., Any] | None = None,
     stats: _Path | None = None,
     mask: str | None = None,
+    mask_threshold: int | str | None = None,
     colour_map: _Path | None = None,
+    clip_boxes: bool | None = None,
     rle: str | None = None,
     box_format: str | None = None,
     split: str | Mapping[str, float] | None = None,
@@ -120,7 +125,8 @@ def convert(
 
     The keywords are the flags that `shardwright convert --help-all` explains, with underscores.
     `quiet=False` shows progress. `beam_args` is a list of Beam's flags.
-    With `dry_run`, nothing is written, and the summary is that of the plan.
+    With `dry_run`, nothing is written, and the summary is that of the plan. It raises what a
+    real run would, as far as the source and a sample of its images show.
     """
     given = dict(locals())
     from shardwright import storage

@@ -23,6 +23,7 @@ from shardwright.sources.table import Source
 from shardwright.storage import account, archives
 from shardwright.storage.archives import unpacking
 from shardwright.storage.base import disk_errors
+from shardwright.storage.text import UTF8
 from shardwright.web import hosts
 
 T = TypeVar("T")
@@ -81,6 +82,7 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         account.impersonate = self._identity
         unpacking.finish()
+        archives.read_names_as(UTF8)
 
     @property
     def temp_location(self) -> str | None:

@@ -52,6 +52,7 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     recipe = from_table(locations.restore_templates(dataset.metadata.recipe_table), Recipe)
     # Rows that these left out are listed, and are not chosen again.
     recipe = recipe.replace(source=recipe.source.replace(duplicates="keep", max_per_label=None))
+    source = source.read_as(recipe.source.text_encoding)
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
     job = Job(source, recognise(source, recipe), "", recipe, vocabulary)
     root = storage.absolute(given.image_root or source.earlier_root or job.open().root)

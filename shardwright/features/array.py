@@ -40,7 +40,7 @@ class _StatsFile(msgspec.Struct):
 
 
 class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
-    suffixes = (*arrays.SUFFIXES, ".tif", ".tiff", *dicom.SUFFIXES)
+    suffixes = (*arrays.SUFFIXES, ".tif", ".tiff", ".png", *dicom.SUFFIXES)
 
     source: str | Annotated[list[str], Meta(min_length=1)] | None = field(default=None, name="from")
     member: str | None = None
@@ -74,7 +74,7 @@ class ArrayFeature(Feature, tag="array", frozen=True, kw_only=True):
     def role(self) -> Role:
         return "mask" if self.mask else "picture"
 
-    def resolve(self, key: str, folder: str) -> Self:
+    def resolve(self, key: str, folder: str, encoding: str) -> Self:
         if self.stats is None:
             return self
         path = storage.join(folder, self.stats)

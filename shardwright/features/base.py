@@ -189,11 +189,15 @@ class Feature(msgspec.Struct, tag_field="type", frozen=True, kw_only=True):
         """The columns and templates that it reads."""
         return []
 
+    def optional_templates(self) -> list[str]:
+        """Those of its templates that name no file in some rows."""
+        return []
+
     def cells(self) -> list[str]:
         """Other columns that it reads, where its templates name files."""
         return []
 
-    def resolve(self, key: str, folder: str) -> "Feature":
+    def resolve(self, key: str, folder: str, encoding: str) -> "Feature":
         """Takes in the files that its settings name, so that a stored recipe stands alone."""
         return self
 

@@ -31,6 +31,8 @@ ATTRIBUTES: dict[BoxAttribute, Kind] = {
     "view": "bytes",
     "is_crowd": "int64",
     "area": "float",
+    "occluded": "int64",
+    "group": "int64",
 }
 _EMPTY: dict[Kind, Any] = {"int64": 0, "float": 0.0, "bytes": b""}
 
@@ -46,6 +48,8 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
     attributes: list[BoxAttribute] | None = None
     one_class: bool = False
     """Every box is an "object", whatever the source calls it."""
+    clip: bool = False
+    """Boxes are meant to pass the image's edge, so that is no sign of their being misread."""
 
     def bind(self, columns: Columns) -> Self:
         if columns.box_attributes is None:

@@ -54,6 +54,10 @@ class Features(dict[str, Feature]):
         return [template for f in self.values() if f.suffixes for template in f.templates()]
 
     @functools.cached_property
+    def optional_templates(self) -> list[str]:
+        return [template for f in self.values() for template in f.optional_templates()]
+
+    @functools.cached_property
     def from_files(self) -> list[str]:
         return [key for key, f in self.items() if f.suffixes and f.templates()]
 

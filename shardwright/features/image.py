@@ -80,6 +80,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     crop_margin: Annotated[str, Meta(pattern=cropping.MARGIN)] | None = None
     transform: str | None = None
     """The name of the user's function. A job that may run it brings the code."""
+    frames: Literal["first"] | None = None
+    """Without it, a file of several pages or frames is rejected, unless it is an animation."""
     keep_metadata: bool = False
     """A JPEG that needs no change is stored whole, with whatever it says of its owner."""
 
@@ -141,7 +143,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def as_source(self) -> Self:
         return self.replace(
             source=None, resize=None, reencode=False, min_side=0, max_aspect=None,
-            keep_metadata=False,
+            keep_metadata=False, frames=None,
             window=None, crop=None, crop_format=None, crop_margin=None, transform=None,
             found=Found(self.encoding, self.fixed_size, self.channels == 1 or UNSET),
         )  # fmt: skip
@@ -227,6 +229,12 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             if self.found and loaded.stored
             else loaded.frame or self._open_file(loaded)
         )
+        if picture.pages > 1 and not self.frames:
+            raise Reject(
+                "several_frames",
+                f"The file holds {picture.pages:,} pages or frames. --frames first stores only the "
+                "first, and --recipe arrays keeps all.",
+            )
         # Boxes, masks, crops and tiles are measured on the pixels as they are stored.
         if picture.pixel_aspect != 1 and not (loaded.is_annotated or self.crop or loaded.tile_size):
             picture = picture.with_square_pixels()

@@ -12,14 +12,14 @@ from PIL import Image
 from shardwright import storage
 from shardwright.containers.fields import Fields, blobs
 from shardwright.errors import BadRecord, Reject, UsageError
-from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
+from shardwright.features.base import Feature, FieldSpec, LoadedRow, Observed, Review, Role, Values
 from shardwright.features.boxes import describe
-from shardwright.imaging import colours, decode, encode, outlines
+from shardwright.imaging import binary_masks, colours, decode, encode, outlines
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.imaging.geometry import Geometry, Region, cut_out, turn_pixels, turned
 from shardwright.imaging.resample import move_part
 from shardwright.manifest.columns import MASK_COLUMNS, Columns, fill
-from shardwright.manifest.rows import NEW_CLASSES, Row
+from shardwright.manifest.rows import IGNORED, NEW_CLASSES, Row
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 from shardwright.storage.text import read_text
@@ -28,8 +28,14 @@ if TYPE_CHECKING:
     from shardwright.imaging.rasters import Raster
     from shardwright.imaging.tile import Tile
 
+_LOSSY_FORMATS = ("JPEG", "MPO")
+_GREY_BYTES = 14
 _COLOUR_BYTES = 32  # For each pixel, while colours are turned into classes.
-_IGNORED = "__ignore__"  # labelme's name for pixels that do not count.
+NOT_BINARY = "mask_not_binary"
+_LOSSY = (
+    "The mask is a JPEG, which blurs classes, and is not plainly black and white. "
+    "--mask-threshold 128 makes two classes of it."
+)
 ClassId = Annotated[int, Meta(ge=0, le=255)]
 
 
@@ -48,16 +54,22 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     """Set where the cells hold starts and lengths, in place of paths."""
     label: str | None = None
     """The class column beside such cells."""
+    threshold: Annotated[int, Meta(ge=1, le=255)] | Literal["off"] | None = None
+    """Greys from here up are white, which is class 1. `off` takes each value for a class."""
+    is_binary: bool = False
+    """The threshold was inferred from the first masks, so all must be black and white."""
+    may_be_absent: bool = False
+    """A row whose cell is empty gets a mask of nothing but 0."""
 
     def __post_init__(self) -> None:
         for colour in self.colours if isinstance(self.colours, dict) else ():
             colours.packed(colour)
 
-    def resolve(self, key: str, folder: str) -> Self:
+    def resolve(self, key: str, folder: str, encoding: str) -> Self:
         if not isinstance(self.colours, str):
             return self
         path = storage.join(folder, self.colours)
-        text = read_text(path)
+        text = read_text(path, encoding)
         try:
             if not path.lower().endswith(".json") and (classes := colours.legend(text)):
                 return self.replace(colours=colours.colour_map(classes))
@@ -76,11 +88,20 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
             return self
         source = columns.choose(self.source, MASK_COLUMNS, "mask", "--mask")
         found = dict(columns.colours) if columns.colours else None
-        return self.replace(source=source, colours=self.colours or found)
+        may_be_absent = self.may_be_absent or columns.has_empty_masks
+        return self.replace(
+            source=source, colours=self.colours or found, may_be_absent=may_be_absent
+        )
+
+    def optional_templates(self) -> list[str]:
+        return self.templates() if self.may_be_absent else []
+
+    def as_source(self) -> Self:
+        return self.replace(threshold=None, is_binary=False, may_be_absent=False)
 
     def label_names(self, row: Row) -> list[str]:
         boxes = row.annotation.boxes if row.annotation and self.uses_outlines() else []
-        return list(dict.fromkeys(box.label for box in boxes if box.label != _IGNORED))
+        return list(dict.fromkeys(box.label for box in boxes if box.label != IGNORED))
 
     def infer(self, probes: Sequence[LoadedRow]) -> Self:
         if self.source is None or self.rle:
@@ -126,16 +147,21 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         def whole() -> Array:
             if self.uses_outlines():
                 return self._drawn(loaded, geometry)
-            return self._upright(self._classes(loaded.files[name], loaded.max_pixels), geometry)
+            if not name:
+                return np.zeros(geometry.upright[::-1], np.uint8)
+            found = self._classes(loaded.files[name], loaded.max_pixels, loaded.observed)
+            return self._upright(found, geometry)
 
         classes = loaded.once(key, whole)
         return cut_out(classes, region) if region else classes
 
     def _of_raster(self, raster: "Raster", region: Region) -> Array:
         known = self.colours if isinstance(self.colours, dict) else {}
-        if raster.is_lossy:
-            raise Reject("lossy_mask", "The mask is a JPEG, which blurs classes. Save it as PNG.")
+        if raster.is_lossy and not isinstance(self.threshold, int):
+            raise Reject("lossy_mask", _LOSSY)
         values = raster.read(region)
+        if isinstance(self.threshold, int):
+            return self._cut(values[..., :3].max(axis=2), self.threshold)
         if by_colour := values.shape[2] > 1 or (raster.has_palette and bool(known)):
             read = raster.picture(None).decode_region
             assert read
@@ -156,7 +182,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         for box in annotation.boxes:
             if not box.outlines:
                 loaded.adjustments.append(("box_without_mask", describe(box)))
-            number = self.ignore if box.label == _IGNORED else loaded.number(box.label)
+            number = self.ignore if box.label == IGNORED else loaded.number(box.label)
             classes[outlines.draw(box, size, annotation.fractions)] = number
         return turn_pixels(classes, turn)
 
@@ -166,15 +192,13 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         table = np.arange(256, dtype=np.uint8)
         for old, new in msgspec.json.decode(changes, type=dict[int, int]).items():
             table[old] = new
-        classes = self.replace(colours=None)._classes(loaded.stored[key].values[0])
+        classes = self._as_stored()._classes(loaded.stored[key].values[0])
         return {key: blobs(encode.to_file(table[classes], "png"))}
 
     def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
         if geometry.keeps_size:
             return {}
-        classes = self.replace(colours=None)._classes(
-            loaded.stored[key].values[0], loaded.max_pixels
-        )
+        classes = self._as_stored()._classes(loaded.stored[key].values[0], loaded.max_pixels)
         classes = self._upright(classes, geometry)
         return self._store(
             key, cut_out(classes, geometry.region) if geometry.region else classes, geometry
@@ -188,10 +212,43 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         fields = {key: blobs(encode.to_file(move_part(part, geometry, self.ignore), "png"))}
         return fields | ({self.format_key: blobs("png")} if self.format_key else {})
 
-    def _classes(self, data: bytes, max_pixels: int = limits.STORED_PIXELS) -> Array:
+    def _as_stored(self) -> Self:
+        """Returns the feature that reads what this one has written."""
+        return self.replace(colours=None, threshold=None)
+
+    def levels(self, data: bytes, max_pixels: int) -> binary_masks.Levels:
+        return self._greys(decode.open_image(data, max_pixels), max_pixels)[1]
+
+    def _greys(self, image: Image.Image, max_pixels: int) -> tuple[Array, binary_masks.Levels]:
+        decode.admit(image.size, max_pixels, _GREY_BYTES)
+        with decode.decoding():
+            greys, is_grey = binary_masks.greys_of(image)
+        if not is_grey:
+            return greys, binary_masks.Levels.OTHER
+        return greys, binary_masks.levels_of(greys, is_lossy=image.format in _LOSSY_FORMATS)
+
+    def _cut(self, greys: Array, threshold: int) -> Array:
+        classes = (greys >= threshold).astype(np.uint8)
+        if isinstance(self.colours, dict) and self.colours:
+            return colours.from_greys(classes * np.uint8(255), self.colours, self.ignore)
+        return classes
+
+    def _classes(
+        self, data: bytes, max_pixels: int = limits.STORED_PIXELS, observed: Observed | None = None
+    ) -> Array:
         image = decode.open_image(data, max_pixels)
-        if image.format in ("JPEG", "MPO"):
-            raise Reject("lossy_mask", "The mask is a JPEG, which blurs classes. Save it as PNG.")
+        if (pages := decode.pages_in(image, data)) > 1:
+            detail = (
+                f"The mask holds {pages:,} pages. An array feature with `mask = true` keeps all."
+            )
+            raise Reject("several_frames", detail)
+        if isinstance(self.threshold, int):
+            greys, levels = self._greys(image, max_pixels)
+            if observed and self.is_binary and levels == binary_masks.Levels.OTHER:
+                observed.warning_codes |= {NOT_BINARY}
+            return turn_pixels(self._cut(greys, self.threshold), decode.orientation_of(image))
+        if image.format in _LOSSY_FORMATS:
+            raise Reject("lossy_mask", _LOSSY)
         # A palette mask's classes are its indices, unless a colour map says otherwise.
         by_colour = len(image.getbands()) > 1 or (image.mode == "P" and self.colours)
         if by_colour:
@@ -213,9 +270,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def decode(self, key: str, fields: Fields) -> Values:
         try:
-            return {
-                key: self.replace(colours=None)._classes(fields[key].values[0])[..., None].copy()
-            }
+            return {key: self._as_stored()._classes(fields[key].values[0])[..., None].copy()}
         except Reject as reject:
             raise BadRecord(f"the mask does not decode: {reject.detail}", "bad_mask") from reject
 

@@ -1,7 +1,5 @@
 """Tells a picture of one colour, and decodes hardly any other to find that out."""
 
-import numpy as np
-
 from shardwright.runtime.dtypes import Array
 
 ROUNDING = 2
@@ -19,7 +17,9 @@ def may_be(data: bytes, *, is_file: bool) -> bool:
         if len(set(scan[-2 * _LONGEST_PERIOD :])) > _LONGEST_PERIOD:
             return False
         # A photo may end in a flat part, such as the night. Then its middle tells.
-        middle = data[len(data) // 2 :][:_SAMPLED_SCAN_BYTES] if len(data) > 4 * _SMALL_FILE else b""
+        middle = (
+            data[len(data) // 2 :][:_SAMPLED_SCAN_BYTES] if len(data) > 4 * _SMALL_FILE else b""
+        )
         return len({*scan, *middle}) <= _LONGEST_PERIOD or _START_OF_SCAN in middle
     if is_file:
         return len(data) < _SMALL_FILE or len(set(data[-256:-64])) <= _LONGEST_PERIOD * 2

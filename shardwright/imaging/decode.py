@@ -21,7 +21,7 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG200
 # The peak for each pixel, where that is more than the picture and one copy of it.
 _DECODING_BYTES = {"WEBP": 18, "AVIF": 16, "HEIF": 14, "JPEG2000": 26, "TIFF": 9}
 _STRIP_PIXELS = 1 << 20
-USE_AN_ARRAY = "Use an array feature in a recipe, which keeps every band and bit."
+USE_AN_ARRAY = "--recipe arrays stores it as an array feature, with every band and bit."
 USE_A_WINDOW = f"{USE_AN_ARRAY} Or --window brings them to 8 bits."
 
 
@@ -138,11 +138,34 @@ def orientation_of(image: Image.Image) -> int:
     return int(value) if value in range(1, 9) else 1
 
 
-def to_rgb(image: Image.Image) -> Array:
+def pages_in(image: Image.Image, data: bytes) -> int:
+    """Counts a file's pictures. An animation's frames and a TIFF's previews do not count."""
+    if image.format == "HEIF":
+        return int(getattr(image, "n_frames", 1))
+    return tiff_pages(data) if getattr(image, "is_animated", 0) and image.format == "TIFF" else 1
+
+
+def tiff_pages(data: bytes) -> int:
+    import tifffile
+
+    with decoding(), tifffile.TiffFile(io.BytesIO(data)) as tiff:
+        return full_pages(tiff)
+
+
+def full_pages(tiff: Any) -> int:
+    """Counts those that are no overview or mask. A slide's further pages are all of that kind."""
+    if tiff.pages.first.is_tiled and tiff.series[0].shape == tiff.pages.first.shape:
+        return 1
+    return max(1, sum(not (page.is_reduced or page.is_mask) for page in tiff.pages))
+
+
+def to_rgb(image: Image.Image, *, ignores_alpha: bool = False) -> Array:
     """The first frame as 8-bit RGB or RGBX, with transparency blended onto white."""
     _refuse_measurements(image)
     with decoding():
         shared = _load(image)
+        if ignores_alpha:
+            return np.asarray(image.convert("RGB"))
         if shared is not None and image.mode == "RGB" and not image.has_transparency_data:
             return shared
         (width, height), convert = image.size, _converter(image)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.errors import Reject
-from shardwright.imaging import arrays, decode, windows
+from shardwright.imaging import arrays, bands, decode, windows
 from shardwright.imaging.decoders import dicom, open_picture
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.windows import Window
@@ -23,6 +23,8 @@ class Meaning(NamedTuple):
     is_inverted: bool = False
     nodata: float | None = None
     is_premultiplied: bool = False
+    is_png: bool = False
+    ignores_alpha: bool = False
 
     @classmethod
     def of_tiff(cls, page: Any) -> "Meaning":
@@ -32,6 +34,14 @@ class Meaning(NamedTuple):
             page.nodata if _NO_DATA_TAG in page.tags else None,
             page.extrasamples[-1:] == (_ASSOCIATED,),
         )
+
+    def checked(self, values: Array, warning_codes: set[str]) -> "Meaning":
+        """Returns the meaning that the values bear out. They may be a sample of the image's."""
+        is_fourth = self.has_alpha and values.shape[2:] == (4,) and not self.is_premultiplied
+        if not is_fourth or bands.is_opacity(bands.histogram(values[..., 3]), is_png=self.is_png):
+            return self
+        warning_codes.add("fourth_band_unused")
+        return self._replace(ignores_alpha=True)
 
     def colours(self, values: Array) -> Array:
         """Height, width, and one or three bands. Gaps are NaN."""
@@ -49,7 +59,7 @@ class Meaning(NamedTuple):
         pixels = windows.to_8_bits(
             colours, (lambda v: 1 - shares(v)) if self.is_inverted else shares
         )
-        if not self.has_alpha:
+        if not self.has_alpha or self.ignores_alpha:
             return pixels
         opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
         alpha = np.nan_to_num(values[..., -1:] / np.float32(opaque)).clip(0, 1)
@@ -72,7 +82,14 @@ def open_through(window: Window, data: bytes, max_pixels: int, max_bytes: int) -
         raise Reject("not_a_picture", "The array is empty. Replace it.")
     size = meaning.colours(values).shape[1::-1]
     decode.admit(size, max_pixels, 3 * values.nbytes / (size[0] * size[1]))
-    return Picture(size, orientation, lambda _: meaning.pixels(values, window))
+    meaning = meaning.checked(values, warning_codes := set[str]())
+    return Picture(
+        size,
+        orientation,
+        lambda _: meaning.pixels(values, window),
+        warning_codes=warning_codes,
+        pages=decode.tiff_pages(data) if data.startswith(decode.TIFF_MAGIC) else 1,
+    )
 
 
 def _values(data: bytes, max_pixels: int, max_bytes: int) -> tuple[Array, Meaning, int] | None:
@@ -84,7 +101,11 @@ def _values(data: bytes, max_pixels: int, max_bytes: int) -> tuple[Array, Meanin
     if image.format == "PNG" and data[24] == 16:
         decode.admit(image.size, max_pixels, 0)
         values = arrays.load(data, "The file", None, max_bytes)
-        return values, Meaning(values.shape[2:] in ((2,), (4,))), decode.orientation_of(image)
+        return (
+            values,
+            Meaning(values.shape[2:] in ((2,), (4,)), is_png=True),
+            decode.orientation_of(image),
+        )
     if not image.mode.startswith(("I", "F")):
         return None
     return np.asarray(decode.open_image(data, max_pixels)), Meaning(), 1

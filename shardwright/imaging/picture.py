@@ -44,6 +44,8 @@ class Picture:
     """Decodes a part of the picture, if that can be read without the whole."""
     pixel_aspect: float = 1.0
     """A pixel's height over its width."""
+    pages: int = 1
+    """How many pages or frames the file holds, of which this is the first."""
 
     @classmethod
     def from_pixels(cls, pixels: Array) -> "Picture":

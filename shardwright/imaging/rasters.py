@@ -11,7 +11,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import DataError, Reject, StorageError
-from shardwright.imaging import decode
+from shardwright.imaging import bands, decode
 from shardwright.imaging.deep import Meaning
 from shardwright.imaging.geometry import Region, Size
 from shardwright.imaging.picture import Picture
@@ -85,6 +85,14 @@ class Raster:
 
     def picture(self, window: Window | None) -> Picture:
         meaning, warning_codes = Meaning.of_tiff(self._page), set[str]()
+        is_deep = self._page.dtype == np.uint16 and not (window or self.has_palette)
+        if meaning.has_alpha or is_deep:
+            values = _spread_sample(self._path, self.etag)
+            meaning = meaning.checked(values, warning_codes)
+            colours = meaning._replace(nodata=None).colours(values)
+            upper_bits = colours >> (self._page.bitspersample - 8) if is_deep else colours
+            if is_deep and colours.any() and bands.is_nearly_black(upper_bits):
+                raise bands.low_bits(int(colours.max()))
         if self._page.dtype == np.uint8:
             warning_codes |= {"not_windowed"} if window else set()
             window = None
@@ -104,12 +112,9 @@ class Raster:
                 raise Reject(
                     "not_a_picture", f"The file holds {values.dtype}. {decode.USE_A_WINDOW}"
                 )
-            pixels = meaning._replace(nodata=None).pixels(
+            return meaning._replace(nodata=None).pixels(
                 values, Window(0, 2**self._page.bitspersample - 1, False)
             )
-            if values.itemsize > 1 and 0 < values.max() < 4096:
-                warning_codes.add("black_16_bit")
-            return pixels
 
         return Picture(
             self.size,
@@ -188,7 +193,7 @@ def _large_page(path: str, _etag: str) -> Any:
             page = tiff.pages.first
             _ = page.decode, page.colormap, page.is_final  # While the file is open.
             wide, high = _segment_size(page)
-            is_whole = tiff.series[0].shape == page.shape or page.is_tiled
+            is_whole = decode.full_pages(tiff) == 1
             small = wide * high * page.samplesperpixel * page.bitspersample <= 8 * _SEGMENT_BYTES
         except (StorageError, OSError, MemoryError):
             raise
@@ -204,6 +209,14 @@ def _large_page(path: str, _etag: str) -> Any:
         if usual and is_whole and small and page.imagewidth * page.imagelength > SMALL_PIXELS
         else None
     )
+
+
+@functools.lru_cache(16)
+def _spread_sample(path: str, etag: str) -> Array:
+    """Returns some pixels from all over an image, as one row, so that all its tiles agree."""
+    segments = Raster(path, etag, _large_page(path, etag)).sample(_SAMPLED // 8)
+    pixels = (values.reshape(-1, values.shape[2]) for values in segments)
+    return np.concatenate([one[:: 1 + len(one) // 2000].copy() for one in pixels])[None]
 
 
 @functools.lru_cache(64)

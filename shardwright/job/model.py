@@ -178,6 +178,8 @@ class Job:
         paths = {}
         for template in () if row.record else self.recipe.features.path_templates:
             name = fill(template, row)
+            if not name and template in self.recipe.features.optional_templates:
+                continue
             path = paths[name] = storage.join(root, name)
             if self.source.is_remote and not (storage.is_url(path) or storage.at(path).shared):
                 raise UsageError(

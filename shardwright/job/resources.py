@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardwright.runtime import executor
 from shardwright.runtime.executor import Executor
-from shardwright.storage import account
+from shardwright.storage import account, archives
 from shardwright.storage.archives import unpacking
 
 _MACHINE = os.urandom(8).hex()
@@ -40,6 +40,7 @@ class Resources:
     from_web: bool = False
 
     unpack_folder: str = field(default_factory=lambda: unpacking.folder)
+    name_encoding: str = field(default_factory=lambda: unpacking.name_encoding)
     impersonate: str = field(default_factory=lambda: account.impersonate)
     variables: dict[str, str] = field(default_factory=account.carried_variables)
     """Endpoints, timeouts and billing, as the launcher's environment gives them."""
@@ -50,6 +51,7 @@ class Resources:
         if self.launcher != _this_process():
             os.environ.update(self.variables)
             account.impersonate, unpacking.folder = self.impersonate, self.unpack_folder
+            archives.read_names_as(self.name_encoding)
 
     def executor(self, run_id: str, *, portable: bool) -> Executor:
         return executor.choose(self.workers, run_id, self.install, portable=portable)

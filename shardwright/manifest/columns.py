@@ -140,6 +140,8 @@ class Columns:
     inferred: Mapping[str, str] = field(default_factory=dict)
     """The templates that the cells themselves point to, by what each is for."""
     flip_idx: Sequence[int] = ()
+    has_empty_masks: bool = False
+    """A row without a mask file shows nothing that a mask would mark."""
 
     def has(self, template: str) -> bool:
         return all(name in (*self.names, ID, PATH, SPLIT) for name in columns_in(template))

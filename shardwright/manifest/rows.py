@@ -12,10 +12,14 @@ from shardwright.containers.base import Pointer
 from shardwright.errors import Filtered, ListKind, Reject
 from shardwright.manifest.columns import ID, PATH, SPLIT, Cells
 
-BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area"]
+BoxAttribute = Literal["difficult", "truncated", "view", "is_crowd", "area", "occluded", "group"]
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ONE_CLASS = "object"
+IGNORED = "__ignore__"
+"""labelme's name for pixels that do not count."""
+UNANNOTATED = "@unannotated"
+"""A row has this cell if its part of the source has no annotations, as many a test set has none."""
 CARRIED = "\0"
 """It starts the labels of a carried row, which the dataset names and the source may not."""
 NEW_CLASSES = "@classes"

@@ -87,6 +87,12 @@ class Vocabulary:
         return Vocabulary({label: self.numbers[label] for label in labels}, self.classes, aliases)
 
 
+def told_apart(names: Mapping[int, str]) -> dict[int, str]:
+    """Gives classes of one name their numbers, as ImageNet's `crane (134)` and `crane (517)`."""
+    uses = collections.Counter(names.values())
+    return {n: name if uses[name] == 1 else f"{name} ({n})" for n, name in names.items()}
+
+
 def looking_alike(names: Iterable[str]) -> list[list[str]]:
     spellings = collections.defaultdict(list)
     for name in sorted(names):

@@ -49,7 +49,7 @@ class Tally:
         row, features = encoded.row, job.recipe.features
         self.etags.append(encoded.etags)
         self.issues += encoded.issues
-        self.observed.add(encoded.observed, is_new_row=not row.first_unit)
+        self.observed.add(encoded.observed, row)
         if encoded.samples and row.is_partial:
             self.partial_rows[row.index] = self.partial_rows.get(row.index) or encoded.was_decoded
         elif encoded.samples:

@@ -133,16 +133,23 @@ def visible_names(workspace: Workspace) -> set[str]:
     return {name for name in names if not name.startswith(f"{metadata.WORK_FOLDER}/")}
 
 
-def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
+def refuse_what_is_there(job: Job, plan: Plan) -> None:
+    """Stops a job that would replace or lose what the user has not asked it to. It only reads."""
     workspace = Workspace.of(job)
-    if old and (old.swap or old.run != workspace.output.follows):
-        raise workspace.taken_over()
     refuse_other_settings(job)
     stop_if_too_many(job, plan.removed)
     shards = [shard_id.file_name(job.recipe, _ANY_COUNT) for shard_id in plan.shards]
     names = [*shards, *map(index_name, shards if job.recipe.shards.index else ()), *LIST_FILES]
     names += (name for export in exports_for(job.recipe) for name in export.FILE_NAMES)
-    refuse_foreign_files(workspace, names, visible_names(workspace) - our_names(workspace, old))
+    ours = our_names(workspace, workspace.state())
+    refuse_foreign_files(workspace, names, visible_names(workspace) - ours)
+
+
+def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
+    workspace = Workspace.of(job)
+    if old and (old.swap or old.run != workspace.output.follows):
+        raise workspace.taken_over()
+    refuse_what_is_there(job, plan)
     finished = _finished(workspace, old)
     settings = _settings_in_force(job, old) if finished else Settings.of(job)
     state = (old or State("", "", {})).with_settings(settings)

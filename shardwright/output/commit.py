@@ -16,7 +16,7 @@ from shardwright.job.previous import Uncommitted
 from shardwright.job.summary import Summary
 from shardwright.manifest.rows import RowIssue
 from shardwright.notices import Notice
-from shardwright.output import lists, remember
+from shardwright.output import lists, mask_values, remember
 from shardwright.output.accounts import describe, why_it_fails
 from shardwright.output.claim import LIST_FILES, our_names, refuse_foreign_files, visible_names
 from shardwright.output.lists import ListPart
@@ -54,6 +54,7 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     receipts = [totals.receipts[shard_id] for shard_id in plan.shards]
     dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
     _stop_if_it_fails(workspace, dataset, totals)
+    mask_values.require_sound(job, plan.vocabulary.values(), totals.observed)
     _refuse_losses(workspace, totals.parts)
     filtered = totals.filtered if removals.counts_filtered_files(job) else removals.Removed()
     removals.stop_if_too_many(job, plan.removed + totals.rejected + filtered)

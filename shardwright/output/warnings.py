@@ -1,27 +1,24 @@
-"""Results that are legal, and very unlikely to be what was meant."""
+"""Says what encoding has done to images, boxes and tiles beyond what was asked."""
 
 from collections.abc import Iterator
 
 from shardwright.dataset.metadata import Metadata
 from shardwright.errors import some
-from shardwright.features.protocols import Labelled
 from shardwright.notices import Notice
 from shardwright.output.lists import units_lost
 from shardwright.output.totals import RunTotals
 
+_VISIBLE_GREY = 50
 # What follows the number of rows, for each code that a feature or a decoder may give a row.
 _OF_IMAGES = {
-    "black_16_bit": "16-bit image(s) came out nearly black, since they use only the low bits. "
-    "--window minmax spreads their values, and an array feature in a recipe keeps them.",
+    "animation": "file(s) are animations, of which the first frame was stored.",
     "not_windowed": "image(s) have 8 bits already, so --window left them as they were.",
     "no_window": "DICOM file(s) state no window, so each was scaled from its least to its greatest "
     "value. --window gives all the same one.",
-    "more_frames": "DICOM file(s) hold several frames, and only the first was stored. An array "
-    "feature in a recipe keeps them all.",
     "burned_in": "DICOM file(s) say that their pixels show text which identifies the patient.",
     "crop_in_fractions": "crop(s) have no number above 1, and were read as fractions of the image.",
-    "never_opaque": "image(s) have an alpha band with no opaque pixel, and were blended onto "
-    "white. If it is infrared or another measurement, an array feature in a recipe keeps it.",
+    "fourth_band_unused": "image(s) have a fourth band that is no opacity, such as infrared. Their "
+    "first three bands were stored. --recipe arrays keeps all four.",
 }
 
 
@@ -45,9 +42,8 @@ def warnings(dataset: Metadata, totals: RunTotals) -> Iterator[Notice]:
     if (clipped := adjusted.get("box_clipped", 0)) and 3 * clipped >= totals.observed.boxes:
         yield Notice(
             "many_boxes_clipped",
-            f"{clipped:,} of {totals.observed.boxes:,} boxes passed the image's edge. Were centres "
-            "or corners read as something else? Look at a preview. For a table, --box-format "
-            "chooses.",
+            f"{clipped:,} of {totals.observed.boxes:,} boxes passed the image's edge. "
+            "adjusted.csv lists them.",
         )
     if lost := adjusted.get(code := units_lost(dataset.features)):
         message = f"{lost:,} part(s) of large images cannot be read, so their {units} are missing."
@@ -55,25 +51,11 @@ def warnings(dataset: Metadata, totals: RunTotals) -> Iterator[Notice]:
     if bare := adjusted.get("box_without_mask"):
         message = f"{bare:,} object(s) have a box and no outline, so they cover no pixel."
         yield Notice("box_without_mask", message)
-    yield from _of_masks(dataset, totals.observed.mask_values)
-
-
-def _of_masks(dataset: Metadata, values: set[int]) -> Iterator[Notice]:
-    features = dataset.features
-    ignored = {getattr(features[key], "ignore", 255) for key in features.in_role("mask")}
-    if values & ignored and values <= {0, *ignored}:
-        yield Notice(
-            "masks_only_ignored",
-            f"The masks hold only {some(map(str, sorted(values)))}, and {min(ignored)} means "
-            '"ignore". If white is a class, give --colour-map a file that holds '
-            '{"#000000": 0, "#ffffff": 1}.',
-        )
-    elif values == {0}:
+    if (values := sorted(totals.observed.mask_values)) == [0]:
         yield Notice("masks_empty", "The masks hold nothing but 0.")
-    names = {} if features.having(Labelled) else dataset.labels.names
-    if names and (unnamed := sorted(values - ignored - names.keys())):
+    elif values[-1:] == [255] and min(filter(None, values)) >= _VISIBLE_GREY and len(values) > 2:
         yield Notice(
-            "mask_values_unnamed",
-            f"The masks hold {some(map(str, unnamed))}, for which there is no label. "
-            "`validate` will fail.",
+            "mask_greys_kept",
+            f"The masks hold {some(map(str, values))}, which were stored as they are. Readers take "
+            "255 for pixels to ignore. --colour-map gives each grey a class.",
         )

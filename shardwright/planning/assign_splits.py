@@ -28,6 +28,8 @@ def look_up(job: Job, keys: RowKeys, kept: Array, history: History, plan: Plan) 
     """Returns what is known of the rows. That is nothing where the splits are decided afresh."""
     settings, followed = job.recipe.splits, job.followed
     names = splits.names(settings, keys.split_names, by_shares=bool(settings.shares))
+    if settings.shares:
+        names += sorted(keys.splits_of(_stays_out(keys)) - {*names})
     if followed and not followed.why_afresh:
         before = followed.open().splits
         all_names = [*names, *(n for n in {*before, *history.by_split} if n not in names)]
@@ -94,6 +96,37 @@ def _by_shares(
     plan: Plan,
 ) -> tuple[Assigned, Array]:
     """Returns the splits, and those that the source and the recipe alone would give."""
+    is_divided = ~_stays_out(keys)[rows]
+    if is_divided.all():
+        return _divide(job, keys, rows, labels, known, groups, plan)
+    own = [known.names.index(name) if name in known.names else -1 for name in keys.split_names]
+    split = np.array(own, np.int16)[keys.split[rows]]
+    alone = split.copy()
+    if is_divided.any():
+        divided, alone[is_divided] = _divide(
+            job, keys, rows[is_divided], labels, known, groups, plan
+        )
+        split[is_divided] = divided.split
+    return Assigned(split, {}), alone
+
+
+def _stays_out(keys: RowKeys) -> Array:
+    """Marks the unlabelled test rows, which keep their split although we make the others."""
+    has_split = np.array([bool(name) for name in keys.split_names])[keys.split]
+    if keys.is_carried is None:
+        return np.asarray(has_split)
+    return np.asarray(has_split & (keys.lacks_label | ~keys.is_carried))
+
+
+def _divide(
+    job: Job,
+    keys: RowKeys,
+    rows: Array,
+    labels: Vocabulary,
+    known: Known,
+    groups: list[list[int]],
+    plan: Plan,
+) -> tuple[Assigned, Array]:
     first, claim = splits.first_of_each(list(known.names)), known.claim[rows]
     strata = splits.strata_of(keys, labels)[rows] if job.recipe.splits.stratify else None
     split = alone = first[made_splits.by_shares(job, keys.group[rows], strata)]

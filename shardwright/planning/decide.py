@@ -83,7 +83,9 @@ def decide(keys: RowKeys, job: Job, given: Given) -> Decision:
     vocabulary, source_labels = inherit_labels.number_labels(job, keys, seen, plan)
     plan.vocabulary = vocabulary.numbers
 
-    status = initial_status(keys, seen - source_labels.numbers.keys())
+    status = initial_status(
+        keys, seen - source_labels.numbers.keys(), by_shares=bool(job.recipe.splits.shares)
+    )
     rows = sorted_rows(keys.order)
     repeats = _repeated_ids(rows[status[rows] == Status.KEPT], keys)
     if not job.recipe.shards.shuffle:

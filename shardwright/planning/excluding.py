@@ -28,7 +28,7 @@ def named_rows(job: Job, rows: Iterable[Row]) -> list[ExcludedRow]:
     """Returns those of some rows that the file names."""
     if not (job.output and job.output.exclude):
         return []
-    marks, spellings = _read(job.output.exclude, job.run_id)
+    marks, spellings = _read(job.output.exclude, job.recipe.source.text_encoding, job.run_id)
     named = []
     for row in rows:
         names = (row.id, row.path, urls.without_credentials(row.id))
@@ -43,7 +43,7 @@ def excluded_rows(job: Job, named: list[ExcludedRow]) -> tuple[list[int], list[N
     """Returns the indices of the rows to leave out, given all that the file names."""
     if not (job.output and (path := job.output.exclude)):
         return [], _warn_of_returning_rows(job)
-    marks, _ = _read(path, job.run_id)
+    marks, _ = _read(path, job.recipe.source.text_encoding, job.run_id)
     if not marks:
         return [], [Notice("exclude_is_empty", f"{path} marks no id to leave out.")]
     exact, by_name = {row.name for row in named if row.is_exact}, collections.defaultdict(list)
@@ -84,7 +84,7 @@ def _rows_to_drop(rows: list[ExcludedRow], marks: Marks) -> list[ExcludedRow]:
 
 
 @functools.lru_cache(2)
-def _read(path: str, _run_id: str) -> tuple[dict[str, Marks], dict[str, str]]:
+def _read(path: str, encoding: str, _run_id: str) -> tuple[dict[str, Marks], dict[str, str]]:
     """Returns the marks by id, and those ids by their spellings in a source and in a dataset."""
-    marks = exclusions.read(path)
+    marks = exclusions.read(path, encoding)
     return marks, {spelling: name for name in marks for spelling in (public_name(name), name)}

@@ -2,13 +2,17 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from shardwright.job.model import Job
-from shardwright.manifest.rows import Origin
+from shardwright.manifest.rows import Origin, Row, RowIssue
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.planning import assign, blocks, labels
 from shardwright.planning.blocks import BlockKeys, RowBlock
 from shardwright.planning.plan import Plan
+from shardwright.planning.status import Status
 from shardwright.runtime import parallel, temporary
 from shardwright.storage import spill
 
@@ -21,10 +25,17 @@ def read_blocks(job: Job, origins: Iterator[Origin | None] | None = None) -> Ite
     )
 
 
-def plan(job: Job, parsed: Iterable[RowBlock]) -> Plan:
+class Planned(NamedTuple):
+    plan: Plan
+    first_rejected: RowIssue | None
+    sample: list[Row]
+    """Some of the rows that are kept, from all over the dataset."""
+
+
+def plan(job: Job, parsed: Iterable[RowBlock], sample_size: int) -> Planned:
     """Returns the plan with all its warnings. The rows wait on disk while it is decided."""
     with temporary.Folder() as folder:
-        waiting = {}
+        waiting, first, sample = {}, None, list[Row]()
 
         def keys() -> Iterator[BlockKeys]:
             for block in parsed:
@@ -32,10 +43,17 @@ def plan(job: Job, parsed: Iterable[RowBlock]) -> Plan:
                 yield block.without_rows()
 
         decided, placements, _ = assign.plan_blocks(job, keys())
+        step = -(-decided.kept // max(sample_size, 1)) or 1
         for placement in placements:
             packed = spill.unpack(waiting[placement.block])
-            decided.warnings += assign.list_issues(job, packed, placement).warnings
-    return decided
+            listed = assign.list_issues(job, packed, placement)
+            decided.warnings += listed.warnings
+            first = next(
+                (one for one in listed.issues if one.index == decided.first_rejected), first
+            )
+            is_taken = (placement.status == Status.KEPT) & (placement.position % step == 0)
+            sample += map(Row.unpack, packed.rows.take(np.flatnonzero(is_taken)))
+    return Planned(decided, first, sorted(sample, key=lambda row: row.index)[:sample_size])
 
 
 def number_labels(job: Job) -> Vocabulary:

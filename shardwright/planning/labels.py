@@ -121,6 +121,7 @@ def _number(job: Job, given: Vocabulary | None, seen: set[str]) -> tuple[Vocabul
         named = Vocabulary.of({name: n for name, n in drawn.numbers.items() if n})
         return drawn, source_labels if source_labels.numbers else named.lookup(seen)
     source_labels = dataset_labels.lookup(seen)
+    _refuse_repeated_names(dataset_labels, seen)
     if source_labels.aliases and "0" in seen and min(dataset_labels.names) == 1:
         raise UsageError(
             "The source's labels are numbers from 0, but the names in --labels count from 1. "
@@ -142,6 +143,15 @@ def _number(job: Job, given: Vocabulary | None, seen: set[str]) -> tuple[Vocabul
             "numbers than their lines give. Save them as a CSV with the columns id and name."
         )
     return dataset_labels, source_labels
+
+
+def _refuse_repeated_names(known: Vocabulary, seen: set[str]) -> None:
+    shared = {name.removesuffix(f" ({number})") for name, number in known.numbers.items()}
+    if name := min((shared - known.numbers.keys()) & seen, default=""):
+        raise UsageError(
+            f"The list of labels names several classes {name!r}, so a row with that name may be "
+            "any of them. Give --label a column of numbers, or leave out --labels to have one."
+        )
 
 
 def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:

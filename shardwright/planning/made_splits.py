@@ -30,12 +30,27 @@ def keep_and_place(
         is_copy = known.further_copies(rows)
         split[is_copy], claim[is_copy] = -1, Claim.NONE
     of_group = known.group_split(rows)
+    # A row that has got a label cannot stay among the unlabelled ones.
+    is_closed = np.array([*(name in _closed_splits(job) for name in known.names), False])
+    claim[is_closed[split]] = Claim.NONE
+    split[is_closed[split]], of_group[is_closed[of_group]] = -1, -1
     in_force, strongest = _splits_of_groups(group_keys, split, claim, of_group)
     follows = split < 0
     if job.recipe.splits.group:
         follows = claim < Claim.SAME_ROW if job.base else np.ones(len(rows), bool)
     split[follows], claim[follows] = in_force[follows], strongest[follows]
     return _place(job, split, group_keys, strata, by_balance=bool(job.base)), claim
+
+
+def _closed_splits(job: Job) -> set[str]:
+    """Returns the previous version's splits that hold the unlabelled rows of its source."""
+    assert job.followed
+    before, now = job.followed.metadata, job.recipe.splits
+    others = before.splits.keys() - {*splits.names(now, (), by_shares=True)}
+    if not job.base:
+        return others
+    has_labels = any(split.labelled for split in before.splits.values())
+    return {name for name in others if has_labels and not before.splits[name].labelled}
 
 
 def groups_span_splits(keys: RowKeys, rows: Array, known: Known) -> bool:

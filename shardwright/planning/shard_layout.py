@@ -90,7 +90,7 @@ def _warn_of_unlabelled(job: Job, plan: Plan) -> None:
             f"matched to rows. Pass --no-shuffle --keep {shlex.quote(recipe.source.id or PATH)}"
         )
         plan.warnings.append(Notice("predictions_unmatched", message))
-    if features.in_role("label") and set(bare) - {"test", "pred"}:
+    if features.in_role("label") and set(bare) - {"test", "pred", "unlabelled"}:
         plan.warnings.append(Notice("unlabelled_split", f"No row of {some(bare)} has a label."))
 
 

@@ -34,7 +34,7 @@ class Status(enum.IntEnum):
         return self.name.lower()
 
 
-def initial_status(keys: RowKeys, unknown_labels: set[str]) -> Array:
+def initial_status(keys: RowKeys, unknown_labels: set[str], *, by_shares: bool) -> Array:
     """Returns each row's status before any selection. The first fault that a row has counts."""
     is_valid = keys.problem == 0
     is_carried = keys.is_carried if keys.is_carried is not None else np.zeros(len(keys), bool)
@@ -46,7 +46,8 @@ def initial_status(keys: RowKeys, unknown_labels: set[str]) -> Array:
     is_labelled = np.array([name in labelled for name in keys.split_names])
     is_unnamed = np.array([not name and len(all_splits) > 1 for name in keys.split_names])
     status = np.zeros(len(keys), np.int8)
-    status[is_unnamed[keys.split]] = Status.MISSING_SPLIT
+    if not by_shares:
+        status[is_unnamed[keys.split]] = Status.MISSING_SPLIT
     status[keys.lacks_label & is_labelled[keys.split]] = Status.MISSING_LABEL
     status[is_carried] = Status.KEPT
     status[~is_known[keys.labels]] = Status.UNKNOWN_LABEL

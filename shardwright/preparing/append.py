@@ -28,6 +28,7 @@ from shardwright.recipe import loading
 from shardwright.recipe.model import Recipe, Splits, from_table
 from shardwright.sources.records import merging
 from shardwright.sources.table import Source, Table
+from shardwright.storage.text import UTF8
 from shardwright.workspace import locations
 
 _USUAL_COLUMNS = {
@@ -36,7 +37,7 @@ _USUAL_COLUMNS = {
 }  # fmt: skip
 _OF_THE_SOURCE = {
     "from", "crop", "crop_format", "min_side", "max_aspect", "max_pixels", "source_dtype",
-    "source_dtypes", "source_shape", "member",
+    "source_dtypes", "source_shape", "member", "frames",
 }  # fmt: skip
 
 
@@ -67,7 +68,13 @@ def recipe_of(dataset: Metadata, name: object, given: Mapping[str, Any]) -> Reci
         Feature, lambda key, feature: None if key in kept_anew else _unbound(feature)
     )
     source = recipe.source.replace(
-        layout="auto", columns=None, range=None, limit=None, id=_unusual(recipe.source.id)
+        layout="auto",
+        text_encoding=UTF8,
+        annotations=None,
+        columns=None,
+        range=None,
+        limit=None,
+        id=_unusual(recipe.source.id),
     )
     splits = recipe.splits.replace(column=_unusual(recipe.splits.column))
     if given.get("split_column"):

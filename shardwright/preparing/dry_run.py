@@ -1,22 +1,85 @@
-"""Plans a conversion in this process, and writes nothing."""
+"""Plans a conversion in this process, tries some of its rows, and writes nothing."""
 
-from shardwright.errors import DataError
+import contextlib
+
+from shardwright.encoding.downloads import is_download
+from shardwright.encoding.rows import for_each_row
+from shardwright.encoding.samples import encode_row
+from shardwright.errors import DataError, Reject
+from shardwright.features.base import LoadedRow, Observed
 from shardwright.job.model import Job
 from shardwright.job.summary import NAMES_SHOWN, Summary
-from shardwright.notices import Notice
-from shardwright.planning import in_process, removals
+from shardwright.manifest.rows import Row, RowIssue
+from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.output import claim, mask_values
+from shardwright.planning import in_process
+from shardwright.planning.in_process import Planned
 from shardwright.planning.plan import Plan
+from shardwright.preparing.prepare import Prepared
+from shardwright.recipe.model import allowed_rows
 from shardwright.update import match, origins
+from shardwright.workspace.receipt import ObservedCounts
+
+_ROWS_TRIED, _BYTES_TRIED = 200, 200_000_000
+_SURE_COUNT, _SURE_FACTOR = 5, 3
 
 
-def plan_here(job: Job) -> Plan:
+def plan_here(job: Job) -> Planned:
     blocks = in_process.read_blocks(job, origins.of_records(job))
-    plan = in_process.plan(job, match.in_process(job, blocks) if job.followed else blocks)
-    try:
-        removals.stop_if_too_many(job, plan.removed)
-    except DataError as error:
-        plan.warnings.append(Notice("too_many_removed", f"A real run would stop here. {error}"))
-    return plan
+    size = min(_ROWS_TRIED, 1 + _BYTES_TRIED // max(job.row_bytes, 1))
+    return in_process.plan(job, match.in_process(job, blocks) if job.followed else blocks, size)
+
+
+def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
+    job, plan = prepared.runnable_job(), planned.plan
+    assert job.output
+    claim.refuse_what_is_there(job, plan)
+    rows = [row for row in planned.sample if _can_be_tried(job, row)]
+    vocabulary = Vocabulary.of({name: 1 for row in rows for name in row.labels})
+    issues, observed = list[RowIssue](), ObservedCounts()
+    for row, (own, seen) in zip(rows, for_each_row(job, rows, _try, vocabulary), strict=True):
+        issues += own
+        observed.add(seen, row)
+    _stop_if_too_many_rejected(job, planned, issues, len(rows))
+    mask_values.require_sound(job, plan.vocabulary.values(), observed)
+
+
+def _can_be_tried(job: Job, row: Row) -> bool:
+    with contextlib.suppress(Reject):
+        return not (row.carried or row.record or is_download(job, row))
+    return True
+
+
+def _try(job: Job, loaded: LoadedRow) -> tuple[list[RowIssue], Observed]:
+    """Returns why the row would be left out, if it would. Of its tiles, a few are made."""
+    loaded.row.end_unit = 4 if job.recipe.features.splitter else None
+    encoded = encode_row(job, loaded)
+    is_cut_short = loaded.row.end_unit and encoded.issues and encoded.issues[0].kind == "filtered"
+    return [] if encoded.samples or is_cut_short else encoded.issues[:1], encoded.observed
+
+
+def _stop_if_too_many_rejected(
+    job: Job, planned: Planned, tried: list[RowIssue], rows: int
+) -> None:
+    """`tried` has the issues of so many rows. All others are judged by those if that is safe."""
+    assert job.output
+    plan, setting = planned.plan, job.output.max_rejected
+    of_files = [issue for issue in tried if issue.kind == "rejected"]
+    rejected = plan.issues.count("rejected") + len(of_files)
+    filtered = plan.issues.count("filtered") + len(tried) - len(of_files)
+    allowed, is_empty = allowed_rows(setting, plan.rows - filtered), len(tried) == plan.kept
+    expected = len(of_files) * plan.kept // max(rows, 1)
+    is_sure = len(of_files) >= _SURE_COUNT and expected > _SURE_FACTOR * allowed
+    first = planned.first_rejected or next(iter(of_files), None)
+    if first and (rejected > allowed or is_sure or is_empty):
+        count = f"About {expected:,}" if is_sure and rows < plan.kept else f"{rejected:,}"
+        raise DataError(
+            f"{count} of {plan.rows:,} rows would be rejected, "
+            + ("and none written. " if is_empty else f"more than --max-rejected {setting}. ")
+            + f"The first is row {first.row}, {first.path or first.id}: {first.detail}"
+        )
+    if is_empty:
+        raise DataError("The filters would leave no row.")
 
 
 def planned_summary(job: Job, plan: Plan) -> Summary:

@@ -20,7 +20,15 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
 from shardwright.notices import Notice
 from shardwright.planning.labels import draws_classes, given_colours, given_vocabulary
-from shardwright.preparing import append, checks, records, source_warnings, user_code
+from shardwright.preparing import (
+    append,
+    box_check,
+    checks,
+    mask_levels,
+    records,
+    source_warnings,
+    user_code,
+)
 from shardwright.preparing.probe import try_rows
 from shardwright.recipe import loading, options
 from shardwright.recipe.model import Recipe, Splits
@@ -30,12 +38,19 @@ from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows, require_outlines
 from shardwright.sources.table import Source, Table
+from shardwright.storage.text import UTF8
 from shardwright.update import match, versions
 from shardwright.workspace.folder import Workspace
 
 _ROWS_SEARCHED = 200
 _USUAL_ROW_BYTES = 50
-_IMPLIED = {"rle": "segmentation", "box_format": "detection"}
+_OF_THE_SOURCE = ("layout", "text_encoding", "columns", "annotations")
+_OF_PLAIN_TABLES = ("label_encoding", "multi_label")
+"""With one of these, a table's rows are records, whatever other columns it has."""
+_IMPLIED = {
+    "rle": "segmentation", "mask": "segmentation", "mask_threshold": "segmentation",
+    "box_format": "detection",
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +84,7 @@ def make_job(
     With `one_split` too, it also keeps all that decides a row's split. With `auditing`, it runs
     no code and cuts no tiles.
     """
+    source = source.read_as(text_encoding_of(recipe_name, given))
     storage.require_known(source.location)
     if source.image_root and not storage.is_url(os.fspath(source.image_root)):
         storage.require_known(os.fspath(source.image_root))
@@ -80,7 +96,7 @@ def make_job(
     base = versions.load_base(output) if output else None
     appended_to = base if output and output.append else None
     if appended_to and (own := append.recipe_of(appended_to, recipe_name, given)):
-        recipe, folder = options.apply(own, {"layout": given.get("layout")}), ""
+        recipe, folder = options.apply(own, {key: given.get(key) for key in _OF_THE_SOURCE}), ""
     else:
         recipe, folder = _base_recipe(source, recipe_name, given)
     layout = recognise(source, recipe)
@@ -92,11 +108,10 @@ def make_job(
         else:
             recipe, sizes = records.keep_shard_layout(source, stored, given)
     recipe, code = user_code.with_code(recipe, given, folder, runs=not auditing)
-    has_boxes = recipe.features.having(BoxesFeature) or objects.are_wanted(recipe)
-    if recipe.source.box_format and (layout != "manifest" or not has_boxes):
-        raise UsageError("--box-format is for a table of boxes, with --recipe detection.")
     if not measuring:
-        features = recipe.features.changed(Feature, lambda key, f: f.resolve(key, folder))
+        features = recipe.features.changed(
+            Feature, lambda key, f: f.resolve(key, folder, source.text_encoding)
+        )
         recipe = recipe.replace(features=features)
     table = read_table(layout, source, recipe)
     has_objects = table.box_attributes is not None and not {*MASK_COLUMNS} & {*table.spare}
@@ -104,6 +119,9 @@ def make_job(
         recipe = recipe.replace(labels=recipe.labels.replace(first=1))  # 0 is the background.
         del table
         table = read_table(layout, source, recipe)
+    has_boxes = recipe.features.having(BoxesFeature) or objects.are_wanted(recipe)
+    if recipe.source.box_format and not (has_boxes and table.box_format):
+        raise UsageError("--box-format is for boxes of four numbers, with --recipe detection.")
     if output and table.files:
         checks.refuse_overlap(output, source, table.files)
     if appended_to and not own_features:
@@ -132,6 +150,8 @@ def make_job(
     bound, inherited = _inherit(job, base, table, folder)
     job, warnings = dataclasses.replace(job, recipe=bound), warnings + inherited
     checks.check_recipe(job.recipe)
+    if output and recipe.features.in_role("label"):
+        source_warnings.refuse_unchosen_label(job, table)
     rows = read_rows(table.rows, table.columns, job.recipe, all_cells=job.all_cells)
     rows = require_outlines(rows) if job.recipe.features.outlined else rows
     wanted = (row for row in rows if not isinstance(row.problem, Filtered))
@@ -140,7 +160,10 @@ def make_job(
         messages = [f"{source.location} has no rows, or no images."]
         raise DataError(" ".join(messages + [warning.message for warning in table.warnings]))
     job = dataclasses.replace(job, source_versions=_versions(job, table, head))
+    job, inferred = mask_levels.with_threshold(job, head)
+    box_check.require_right_form(job, head, table.box_format)
     job, not_found = try_rows(job, head)
+    warnings += inferred
     if appended_to:
         job, filled = append.fit(job, appended_to)
         warnings += filled
@@ -151,6 +174,14 @@ def make_job(
         plain_files=_are_plain_files(job, head), source_rows=_rough_row_count(job, table)
     )
     return Prepared(job, columns, head, warnings + versions.warnings(job), not_found)
+
+
+def text_encoding_of(recipe_name: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> str:
+    if given.get("text_encoding"):
+        return options.apply(
+            loading.load("default")[0], {"text_encoding": given["text_encoding"]}
+        ).source.text_encoding
+    return loading.load(os.fspath(recipe_name))[0].source.text_encoding if recipe_name else UTF8
 
 
 def _inherit(
@@ -205,12 +236,14 @@ def _base_recipe(
 ) -> tuple[Recipe, str]:
     def load(name: str) -> tuple[Recipe, str]:
         recipe, folder = loading.load(name)
-        return options.apply(recipe, {"layout": layout}) if layout else recipe, folder
+        return options.apply(recipe, of_the_source) if of_the_source else recipe, folder
 
-    layout = given.get("layout")
+    of_the_source = {key: given[key] for key in _OF_THE_SOURCE if given.get(key)}
     implied = next((recipe for option, recipe in _IMPLIED.items() if given.get(option)), "default")
     implied = "default" if given.get("crop") and implied == "detection" else implied
     recipe, folder = load(os.fspath(name or implied))
+    if not (source.is_folder or name) and any(map(given.get, _OF_PLAIN_TABLES)):
+        return recipe, folder
     better = suitable_recipe(source, recipe, was_named=bool(name))
     if better == "detection" and given.get("crop"):  # Its table's boxes are the crops.
         better = None

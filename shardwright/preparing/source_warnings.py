@@ -1,9 +1,10 @@
 """Warns of what the launcher inferred about a source, and of what it found and will not use."""
 
+import re
 import shlex
 from collections.abc import Iterator
 
-from shardwright.errors import some
+from shardwright.errors import UsageError, some
 from shardwright.features.boxes import BoxesFeature
 from shardwright.features.protocols import Labelled
 from shardwright.job.model import Job
@@ -16,6 +17,8 @@ from shardwright.sources.records import merging
 from shardwright.sources.table import Table
 from shardwright.sources.tables import box_columns, run_table
 
+_OF_LABELS = re.compile(r"(^|_)(label|class|classes|category|categories|target)s?(_|\d*$)")
+
 
 def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterator[Notice]:
     """`written` is the recipe before it chose its columns. `head` has all its cells."""
@@ -26,13 +29,13 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         remedy = "Name one with --label, or pass --no-label."
         if flags and len(listed := ",".join(flags)) < 200:
             remedy = f"--label {shlex.quote(listed)} takes each of those for a class."
-        yield (
-            Notice(
-                "no_label_column",
-                f"There is no label column among {some(columns, 20)}, so the records are "
-                f"unlabelled. {remedy}",
-            )
+        message = (
+            f"There is no label column among {some(columns, 20)}, so the records are "
+            f"unlabelled. {remedy}"
         )
+        if job.layout == "folders":
+            message = f"{job.source.location} has no class folders, so the records are unlabelled."
+        yield Notice("no_label_column", message)
     for key, feature in written.features.items():
         if feature.suffixes and feature.templates() and key not in features:
             yield Notice(
@@ -42,7 +45,7 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
     if bound.splits.shares and set(columns) & set(SPLIT_COLUMNS):
         yield Notice(
             "splits_set_aside",
-            "The source's own splits were set aside, and all rows were split anew.",
+            "The source's own splits were set aside, but for its unlabelled test rows.",
         )
     if bound.splits.shares and job.transcodes and not bound.splits.group:
         made = (part.metadata.recipe for part in merging.parts_of(job.source) if part.metadata)
@@ -102,6 +105,20 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         yield Notice(
             "columns_unused",
             f"These columns were not used: {some(spare, 10)}. --keep stores a column.",
+        )
+
+
+def refuse_unchosen_label(job: Job, table: Table) -> None:
+    """Stops where records would be unlabelled although some column plainly holds labels."""
+    if job.recipe.features.in_role("label") or job.transcodes or job.all_cells:
+        return
+    spare = _spare(job.recipe, table)
+    if found := [n for n in spare if n in table.label_columns or _OF_LABELS.search(n)]:
+        options = [f"--label {shlex.quote(name)}" for name in found[:4]]
+        options += [f"--label {shlex.quote(','.join(found))}"] if 1 < len(found) < 5 else []
+        raise UsageError(
+            f"{job.source.location} has no column named label, but {some(map(repr, found))} may "
+            f"hold labels. Choose {' or '.join(options)}, or pass --no-label."
         )
 
 

@@ -12,7 +12,7 @@ from shardwright import storage
 from shardwright.errors import UsageError, choices
 from shardwright.features import features_type
 from shardwright.recipe.model import Recipe, from_table
-from shardwright.storage.text import read_text
+from shardwright.storage.text import UTF8, read_text
 
 _PACKAGED = Path(__file__).parent / "packaged"
 # A conversion fills these in. They are accepted, since stored recipes hold them, but not offered.
@@ -38,7 +38,7 @@ def load(recipe: str) -> tuple[Recipe, str]:
     """Returns the recipe, and the folder that its relative paths start from."""
     path = locate(recipe)
     try:
-        written = tomllib.loads(read_text(path))
+        written = tomllib.loads(read_text(path, UTF8))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{recipe} is not valid TOML: {error}") from error
     try:

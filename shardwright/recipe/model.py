@@ -16,6 +16,7 @@ from shardwright.features.collection import Features
 from shardwright.manifest.split_names import usual_order
 from shardwright.recipe import naming
 from shardwright.runtime import limits
+from shardwright.storage.text import UTF8
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=1)]
@@ -29,7 +30,7 @@ class _Section(msgspec.Struct, frozen=True, kw_only=True):
 class SourceSettings(_Section, frozen=True, kw_only=True):
     layout: str = "auto"
     columns: list[str] | None = None
-    text_encoding: str = "utf-8-sig"
+    text_encoding: str = UTF8
     id: str | None = None
     range: Annotated[str, Meta(pattern=r"^\d*:\d*$")] | None = None
     limit: Count | None = None
@@ -38,6 +39,10 @@ class SourceSettings(_Section, frozen=True, kw_only=True):
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
     duplicates: Literal["identical", "keep", "together", "drop"] = "identical"
     max_per_label: Count | None = None
+    annotations: list[str] | None = None
+    """The files or folders to take annotations from, where a folder holds several sets."""
+    annotators: list[str] | None = None
+    """Whose work counts where annotators disagree. The first who has seen an image wins."""
 
     def __post_init__(self) -> None:
         try:

@@ -18,6 +18,15 @@ def flag(name: str) -> str:
 GROUPS: dict[str, dict[str, Option]] = {
     "manifest": {
         "layout": Option("source.layout", "word", "NAME", "such as folders, coco or yolo (auto)"),
+        "annotations": Option(
+            "source.annotations",
+            "list",
+            "NAME",
+            "the file or folder to use, of several in a folder",
+        ),
+        "annotator": Option(
+            "source.annotators", "list", "ID|EMAIL", "whose work counts where annotators disagree"
+        ),
         "image": Option(
             "<image|array>.from", "text", "COLUMN|TEMPLATE", "such as path or '{id}.jpg'"
         ),
@@ -30,7 +39,12 @@ GROUPS: dict[str, dict[str, Option]] = {
             "", "list", "COLUMN[:TYPE]", "store a column as text, int, float, bool, list or label"
         ),
         "columns": Option("source.columns", "list", "A,B,...", "names for a file with no header"),
-        "text_encoding": Option("source.text_encoding", "text", "NAME", "default: UTF-8"),
+        "text_encoding": Option(
+            "source.text_encoding",
+            "text",
+            "NAME",
+            "of every text file, and of names in a zip (UTF-8)",
+        ),
         "limit": Option("source.limit", "int", "N", "a trial run on N rows of the shuffled order"),
         "range": Option("source.range", "text", "START:STOP", "only these rows, counted from 0"),
         "max_file_mb": Option(
@@ -102,6 +116,9 @@ GROUPS: dict[str, dict[str, Option]] = {
             "minmax|2%,98%|LOW,HIGH",
             "bring 16-bit and float images to 8 bits",
         ),
+        "frames": Option(
+            "<image>.frames", "word", "first", "take only that page of a TIFF or frame of a DICOM"
+        ),
         "crop": Option(
             "<image>.crop", "text", "XMIN,YMIN,XMAX,YMAX", "cut to the box in these columns"
         ),
@@ -121,13 +138,24 @@ GROUPS: dict[str, dict[str, Option]] = {
         "stats": Option(
             "<array>.stats", "path", "FILE", "normalise with the output of stats --json"
         ),
-        "mask": Option("<mask>.from", "text", "COLUMN|TEMPLATE", "default: a column named mask"),
+        "mask": Option(
+            "<mask>.from", "text", "COLUMN|TEMPLATE|FOLDER", "default: a column named mask"
+        ),
+        "mask_threshold": Option(
+            "<mask>.threshold",
+            "word",
+            "N|off",
+            "greys from N up are 1, and the rest 0 (128 if binary)",
+        ),
         "colour_map": Option("<mask>.colours", "path", "FILE", "from colours to classes"),
         "rle": Option(
             "<mask>.rle", "word", "columns|rows", "the direction of a table's run lengths"
         ),
         "box_format": Option(
-            "source.box_format", "word", "xyxy|xywh|cxcywh", "of a table's boxes, or of --crop"
+            "source.box_format", "word", "xyxy|xywh|cxcywh", "of the source's boxes, or of --crop"
+        ),
+        "clip_boxes": Option(
+            "<boxes|instances>.clip", "switch", "", "many boxes are meant to pass the image's edge"
         ),
     },
     "splits": {

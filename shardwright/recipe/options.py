@@ -206,6 +206,11 @@ def _box_format(written: Table, name: str, value: Any) -> list[str]:
     return _plain(written, name, value)
 
 
+def _mask_threshold(written: Table, name: str, value: Any) -> list[str]:
+    text = str(value).lower()
+    return _set(written, name, int(text) if text.isdecimal() else text, is_binary=False)
+
+
 def _split(written: Table, name: str, value: Any) -> list[str]:
     if not isinstance(value, Mapping):
         pairs = [item.partition("=") for item in _items(value)]
@@ -239,6 +244,10 @@ _SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
     "box_format": _box_format,
     "crop_margin": lambda written, name, value: _set(written, name, str(value).removesuffix("px")),
     "window": lambda written, name, value: _set(written, name, _joined(value).lower()),
+    "annotations": lambda written, name, value: _set(written, name, _items(value)),
+    "annotator": lambda written, name, value: _set(written, name, _items(_joined(value))),
+    "mask_threshold": _mask_threshold,
+    "clip_boxes": lambda written, name, value: _plain(written, name, value) if value else [],
     "columns": lambda written, name, value: _set(written, name, _items(value)),
     "folds": lambda written, name, value: _set(written, name, value, ratios=None),
     "no_shuffle": lambda written, name, value: _set(written, name, not value),

@@ -1,9 +1,10 @@
-"""Source layouts, in the order in which they are offered a source."""
+"""Source layouts. Where two would read the same files, the earlier one does."""
 
 from shardwright.sources.annotations import (
     coco_folder,
     createml,
     cvat,
+    label_studio,
     labelme,
     open_images,
     voc,
@@ -23,9 +24,10 @@ LAYOUTS: dict[str, Layout] = {
     "yolo": yolo.LAYOUT,
     "cvat": cvat.LAYOUT,
     "labelme": labelme.LAYOUT,
+    "label-studio": label_studio.LAYOUT,
     "createml": createml.LAYOUT,
     "open-images": open_images.LAYOUT,
+    "manifest": manifests.LAYOUT,
     "masks": masks.LAYOUT,
     "folders": class_folders.CLASSES,
-    "manifest": manifests.LAYOUT,
 }

@@ -26,15 +26,15 @@ class Marks:
     kept: list[str] = field(default_factory=list)
 
 
-def read(path: str) -> dict[str, Marks]:
+def read(path: str, encoding: str) -> dict[str, Marks]:
     """Returns the marks of each id that any line drops."""
     if not storage.exists(path):
         raise UsageError(f"--exclude {path}: there is no such file.")
     if suffix_of(path) == ".xlsx":
         table = typed_tables.workbook(path, _EXPECTED)
     else:
-        lines = [line.strip() for line in text_lines(path)]
-        titled = [line for line in delimited.rows(path, None, _EXPECTED) if any(line[1])]
+        lines = [line.strip() for line in text_lines(path, encoding)]
+        titled = [line for line in delimited.rows(path, encoding, _EXPECTED) if any(line[1])]
         if not grid.best_header(titled[: grid.LINES_EXAMINED], _EXPECTED):
             quoted = (re.fullmatch(r'"(.*)"', line) for line in lines)
             names = (

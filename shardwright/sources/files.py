@@ -1,14 +1,11 @@
 """Tells from their names what files and folders hold."""
 
+import posixpath
 import re
-from collections.abc import Iterator
 
 from shardwright import storage
-from shardwright.dataset.metadata import WORK_FOLDER
-from shardwright.errors import some
 from shardwright.imaging import dicom_files
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
-from shardwright.notices import Notice
 
 BARE = "\0"
 """Stands, in a list of suffixes, for a name that has none."""
@@ -26,6 +23,10 @@ def suffix_of(path: str) -> str:
 
 def folder_of(path: str) -> str:
     return path.rpartition("/")[0] or "/"
+
+
+def stem_of(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
 
 
 def is_junk(name: str) -> bool:
@@ -61,18 +62,3 @@ def subfolders(folder: str) -> list[str]:
 
 def files_in(folder: str, suffixes: tuple[str, ...]) -> list[str]:
     return [name for name in storage.children(folder) if is_wanted(name, suffixes)]
-
-
-def unused(names: list[str], why: str) -> Iterator[Notice]:
-    """Yields a warning for the images among them, and one for possible annotations."""
-    outputs = tuple(n.partition(f"{WORK_FOLDER}/")[0] for n in names if f"/{WORK_FOLDER}/" in n)
-    names = [name for name in names if not name.startswith(outputs)] if outputs else names
-    for what, is_one in (("image", is_wanted), ("other file", is_annotation)):
-        if found := list(filter(is_one, names)):
-            yield (
-                Notice(
-                    "files_unused",
-                    f"{len(found):,} {what}(s) {why}, and were not used: "
-                    f"{some(map(ascii, found), 3)}.",
-                )
-            )

@@ -1,5 +1,6 @@
 """A vocabulary from outside: text, CSV, JSON, a label map, a pickle or an earlier dataset."""
 
+import collections
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,12 +13,14 @@ from shardwright.dataset import metadata
 from shardwright.errors import UsageError, is_text
 from shardwright.imaging import colours
 from shardwright.manifest.columns import column_name, label_name, without_zero_fraction
+from shardwright.manifest.rows import IGNORED
 from shardwright.manifest.vocabulary import Vocabulary, is_integer
 from shardwright.sources.files import suffix_of
 from shardwright.sources.table import Source, cell_text
 from shardwright.sources.tables import delimited, grid, typed_tables
-from shardwright.storage.text import read_text, text_lines
+from shardwright.storage.text import read_as_utf8, read_text, text_lines
 
+_BACKGROUND = "_background_"
 _SURELY_NAMES = ("name", "names", "class_name", "label_name")
 _SURELY_NUMBERS = ("number", "index", "idx")
 _NAME_HEADERS = (*_SURELY_NAMES, "label", "labels", "class", "classes", "category")
@@ -33,7 +36,7 @@ def read(path: str, first: int, encoding: str, source: Source) -> Vocabulary:
         pairs = _from_object(path, typed_tables.unpickle(path, source), first)
     elif suffix == ".json":
         with typed_tables.reading(path, "JSON"):
-            pairs = _from_object(path, msgspec.json.decode(typed_tables.read_whole(path)), first)
+            pairs = _from_object(path, msgspec.json.decode(read_as_utf8(path, encoding)), first)
     elif suffix == ".pbtxt":
         pairs = _from_label_map(path, read_text(path, encoding))
     elif classes := legend_in(path, encoding):
@@ -57,7 +60,10 @@ def listed(names: list[str | int] | dict[str, int], first: int) -> Vocabulary:
 
 
 def _numbered(names: Iterable[Any], first: int) -> list[tuple[str, str]]:
-    filled = filter(None, map(cell_text, names))
+    filled = list(filter(None, map(cell_text, names)))
+    if filled[:1] == [IGNORED]:  # labelme counts its list from -1.
+        del filled[0]
+        first = 0 if filled[:1] == [_BACKGROUND] else first
     return [(name, str(number)) for number, name in enumerate(filled, first)]
 
 
@@ -126,6 +132,7 @@ def _name_first(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 def _vocabulary(path: str, pairs: list[tuple[str, str]]) -> Vocabulary:
     numbers: dict[str, int] = {}
+    uses = collections.Counter(label_name(name) for name, _ in set(pairs))
     for written, text in pairs:
         name = label_name(written)
         if not is_text(name):
@@ -133,8 +140,8 @@ def _vocabulary(path: str, pairs: list[tuple[str, str]]) -> Vocabulary:
         if not name or not _is_number(text):
             raise UsageError(f"{path}: the label {name!r} has {text!r} in place of a whole number.")
         number = int(without_zero_fraction(text))
-        if numbers.setdefault(name, number) != number:
-            raise UsageError(f"{path}: {name!r} is both {numbers[name]} and {number}. Remove one.")
+        if name != IGNORED or number >= 0:
+            numbers[name if uses[name] == 1 else f"{name} ({number})"] = number
     if not numbers:
         raise UsageError(f"{path} holds no labels.")
     return Vocabulary.of(numbers)

@@ -2,12 +2,15 @@
 
 from shardwright import storage
 from shardwright.recipe.model import Recipe
-from shardwright.sources import LAYOUTS, dicom_tags, objects
+from shardwright.sources import LAYOUTS, box_formats, dicom_tags, objects
 from shardwright.sources.table import Source, Table
 
 
 def read_table(layout: str, source: Source, recipe: Recipe, scratch: str | None = None) -> Table:
     table = LAYOUTS[layout].read(source, objects.as_detection(recipe), scratch)
+    if (form := recipe.source.box_format) and table.box_format not in ("", form):
+        table.rows = box_formats.reread_rows(table.box_format, form, table.rows)
+        table.box_format = form
     if objects.are_wanted(recipe):
         table = objects.one_row_each(table, recipe, source.location)
     if LAYOUTS[layout].features:

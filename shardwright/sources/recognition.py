@@ -1,206 +1,184 @@
-"""Tells a source's layout and its recipe, or stops where two readings are possible."""
+"""Tells a source's layout and its recipe by one rule: the reading that explains the folder wins.
+
+Each layout says which files it would use and how. The job stops where two readings explain the
+folder, or where annotations are left that none explains. `accounting` does the same for the images,
+once all of them have been listed.
+"""
 
 import dataclasses
+import itertools
 import posixpath
-import re
+from collections.abc import Collection
 
-from shardwright.errors import UsageError, choices, some
+from shardwright.errors import Reject, UsageError, choices, some
 from shardwright.features.boxes import BoxesFeature
 from shardwright.features.image import ImageFeature
-from shardwright.manifest.columns import LABEL_COLUMNS, MASK_COLUMNS
-from shardwright.manifest.split_names import split_of_list
+from shardwright.manifest.columns import IMAGE_COLUMNS, SPLIT_COLUMNS, fill
+from shardwright.recipe import loading
 from shardwright.recipe.model import Recipe
-from shardwright.sources import LAYOUTS, objects, sniff
-from shardwright.sources.files import IMAGE_FOLDER
-from shardwright.sources.folders import legends, mask_names
-from shardwright.sources.sniff import Sniffed
-from shardwright.sources.table import Source
-from shardwright.sources.tables import box_columns, locating, run_table
+from shardwright.sources import LAYOUTS, objects, sniff, unexplained
+from shardwright.sources.folders.class_tree import classes_among
+from shardwright.sources.table import Reading, Source
 
-_ANNOTATION_FOLDER = re.compile(r"anno(tations?)?|labels?|masks?|segmentation\w+|gt\w*", re.I)
-_ORIENTED_BOX = re.compile(rb"(-?[\d.]+ ){8}[^\d\s.-]\S* [012]\s*$", re.MULTILINE)
-_OF_IMAGES = re.compile(rf"^({IMAGE_FOLDER.pattern})$|images[_-]?(part)?[_-]?\d+$", re.IGNORECASE)
+_ROWS_COMPARED = 200
 _AS_CLASSES = "--layout folders takes its folders for classes."
 
 
 def recognise(source: Source, recipe: Recipe) -> str:
-    """The layout from which `recipe` can be filled."""
+    """Returns the layout from which `recipe` can be filled."""
     recipe = objects.as_detection(recipe)
     if (name := recipe.source.layout) not in ("auto", "samples"):
         return _named(name, source, recipe)
-    name = _first_taker(source, recipe)
-    if LAYOUTS[name].claims or (name == "masks" and not _mask_folders(source.seen)):
-        found = _exports(source.seen)
-        if name not in found and (found or locating.tables_in(source.seen)):
-            return _only(found, source) if found else "manifest"
-    elif name == "folders" and _has_manifest(source.seen, recipe):
-        return "manifest"
-    return name
-
-
-def refuse_if_missed(source: Source, names: list[str]) -> None:
-    """Refuses files that the full listing of class folders met, and the bounded look could not."""
-    for name in (f"{source.location}/{name}"[len(source.folder) + 1 :] for name in names):
-        folder = name[: name.rfind("/") + 1]
-        if folder in source.seen.cut_short and name not in source.seen.heads:
-            heads = {name: sniff.head_of(f"{source.folder}/{name}")}
-            late = dataclasses.replace(source.seen, heads=heads)
-            remedies = [f"--layout {layout} reads it" for layout in _exports(late)]
-            if locating.tables_in(late) and len(_classes(set(late.images))) < 2:
-                remedies.append("Give that file as the source")
-            if remedies:
-                raise UsageError(f"{source.folder} also holds {name}. {remedies[0]}. {_AS_CLASSES}")
+    return _certain(source, recipe) or _winner(source, recipe, _readings(source, recipe))
 
 
 def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str | None:
-    """The packaged recipe to use in place of the default, so that no annotation is passed over."""
-    recipe = objects.as_detection(recipe)
-    if (layout := recipe.source.layout) != "auto":
-        if was_named or layout not in LAYOUTS:
-            return None
-        return "detection" if LAYOUTS[layout].claims else {"masks": "segmentation"}.get(layout)
-    if _first_taker(source, recipe) != "folders" or not recipe.features.having(ImageFeature):
+    """Returns the packaged recipe to use in place of one that would pass over annotations."""
+    recipe, name = objects.as_detection(recipe), recipe.source.layout
+    if _needs(recipe) or not recipe.features.having(ImageFeature):
         return None
-    wanted, what = _annotations(source, source.seen, recipe)
-    if wanted and was_named:
+    if name != "auto":
+        explains = LAYOUTS[name].explains if name in LAYOUTS and not was_named else None
+        reading = explains(source, recipe) if explains else None
+        fallback = "detection" if explains and LAYOUTS[name].claims else None
+        return reading.recipe if reading else {"masks": "segmentation"}.get(name, fallback)
+    if _certain(source, recipe) or (was_named and not source.is_folder):
+        return None
+    readings = _readings(source, recipe)
+    reading = readings.get(_winner(source, recipe, readings))
+    if reading and reading.recipe and was_named:
         raise UsageError(
-            f"{source.location} holds {what}, which this recipe would pass over. "
-            f"--recipe {wanted} keeps them, and {_AS_CLASSES}"
+            f"{source.location} holds {_described(reading)}, which this recipe would pass over. "
+            f"--recipe {reading.recipe} keeps them, and {_AS_CLASSES}"
         )
-    return wanted
+    return reading.recipe if reading else None
 
 
-def _first_taker(source: Source, recipe: Recipe) -> str:
-    return next(name for name, layout in LAYOUTS.items() if layout.recognises(source, recipe))
+def refuse_if_missed(source: Source, recipe: Recipe, names: Collection[str]) -> None:
+    """Refuses annotations that the full listing of class folders has met, and the look has not."""
+    names = [f"{source.location}/{name}"[len(source.folder) + 1 :] for name in names]
+    seen = source.seen
+    complete = {*seen.folders} - seen.cut_short
+    for name in (name for name in names if name[: name.rfind("/") + 1] not in complete):
+        late = dataclasses.replace(source)
+        heads = {name: sniff.head_of(f"{source.folder}/{name}", source.text_encoding)}
+        vars(late).update(folder=source.folder, seen=dataclasses.replace(seen, heads=heads))
+        for layout, reading in _readings(late, recipe).items():
+            if name in reading.files:
+                remedy = (
+                    "Give that file as the source"
+                    if layout == "manifest"
+                    else f"--layout {layout} reads it"
+                )
+                raise UsageError(f"{source.folder} also holds {name}. {remedy}. {_AS_CLASSES}")
+
+
+def _certain(source: Source, recipe: Recipe) -> str | None:
+    tests = ((name, layout.recognises) for name, layout in LAYOUTS.items())
+    return next((name for name, test in tests if test and test(source, recipe)), None)
+
+
+def _needs(recipe: Recipe) -> str:
+    features = recipe.features
+    if features.having(BoxesFeature):
+        return "boxes"
+    return "masks" if any(f.role == "mask" and f.needs_geometry for f in features.values()) else ""
+
+
+def _readings(source: Source, recipe: Recipe) -> dict[str, Reading]:
+    """Returns by layout the readings of the source. Of two that use one file, the first stays."""
+    if not recipe.features.having(ImageFeature):
+        return {}
+    found: dict[str, Reading] = {}
+    for name, layout in LAYOUTS.items():
+        reading = layout.explains(source, recipe) if layout.explains else None
+        if reading and all(reading.files.isdisjoint(other.files) for other in found.values()):
+            found[name] = reading
+    return found
+
+
+def _winner(source: Source, recipe: Recipe, readings: dict[str, Reading]) -> str:
+    needs = _needs(recipe)
+    fitting = (
+        {name: one for name, one in readings.items() if one.kind == needs}
+        or {name: one for name, one in readings.items() if needs and one.kind == "boxes"}
+        or {name: one for name, one in readings.items() if one.kind != "list"}
+        or readings
+    )
+    fitting = {name: one for name, one in fitting.items() if one.yields_to not in fitting}
+    if not source.is_folder:
+        return next(iter(fitting), "manifest")
+    if len(fitting) == 2 and "manifest" in fitting and _table_repeats(source, recipe, fitting):
+        del fitting["manifest"]
+    if len(fitting) > 1:
+        ways = (f"--layout {name} takes {_described(one)}" for name, one in fitting.items())
+        raise UsageError(
+            f"{source.location} can be read in several ways: {some(ways)}. Choose one."
+        )
+    name, best = next(iter(fitting.items()), ("", None))
+    if not needs and recipe.features.having(ImageFeature):
+        _refuse_doubts(source, name, best)
+    return name or {"boxes": "voc", "masks": "masks"}.get(needs, "folders")
+
+
+def _table_repeats(source: Source, recipe: Recipe, readings: dict[str, Reading]) -> bool:
+    """True if one table has only the boxes of the export beside it, as scripts make them."""
+    if len(readings["manifest"].files) > 1 or any(one.kind != "boxes" for one in readings.values()):
+        return False
+    plain = loading.load("detection")[0].replace(source=recipe.source.replace(layout="manifest"))
+
+    def boxes_by_image(layout: str) -> dict[str, list[object]]:
+        table = LAYOUTS[layout].read(source, plain, None)
+        template = table.inferred.get("image") or table.offered("").usual(IMAGE_COLUMNS, "", "")
+        has_splits = layout == "manifest" and not {*SPLIT_COLUMNS}.isdisjoint(table.columns)
+        return {
+            posixpath.basename(fill(template or "", row)): sorted(
+                (box.label, *map(round, box.corners)) for box in row.annotation.boxes
+            )
+            for row in itertools.islice(table.rows, 0 if has_splits else _ROWS_COMPARED)
+            if row.annotation and row.annotation.boxes
+        }
+
+    try:
+        one, other = map(boxes_by_image, readings)
+    except (UsageError, Reject):
+        return False
+    shared = one.keys() & other.keys()
+    return bool(shared) and all(one[name] == other[name] for name in shared)
+
+
+def _refuse_doubts(source: Source, name: str, best: Reading | None) -> None:
+    if not (best and best.kind == "boxes") and (what := unexplained.known_kind(source.seen)):
+        raise UsageError(f"{source.location} holds {what} {_AS_CLASSES}")
+    if not best or best.kind == "list":
+        if what := unexplained.annotations(source, best.files if best else frozenset()):
+            other = f"--layout {name} reads {min(best.files)} alone." if best else _AS_CLASSES
+            raise UsageError(f"{source.location} holds {what} {other}")
+        return
+    doubt = best.doubt
+    holders = {posixpath.dirname(file) + "/" for file in best.files} & source.seen.images.keys()
+    if best.per_image and len(classes := classes_among(holders)) > 1:
+        doubt = f"in folders that may be classes ({some(sorted(classes), 3)})"
+    if doubt:
+        raise UsageError(
+            f"{source.location} holds {_described(best)} {doubt}. --layout {name} keeps the "
+            f"{best.kind}, and {_AS_CLASSES}"
+        )
+
+
+def _described(reading: Reading) -> str:
+    example = min(reading.files).rstrip("/") or "beside the images"
+    return f"{'the rows' if reading.kind == 'list' else reading.kind} ({example})"
 
 
 def _named(name: str, source: Source, recipe: Recipe) -> str:
     if name not in LAYOUTS:
         raise UsageError(f"There is no layout {name!r}. {choices(name, LAYOUTS)}")
-    if name not in ("records", "manifest", "webdataset") and not source.is_folder:
+    layout = LAYOUTS[name]
+    reading = layout.explains(source, recipe) if layout.claims and layout.explains else None
+    if not (source.is_folder or reading or name in ("records", "manifest", "webdataset")):
         raise UsageError(f"--layout {name} reads a folder, and {source.location} is none.")
-    if LAYOUTS[name].claims and not (
-        recipe.features.having(BoxesFeature) or recipe.features.outlined
-    ):
+    takes_boxes = recipe.features.having(BoxesFeature) or recipe.features.outlined
+    if layout.claims and not takes_boxes and not (reading and name == "label-studio"):
         raise UsageError(f"--layout {name} gives boxes, so it needs --recipe detection.")
     return name
-
-
-def _annotations(source: Source, seen: Sniffed, recipe: Recipe) -> tuple[str | None, str]:
-    if found := _exports(seen):
-        name = _only(found, source)
-        holders = {path.rpartition("/")[0] + "/" for path in found[name]}
-        _refuse_if_classes(source, holders.intersection(seen.images), "boxes", name)
-        return "detection", f"boxes ({found[name][0]})"
-    what = _unsupported(seen)
-    if not what and (folders := _mask_folders(seen)):
-        _refuse_if_classes(source, set(mask_names.mixed_folders(seen)), "masks", "masks")
-        return "segmentation", f"masks ({folders[0] or 'beside the images'})"
-    if not what and _has_manifest(seen, recipe):
-        header = locating.header_of(seen.heads[table := _first_table(seen)])
-        if box_columns.has_boxes(header):
-            return "detection", f"boxes ({table})"
-        has_masks = {*MASK_COLUMNS, *run_table.SURE_COLUMNS}.intersection(header)
-        return "segmentation" if has_masks else None, f"masks ({table})"
-    for folder in () if what else mask_names.possible_mask_folders(seen)[:3]:
-        if legends.looks_like_a_mask(f"{source.folder}/{folder}{seen.images[folder][0]}"):
-            raise UsageError(
-                f"{source.location} holds {folder}, whose files may be the masks of other images. "
-                f"--layout masks pairs them, and {_AS_CLASSES}"
-            )
-    if what := what or _unknown_folder(seen):
-        raise UsageError(
-            f"{source.location} holds {what}, in a layout that is not supported. List its images "
-            f"in a manifest, with their labels, masks or boxes. {_AS_CLASSES}"
-        )
-    return None, ""
-
-
-def _first_table(seen: Sniffed) -> str:
-    return min(locating.tables_in(seen), key=lambda name: split_of_list(name) != "train")
-
-
-def _mask_folders(seen: Sniffed) -> list[str]:
-    return mask_names.mask_folders(seen) or mask_names.mixed_folders(seen)
-
-
-def _refuse_if_classes(source: Source, folders: set[str], what: str, layout: str) -> None:
-    if len(classes := _classes(folders)) > 1:
-        raise UsageError(
-            f"{source.location} holds {what} in folders that may be classes "
-            f"({some(sorted(classes), 3)}). --layout {layout} keeps the {what}, and {_AS_CLASSES}"
-        )
-
-
-def _exports(seen: Sniffed) -> dict[str, list[str]]:
-    """Returns the files that each layout claims."""
-    found = {
-        name: [file for file, head in seen.heads.items() if layout.claims(file, head)]
-        for name, layout in LAYOUTS.items()
-        if layout.claims
-    }
-    # A few numbers in a text file among images are a label file only if it is named after one.
-    strays = (
-        posixpath.dirname(file) + "/" in seen.images.keys() - seen.cut_short
-        and posixpath.basename(file)[:-4] not in seen.stems
-        for file in found["yolo"]
-    )
-    if all(strays):
-        found["yolo"] = []
-    return {name: files for name, files in found.items() if files}
-
-
-def _only(found: dict[str, list[str]], source: Source) -> str:
-    if len(found) > 1:
-        readings = (f"--layout {name} reads {files[0]}" for name, files in found.items())
-        raise UsageError(f"{source.location} holds several exports: {some(readings)}. Choose one.")
-    return next(iter(found))
-
-
-def _classes(folders: set[str]) -> set[str]:
-    """Returns the classes that the layout of class folders would make of these folders."""
-    parts = ([p for p in f.split("/") if p and not split_of_list(p)] for f in folders)
-    return {found[0] for found in parts if found and not _OF_IMAGES.search(found[0])}
-
-
-def _has_manifest(seen: Sniffed, recipe: Recipe) -> bool:
-    """True if a table in the folder is the source.
-
-    Beside class folders a table is only a list, unless it says what folders cannot.
-    """
-    tables = locating.tables_in(seen) if recipe.features.having(ImageFeature) else []
-    few_classes = len(_classes(set(seen.images))) < 2
-    return bool(tables) and (few_classes or all(_says_more(n, seen.heads[n]) for n in tables))
-
-
-def _says_more(name: str, head: bytes) -> bool:
-    """Hugging Face's table with labels or boxes, or what `extract` writes for several labels."""
-    header = locating.header_of(head)
-    if name == "manifest.csv":
-        return header[:2] == ["image", "label"] and bool(re.search(rb',"?\[', head))
-    annotated = box_columns.has_boxes(header) or not {*LABEL_COLUMNS}.isdisjoint(header)
-    of_the_hub = posixpath.basename(name).startswith("metadata.")
-    return of_the_hub and (name.endswith(".parquet") or ("file_name" in header and annotated))
-
-
-def _unsupported(seen: Sniffed) -> str | None:
-    for name, head in seen.heads.items():
-        if (name.endswith(".json") and b'"segments_info"' in head) or "panoptic_" in name:
-            return f"panoptic segments ({name})"
-        if name.endswith(".txt") and _ORIENTED_BOX.match(head):
-            return f"oriented boxes ({name})"
-    return None
-
-
-def _unknown_folder(seen: Sniffed) -> str | None:
-    names = {folder: folder[:-1].rpartition("/")[2] for folder in seen.folders}
-    names = {folder: re.sub(r"_\d$", "", name) for folder, name in names.items()}  # KITTI's.
-    beside_images = any(map(IMAGE_FOLDER.fullmatch, names.values()))
-    for folder, name in names.items():
-        if any(image.lower().endswith((".jpg", ".jpeg")) for image in seen.images.get(folder, ())):
-            continue  # Photos make it a class.
-        if (beside_images and _ANNOTATION_FOLDER.fullmatch(name)) or (
-            name.endswith("annot") and folder[:-6] + "/" in names
-        ):
-            return f"annotations ({folder})"
-    return None

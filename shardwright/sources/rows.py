@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.errors import Filtered, Reject, UsageError, as_utf8, is_text
 from shardwright.features.boxes import BoxesFeature
-from shardwright.manifest.columns import ID, columns_in, fill
+from shardwright.manifest.columns import ID, SPLIT_COLUMNS, columns_in, fill
 from shardwright.manifest.privacy import is_local_file, public_name
-from shardwright.manifest.rows import NEW_CLASSES, ONE_CLASS, OWN_COLUMNS, Row
+from shardwright.manifest.rows import NEW_CLASSES, ONE_CLASS, OWN_COLUMNS, UNANNOTATED, Row
 from shardwright.manifest.split_names import split_name
 from shardwright.recipe.model import Recipe
 from shardwright.sources import objects
 from shardwright.web import urls
+
+_UNLABELLED = "unlabelled"
 
 
 def read_rows(
@@ -36,6 +38,8 @@ def read_rows(
                     elif feature.lacks_label(row):
                         row.lacks_label = True
                 row.labels = tuple(labels)
+            if recipe.splits.shares and (row.lacks_label or UNANNOTATED in row.cells):
+                row.split = _own_split(row, recipe)
         except Reject as reject:
             row.problem = row.problem or reject
         if index not in wanted:
@@ -46,6 +50,15 @@ def read_rows(
                 if name in needed:
                     row.cells[name] = cells[name]
         yield _encodable(row)
+
+
+def _own_split(row: Row, recipe: Recipe) -> str:
+    """Returns the split of an unlabelled test row, which stays out of the splits that we make."""
+    name = split_name(next(filter(None, map(row.cells.get, SPLIT_COLUMNS)), "train"))
+    if name in ("train", "val"):
+        return ""
+    shares = recipe.splits.shares
+    return _UNLABELLED if name in shares and len(shares) > 1 else name
 
 
 def is_one_class(recipe: Recipe) -> bool:

@@ -12,6 +12,7 @@ from shardwright.manifest.split_names import split_of_folder
 from shardwright.runtime import parallel
 from shardwright.sources import files
 from shardwright.storage.base import FIRST_CHILDREN
+from shardwright.storage.text import to_utf8
 
 _TELLING = re.compile(r"ann|label|mask|image|train|val|test|^gt", re.IGNORECASE)
 _DEPTH, _SUBFOLDERS, _FOLDERS, _FILES_OF_A_SUFFIX = 3, 6, 40, 8
@@ -31,7 +32,9 @@ class Sniffed:
     images: dict[str, list[str]] = field(default_factory=dict)
     """The names of the images in each folder that has any."""
     heads: dict[str, bytes] = field(default_factory=dict)
-    """The first bytes of some files that may hold annotations."""
+    """The first bytes of some files that may hold annotations, as UTF-8."""
+    others: dict[str, list[str]] = field(default_factory=dict)
+    """The names of all such files in each folder that has any."""
     has_records: bool = False
     bare: list[str] = field(default_factory=list)
     """A few files whose names have no suffix."""
@@ -42,7 +45,7 @@ class Sniffed:
         return {name.rpartition(".")[0] for names in self.images.values() for name in names}
 
 
-def look(folder: str) -> Sniffed:
+def look(folder: str, encoding: str) -> Sniffed:
     found, waiting, sampled = Sniffed(), collections.deque([""]), list[str]()
     while waiting and len(found.folders) < _FOLDERS:
         here = waiting.popleft()
@@ -60,13 +63,15 @@ def look(folder: str) -> Sniffed:
         found.bare += bare[:: len(bare) // 2 + 1]
         found.has_records |= not images and any(map(format_by_name, names))
         others = [name for name in names if name.lower().endswith(files.ANNOTATION_SUFFIXES)]
+        if others:
+            found.others[here] = others
         for suffix in files.ANNOTATION_SUFFIXES:
             own = [here + name for name in others if files.suffix_of(name) == suffix]
             sampled += own[:: -(-len(own) // _FILES_OF_A_SUFFIX) or 1]
         if here.count("/") < _DEPTH:
             below = sorted((n for n in names if n[-1] == "/"), key=lambda n: not _TELLING.search(n))
-            waiting += (here + name for name in below[:_SUBFOLDERS])
-    heads = parallel.fetch(lambda name: head_of(f"{folder}/{name}"), sampled)
+            waiting += (here + name for name in below[: _SUBFOLDERS if here else 2 * _SUBFOLDERS])
+    heads = parallel.fetch(lambda name: head_of(f"{folder}/{name}", encoding), sampled)
     found.heads = dict(zip(sampled, heads, strict=True))
     return found
 
@@ -84,12 +89,12 @@ def unwrapped(folder: str) -> str:
     return folder
 
 
-def head_of(path: str) -> bytes:
+def head_of(path: str, encoding: str) -> bytes:
     try:
         data = storage.at(path).read_range(path, 0, _HEAD_BYTES)
     except storage.Missing:
         return b""
-    return data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    return to_utf8(data, encoding, "replace").lstrip()
 
 
 def _names(folder: str) -> list[str]:

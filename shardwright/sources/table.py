@@ -1,11 +1,13 @@
 """The table that every source gives: named columns, and rows that say where they came from."""
 
+import dataclasses
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -19,6 +21,11 @@ from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import sniff
 from shardwright.sources.blocks import Cuttable
+from shardwright.sources.files import ANNOTATION_SUFFIXES, folder_of
+from shardwright.storage import archives
+from shardwright.storage.text import UTF8
+
+_OF_TABLES = re.compile(r"/(annotations?|labels?|meta(data)?|csvs?|splits|lists)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,15 @@ class Source:
     is_remote: bool = False
     """Other machines read it, so none of its files may lie on this one's disk."""
 
+    text_encoding: str = UTF8
+
+    def read_as(self, encoding: str) -> "Source":
+        """Returns the source with all its text in this encoding, and the names in its zips too."""
+        archives.read_names_as(encoding)
+        return dataclasses.replace(self, text_encoding=encoding)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "seen"}
+        return {key: value for key, value in vars(self).items() if key not in ("seen", "heads")}
 
     @functools.cached_property
     def is_folder(self) -> bool:
@@ -47,12 +61,25 @@ class Source:
 
     @functools.cached_property
     def folder(self) -> str:
-        """The source's folder, below any that only wrap it, as those of a download do."""
-        return sniff.unwrapped(self.location)
+        """The folder below any that only wrap it, or for a file the one with its images."""
+        if self.is_folder:
+            return sniff.unwrapped(self.location)
+        folder = folder_of(self.files()[0])
+        return folder_of(folder) if _OF_TABLES.search(folder) else folder
 
     @functools.cached_property
     def seen(self) -> sniff.Sniffed:
-        return sniff.look(self.folder)
+        return sniff.look(self.folder, self.text_encoding)
+
+    @functools.cached_property
+    def heads(self) -> dict[str, bytes]:
+        """The first bytes of the files that may hold its annotations: for a file, its own."""
+        if self.is_folder:
+            return self.seen.heads
+        path = self.files()[0]
+        if not path.lower().endswith(ANNOTATION_SUFFIXES):
+            return {}
+        return {path[len(self.folder) :].lstrip("/"): sniff.head_of(path, self.text_encoding)}
 
     def files(self) -> list[str]:
         if paths := storage.matching(self.location):
@@ -95,6 +122,11 @@ class Table:
     """The columns whose files lie inside the table."""
     spare: Sequence[str] = ()
     """The columns of a user's own that the layout has not used."""
+    label_columns: Sequence[str] = ()
+    """The columns that the file itself declares to hold classes."""
+    has_empty_masks: bool = False
+    box_format: str = ""
+    """The form in which the four numbers of a box were read, if another is conceivable."""
 
     def offered(self, source: str) -> Columns:
         return Columns(
@@ -105,6 +137,7 @@ class Table:
             self.colours,
             self.inferred,
             self.flip_idx,
+            self.has_empty_masks,
         )
 
     def peek(self, count: int = 200) -> list[Row]:
@@ -116,16 +149,36 @@ class Table:
         return head
 
 
-class Layout(NamedTuple):
-    """One way in which people arrange their data."""
+class Reading(NamedTuple):
+    """A way in which a layout would read a source, as far as a bounded look shows."""
 
-    recognises: Callable[[Source, Recipe], bool]
+    files: frozenset[str]
+    """The annotation files of the look that it would use, and the folders of masks."""
+    kind: Literal["boxes", "masks", "labels", "list"]
+    """What it would take from them. A `list` only names the images."""
+    recipe: str | None = None
+    """The packaged recipe that keeps it all, where the default does not."""
+    per_image: bool = False
+    """Each image has an annotation file of its own name."""
+    doubt: str = ""
+    """Says why the folders may as well be classes."""
+    yields_to: str = ""
+    """The layout of which these files are a customary part."""
+
+
+class Layout(NamedTuple):
+    """One way in which people arrange their data. It has either `recognises` or `explains`."""
+
+    recognises: Callable[[Source, Recipe], bool] | None
+    """Tells a source that can be nothing else, as TFRecords are."""
     read: Callable[[Source, Recipe, str | None], Table]
     """Reads the source. Its last argument is a scratch folder, or None if there is none."""
     features: Callable[[Source], Features] | None = None
     """Returns the features of a source of records, which are transcoded."""
+    explains: Callable[[Source, Recipe], Reading | None] | None = None
+    """Says which files it would use and how, for comparing with the other layouts' readings."""
     claims: Callable[[str, bytes], bool] | None = None
-    """Tells by a file's name and first bytes whether it belongs to this export of boxes."""
+    """Tells by a file's name and first bytes whether it belongs to this tool's export."""
 
 
 def cell_text(value: Any) -> str:

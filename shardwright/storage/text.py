@@ -1,4 +1,4 @@
-"""Opens the text files that users bring, also compressed ones."""
+"""Turns the files that users bring into text, in the one encoding that `--text-encoding` names."""
 
 import bz2
 import contextlib
@@ -15,16 +15,14 @@ from shardwright.errors import DataError, UsageError
 from shardwright.runtime import limits
 from shardwright.storage.base import disk_errors
 
-_UTF8 = "utf-8-sig"
+UTF8 = "utf-8-sig"
+_MARK = "\ufeff"
 
 
-def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
-    """Yields lines with their ends. Bytes that do not decode are an error that names their row.
-
-    `encoding` is that of `--text-encoding`. Files that the option is not for are UTF-8.
-    """
+def text_lines(path: str, encoding: str) -> Iterator[str]:
+    """Yields lines with their ends. Bytes that do not decode are an error that names their row."""
     with unpacked(path) as file:
-        text = io.TextIOWrapper(file, encoding or _UTF8, errors="surrogateescape", newline="")
+        text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
         for number in itertools.count(1):
             try:
                 line = text.readline(limits.MANIFEST_ROW_CHARACTERS + 1)
@@ -32,7 +30,7 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
                 if "\0" in line:
                     raise UnicodeError
             except UnicodeError:
-                raise UsageError(f"{path}, row {number}: {_not_text(encoding)}") from None
+                raise UsageError(f"{path}, row {number}: {not_text(encoding)}") from None
             if not line:
                 return
             if len(line) > limits.MANIFEST_ROW_CHARACTERS:
@@ -40,20 +38,47 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
                     f"{path}, row {number}: the row is past the limit of "
                     f"{limits.MANIFEST_ROW_CHARACTERS:,} characters. Is this a manifest?"
                 )
-            yield line.removeprefix("\ufeff")
+            yield line.removeprefix(_MARK)
 
 
-def read_text(path: str, encoding: str | None = None) -> str:
+def read_text(path: str, encoding: str) -> str:
     return "".join(text_lines(path, encoding))
 
 
-def _not_text(encoding: str | None) -> str:
-    if encoding is None:
-        return "this is not UTF-8 text. Save the file as UTF-8."
+def read_as_utf8(path: str, encoding: str) -> bytes:
+    """Returns a whole file for a parser that takes UTF-8, without ever holding it as a `str`."""
+    with measured(path) as file:
+        text, result = io.TextIOWrapper(file, encoding, newline=""), io.BytesIO()
+        try:
+            while part := text.read(1 << 20):
+                result.write((part if result.tell() else part.removeprefix(_MARK)).encode())
+        except UnicodeError:
+            raise UsageError(f"{path}: {not_text(encoding)}") from None
+    return result.getvalue()
+
+
+def to_utf8(data: bytes, encoding: str, errors: str = "strict") -> bytes:
+    return data.decode(encoding, errors).removeprefix(_MARK).encode()
+
+
+def not_text(encoding: str) -> str:
     return (
-        f"this is not {'UTF-8' if encoding == _UTF8 else encoding} text. Save the file as UTF-8, "
-        "or name its encoding, as in --text-encoding cp1252 or --text-encoding utf-16."
+        f"this is not {'UTF-8' if encoding == UTF8 else encoding} text. Name its encoding, as in "
+        "--text-encoding cp1252 or --text-encoding utf-16."
     )
+
+
+@contextlib.contextmanager
+def measured(path: str) -> Iterator[IO[bytes]]:
+    """Opens a file that will be read whole. One that is past the limit is never held."""
+    with unpacked(path) as file:
+        size = 0
+        while size <= limits.INFLATED_BYTES and (block := file.read(1 << 20)):
+            size += len(block)
+        if size > limits.INFLATED_BYTES:
+            raise DataError(f"{path} is past the limit of 4 GiB for a file that is read whole.")
+        file.seek(0)
+        yield file
 
 
 @contextlib.contextmanager

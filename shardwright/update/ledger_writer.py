@@ -69,7 +69,9 @@ class LedgerWriter:
         row, paths = loaded.row, loaded.paths
 
         def content(template: str) -> bytes | str:
-            path = paths[name := next(iter(paths)) if len(paths) == 1 else fill(template, row)]
+            name = next(iter(paths)) if len(paths) == 1 else fill(template, row)
+            if not (path := paths.get(name, "")):
+                return path
             if storage.is_url(path):
                 return urls.identity(path)
             if name in loaded.files:

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, brief, cut, some
-from shardwright.preparing.dry_run import plan_here, planned_summary
+from shardwright.preparing.dry_run import plan_here, planned_summary, stop_as_a_real_run_would
 from shardwright.preparing.prepare import Prepared
 from shardwright.views import steps, text
 
 
 def describe(prepared: Prepared) -> Iterator[str]:
     job = prepared.job
-    plan = plan_here(job)
+    planned = plan_here(job)
+    plan = planned.plan
     summary = planned_summary(job, plan)
     reads = {
         k: f.templates() or (["its objects"] if f.role in ("boxes", "mask") else [])
@@ -41,15 +42,15 @@ def describe(prepared: Prepared) -> Iterator[str]:
                 f"{len(plan.vocabulary):,}: {some(labels, 10)}" if plan.vocabulary else "none",
             ],
             ["splits", some((f"{name} {rows:,}" for name, rows in summary.splits.items()), 12)],
-            ["splits from", summary.splits_from or "nowhere"],
+            ["splits from", summary.splits_from or "no column or option, so all rows are train"],
             ["shards", f"{len(plan.shards):,}: {some(names, 2)}"],
             ["size", estimate],
             *_paths(prepared),
         ]
     )
-    refusal = [f"A real run would stop here. {prepared.not_found}"] if prepared.not_found else []
     messages = [warning.message for warning in (*prepared.warnings, *plan.warnings)]
-    yield from (f"warning: {text.printable(brief(one))}" for one in (*messages, *refusal))
+    yield from (f"warning: {text.printable(brief(one))}" for one in messages)
+    stop_as_a_real_run_would(prepared, planned)
     yield "Nothing was written."
 
 

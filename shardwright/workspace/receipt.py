@@ -5,7 +5,7 @@ import msgspec
 from shardwright.containers.fields import Kind
 from shardwright.dataset.metadata import ShardEntry
 from shardwright.features.base import Observed
-from shardwright.manifest.rows import RowIssue
+from shardwright.manifest.rows import Row, RowIssue
 from shardwright.planning.plan import ShardId
 from shardwright.storage.base import Checksum
 
@@ -17,16 +17,25 @@ class ObservedCounts(msgspec.Struct):
     mask_values: set[int] = set()
     boxes: int = 0
     units_left_out: int = 0
+    first_rows: dict[str, str] = {}
+    """The least id among the rows that have a code or a mask value, by that code or value."""
 
-    def add(self, observed: Observed, *, is_new_row: bool) -> None:
+    def add(self, observed: Observed, row: Row) -> None:
         """A row whose units are encoded in several ranges counts for a warning only once."""
-        for code in observed.warning_codes if is_new_row else ():
+        for sign in (*observed.warning_codes, *observed.mask_values):
+            self._note(str(sign), row.id)
+        for code in () if row.first_unit else observed.warning_codes:
             self.rows_by_code[code] = self.rows_by_code.get(code, 0) + 1
         self.mask_values |= observed.mask_values
         self.boxes += observed.boxes
         self.units_left_out += observed.units_left_out
 
+    def _note(self, sign: str, name: str) -> None:
+        self.first_rows[sign] = min(name, self.first_rows.get(sign, name))
+
     def merge(self, other: "ObservedCounts") -> None:
+        for sign, name in other.first_rows.items():
+            self._note(sign, name)
         for code, rows in other.rows_by_code.items():
             self.rows_by_code[code] = self.rows_by_code.get(code, 0) + rows
         self.mask_values |= other.mask_values

@@ -23,9 +23,8 @@ def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> 
         header = dicom_files.read_image(data)
         size = (int(header.Columns), int(header.Rows))
         decode.admit(size, max_pixels, 12 * int(header.get("SamplesPerPixel") or 1))
-        warning_codes = {"more_frames"} if dicom_files.frames(header) > 1 else set()
-        warning_codes |= {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
-        tallness = _pixel_aspect(header)
+        warning_codes = {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
+        tallness, pages = _pixel_aspect(header), dicom_files.frames(header)
 
     def stored() -> Array:
         values = dicom_files.stored_values(header, 0)
@@ -45,7 +44,7 @@ def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> 
         with decode.decoding():
             return stored()
 
-    return Picture(size, 1, pixels, warning_codes=warning_codes, pixel_aspect=tallness)
+    return Picture(size, 1, pixels, warning_codes=warning_codes, pixel_aspect=tallness, pages=pages)
 
 
 def _pixel_aspect(header: Any) -> float:

@@ -13,10 +13,11 @@ from shardwright import storage
 from shardwright.errors import DataError, Reject, UsageError, some
 from shardwright.features.boxes import BoxesFeature
 from shardwright.manifest.columns import label_name
-from shardwright.manifest.rows import Annotation, Box, BoxAttribute, Outline, Row
-from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.manifest.rows import UNANNOTATED, Annotation, Box, BoxAttribute, Outline, Row
+from shardwright.manifest.vocabulary import Vocabulary, told_apart
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
+from shardwright.sources.box_formats import LARGEST_FRACTION
 from shardwright.sources.files import folder_of
 from shardwright.sources.table import Source, Table
 
@@ -68,6 +69,11 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
             data, type=_File[_Shaped] if shaped else _File[_Object], strict=False
         )
     except (msgspec.MsgspecError, UnicodeError) as error:
+        if b'"caption"' in data and b'"category_id"' not in data:
+            message = (
+                f"{path} holds COCO's captions, which are not supported. Give a file of boxes."
+            )
+            raise UsageError(message) from error
         raise DataError(
             f"{path} is not COCO JSON: {error}. A manifest in JSON is a list of objects, "
             "or has one object a line and the suffix .jsonl."
@@ -80,8 +86,7 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
             raise DataError(
                 f"{path}: category {category.id} is {other!r} and {category.name!r}. Remove one."
             )
-    uses = collections.Counter(given.values())
-    names = {id_: name if uses[name] == 1 else f"{name} ({id_})" for id_, name in given.items()}
+    names = told_apart(given)
     shift = first if 0 in names and "background" not in names[0].lower() else 0
     raised = Notice(
         "labels_raised",
@@ -103,12 +108,11 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
         warnings,
         box_attributes=tuple(attributes),
         keypoints=keypoints.names if keypoints else (),
+        box_format="xywh",
     )
 
 
-def require_alike(first: Table, other: Table, files: str) -> None:
-    if (first.vocabulary or Vocabulary()) != (other.vocabulary or Vocabulary()):
-        raise UsageError(f"{files} list different categories.")
+def require_same_keypoints(first: Table, other: Table, files: str) -> None:
     if other.keypoints and other.keypoints != first.keypoints:
         raise UsageError(f"{files} list different keypoints.")
 
@@ -184,9 +188,11 @@ def _rows(
     for found in coco.annotations:
         by_image[str(found.image_id)].append(found)
     uses = collections.Counter(str(image.id) for image in coco.images)
+    is_annotated, fractions = bool(coco.annotations), _are_fractions(coco)
     coco.annotations = []  # So that each object is freed once its row is made.
     for number, image in enumerate(coco.images, 1):
         cells = {"id": str(image.id), "image": image.file_name}
+        cells |= {} if is_annotated else {UNANNOTATED: "1"}
         size = (round(image.width), round(image.height)) if image.width and image.height else None
         objects = by_image.pop(str(image.id), ()) if uses[str(image.id)] == 1 else None
         try:
@@ -198,12 +204,20 @@ def _rows(
         except Reject as reject:
             yield Row(str(number), cells, reject)
         else:
-            yield Row(str(number), cells, annotation=Annotation(boxes, size))
+            yield Row(str(number), cells, annotation=Annotation(boxes, size, fractions))
     for image_id in sorted(by_image.keys() - uses.keys()):
         problem = Reject(
             "unknown_image", f"Annotations name image {image_id}, which is not listed."
         )
         yield Row(f"annotation {by_image[image_id][0].id}", {"id": image_id}, problem)
+
+
+def _are_fractions(coco: "_File[Any]") -> bool:
+    """Some scripts write fractions of the image, which as pixels would all lie in its corner."""
+    values = (value for found in coco.annotations for value in found.bbox or ())
+    if any(value > LARGEST_FRACTION for value in values):
+        return False
+    return any(value % 1 for found in coco.annotations for value in found.bbox or ())
 
 
 def _box(found: _Object, names: dict[int, str], keypoints: _Keypoints | None, needed: bool) -> Box:

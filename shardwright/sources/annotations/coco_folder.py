@@ -4,11 +4,11 @@ import itertools
 import posixpath
 from collections.abc import Iterator
 
+from shardwright.errors import Reject
 from shardwright.manifest.rows import Row
 from shardwright.recipe.model import Recipe
 from shardwright.sources.annotations import coco, export
-from shardwright.sources.table import Source, Table
-from shardwright.sources.tables import typed_tables
+from shardwright.sources.table import Layout, Reading, Source, Table
 
 
 def _claims(name: str, head: bytes) -> bool:
@@ -20,42 +20,53 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.ExportFolder(source, recipe, "COCO")
+    found = export.ExportFolder(source, recipe, "COCO", "coco")
     names = found.claimed(".json", _claims)
     # COCO's own download describes each image several times.
     names = [name for name in names if posixpath.basename(name).startswith("instances_")] or names
     files = found.by_split(names)
 
     def table_of(name: str) -> Table:
-        found.use(name)
-        data = typed_tables.read_whole(path := f"{found.folder}/{name}")
-        table = coco.read(path, data, recipe, source)
+        table = coco.read(f"{found.folder}/{name}", found.read_whole(name), recipe, source)
         found.warnings += [one for one in table.warnings if one not in found.warnings]
         return table
 
+    # The others are read twice, so that memory holds one file at a time.
+    later = [(one.vocabulary, one.box_attributes or ()) for one in map(table_of, names[1:])]
     first = table_of(names[0])
     attributes = list(first.box_attributes or ())
-    later = (typed_tables.read_whole(f"{found.folder}/{name}") for name in names[1:])
-    if first.keypoints and "mask" not in attributes and any(map(coco.OUTLINE.search, later)):
+    if first.keypoints and "mask" not in attributes and any("mask" in own for _, own in later):
         attributes.append("mask")
 
     def rows() -> Iterator[Row]:
         tables, earlier = itertools.chain([first], map(table_of, names[1:])), set[str]()
-        for (split, name), table in zip(files.items(), tables, strict=True):
-            coco.require_alike(first, table, f"{names[0]} and {name}")
+        for (name, split), table in zip(files.items(), tables, strict=True):
+            coco.require_same_keypoints(first, table, f"{names[0]} and {name}")
             root = found.folder if source.image_root else table.root
             folder, ids = posixpath.relpath(f"/{root}", f"/{found.folder}"), set()
+            prefix = split if [*files.values()].count(split) == 1 else name.rpartition(".")[0]
             for row in table.rows:
                 ids.add(own := row.cells["id"])
-                image = row.cells.get("image") and found.image_named(row.cells["image"], [folder])
-                row.place, own = f"{name}:{row.place}", f"{split}/{own}" if own in earlier else own
-                row.cells = {"id": own, "image": image or "", "split": split}
+                row.place, own = f"{name}:{row.place}", f"{prefix}/{own}" if own in earlier else own
+                row.cells |= {"id": own, "image": row.cells.get("image", ""), "split": split}
+                try:
+                    if image := row.cells["image"]:
+                        row.cells["image"] = found.image_named(image, [folder], name)
+                except Reject as reject:
+                    row.problem = row.problem or reject
                 yield row
             earlier |= ids
 
-    table = found.table(rows(), export.FILES if any(files) else "", first.vocabulary, attributes)
-    table.keypoints = first.keypoints
+    vocabulary = export.joined([first.vocabulary, *(own for own, _ in later)])
+    table = found.table(rows(), export.FILES if any(files.values()) else "", vocabulary, attributes)
+    table.keypoints, table.box_format = first.keypoints, first.box_format
     return table
 
 
-LAYOUT = export.layout(_read, _claims)
+def _explains(source: Source, _recipe: Recipe) -> Reading | None:
+    """A COCO file that is given by its name is a manifest."""
+    files = export.claimed_in(source, _claims) if source.is_folder else frozenset()
+    return Reading(files, "boxes", "detection") if files else None
+
+
+LAYOUT = Layout(None, _read, explains=_explains, claims=_claims)

@@ -45,19 +45,21 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.ExportFolder(source, recipe, "Create ML")
+    found = export.ExportFolder(source, recipe, "Create ML", "createml")
     files = found.by_split(found.claimed(".json", _claims))
 
-    def rows(split: str, name: str) -> Iterator[Row]:
+    def rows(name: str, split: str) -> Iterator[Row]:
         with typed_tables.reading(f"{found.folder}/{name}", "Create ML's JSON"):
-            entries = msgspec.json.decode(found.read(name), type=list[msgspec.Raw])
+            entries = msgspec.json.decode(found.read_whole(name), type=list[msgspec.Raw])
         here = posixpath.dirname(name)
         for number, raw in enumerate(entries, 1):
             row = Row(f"{name}:{number}", {"image": "", "split": split})
             try:
                 entry = msgspec.json.decode(raw, type=_Entry, strict=False)
                 folders = [here, posixpath.join(here, "images")]
-                row.cells["image"] = found.image_named(entry.image or entry.imagefilename, folders)
+                row.cells["image"] = found.image_named(
+                    entry.image or entry.imagefilename, folders, name
+                )
                 objects = enumerate(entry.annotations + entry.annotation, 1)
                 row.annotation = Annotation([one.box(at) for at, one in objects])
             except (msgspec.MsgspecError, UnicodeError) as error:
@@ -67,7 +69,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             yield row
 
     every = (row for item in files.items() for row in rows(*item))
-    return found.table(every, export.FILES if any(files) else "")
+    return found.table(every, export.FILES if any(files.values()) else "")
 
 
 LAYOUT = export.layout(_read, _claims)

@@ -6,8 +6,7 @@ import math
 import msgspec
 
 from shardwright.errors import Reject
-from shardwright.manifest.rows import Annotation, Box, Outline, Row
-from shardwright.manifest.split_names import split_of_folder
+from shardwright.manifest.rows import IGNORED, Annotation, Box, Outline, Row
 from shardwright.recipe.model import Recipe
 from shardwright.sources.annotations import export
 from shardwright.sources.table import Source, Table
@@ -57,13 +56,12 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.ExportFolder(source, recipe, "labelme")
-    beside = {image.rpartition(".")[0] for image in found.images}
-    # A damaged file beside an image is a row to reject, and not some other file.
-    names = found.claimed(".json", _claims, beside)
+    found = export.ExportFolder(source, recipe, "labelme", "labelme")
+    names = found.claimed(".json", _claims, per_image=True)
+    splits = found.splits_of(names)
 
     def row(name: str) -> Row:
-        cells = {"image": "", "split": split_of_folder(name)}
+        cells = {"image": "", "split": splits[name]}
         try:
             file = msgspec.json.decode(found.read(name), type=_File, strict=False)
             cells["image"] = found.image_beside(name, file.image_path)
@@ -77,9 +75,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             name, cells, None, Annotation(boxes, (width, height) if width and height else None)
         )
 
-    return found.table(
-        found.each(row, names), export.FOLDERS if any(map(split_of_folder, names)) else ""
-    )
+    return found.table(found.each(row, names), export.FOLDERS if any(splits.values()) else "")
 
 
 def _boxes(file: _File, found: export.ExportFolder) -> list[Box]:
@@ -91,6 +87,9 @@ def _boxes(file: _File, found: export.ExportFolder) -> list[Box]:
         if (kind := shape.shape_type or "polygon") not in _AREAS:
             found.note("shapes_unused", f"shape(s) of the kind {kind[:40]!a} were not used")
             continue
+        if shape.label == IGNORED and found.recipe.features.in_role("boxes"):
+            found.note("shapes_unused", f"shape(s) are marked {IGNORED}, and are no objects")
+            continue
         place = f"shape {number}" if shape.group_id is None else f"group {shape.group_id}"
         objects[shape.label, place].append(shape)
     boxes = []
@@ -101,4 +100,4 @@ def _boxes(file: _File, found: export.ExportFolder) -> list[Box]:
     return boxes
 
 
-LAYOUT = export.layout(_read, _claims)
+LAYOUT = export.layout(_read, _claims, per_image=True)

@@ -23,7 +23,7 @@ def _claims(name: str, head: bytes) -> bool:
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     found, encoding = (
-        export.ExportFolder(source, recipe, "Open Images"),
+        export.ExportFolder(source, recipe, "Open Images", "open-images"),
         recipe.source.text_encoding,
     )
     files, names = found.claimed(".csv", _claims), _class_names(found, encoding)

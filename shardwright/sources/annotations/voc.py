@@ -9,13 +9,12 @@ from shardwright.errors import Reject, UsageError, some
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import label_name
 from shardwright.manifest.rows import CORNERS, Annotation, Box, BoxAttribute, Row
-from shardwright.manifest.split_names import split_of_folder
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import parallel
 from shardwright.sources import files
 from shardwright.sources.annotations import export, voc_folders
-from shardwright.sources.annotations.voc_folders import stem_of
+from shardwright.sources.files import stem_of
 from shardwright.sources.folders import split_lists
 from shardwright.sources.table import Source, Table
 
@@ -28,36 +27,37 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     held = voc_folders.subfolder(folder, "annotations") or folder
     if held == folder and not files.files_in(folder, IMAGE_SUFFIXES):
         root = files.folder_of(folder)  # The source is the Annotations folder itself.
-    names = files.files_in(held, (".xml",))
-    in_splits = (
-        n for n, head in source.seen.heads.items() if split_of_folder(n) and _claims(n, head)
-    )
-    if not names or any(in_splits):
-        return _boxes_in_folders(source, recipe)
+    names, start = files.files_in(held, (".xml",)), len(folder) + 1
+    homes = {files.folder_of(f"{folder}/{name}") for name in export.claimed_in(source, _claims)}
     images_in, images = voc_folders.images(root)
-    splits, passed_over = voc_folders.SplitLists(root, "Main"), set[str]()
+    are_elsewhere = any(f"{folder}/{name}"[:-1] != images_in for name in source.seen.images)
+    lacks_images = are_elsewhere and not images.keys() >= {*map(stem_of, names)}
+    if not names or homes - {held} or recipe.source.annotations or lacks_images:
+        return _boxes_in_folders(source, recipe)
+    splits, passed_over = voc_folders.SplitLists(root, "Main", source.text_encoding), set[str]()
+    used = {f"{held}/{name}"[start:] for name in names}
     warnings = splits.warnings()
 
     def row(name: str) -> Row:
         stem = stem_of(name)
         found = splits.place(Row(name, {"id": stem, "image": images.get(stem, [f"{stem}.jpg"])[0]}))
         try:
-            stated, found.annotation = _parse(storage.read(f"{held}/{name}"), passed_over)
+            stated, found.annotation = _parse(storage.read(f"{held}/{name}"), source, passed_over)
             # Files get renamed while the XML keeps the old name, so the XML's own name comes first.
             alike = images.get(stem) or images.get(stem_of(stated)) or [stated or f"{stem}.jpg"]
             found.cells["image"] = voc_folders.only_image(alike, stated)
         except Reject as reject:
             found.problem = reject
+        used.add(f"{images_in}/{found.cells['image']}"[start:])
         return found
 
     def rows() -> Iterator[Row]:
         yield from (parallel.fetch if storage.at(folder).slow else map)(row, names)
         warnings.extend(_unused_fields(passed_over))
+        if root == folder and not source.image_root:
+            layout = "" if splits.columns else "voc"  # Its lists say which images belong.
+            warnings.extend(voc_folders.account(source, recipe, layout, used, "VOC file"))
 
-    if (bare := len(images) - len(names)) > 0:
-        warnings.append(
-            Notice("images_without_annotation", f"Skipped {bare:,} image(s) that have no XML file.")
-        )
     if masks := voc_folders.subfolder(root, "segmentationclass"):
         warnings.append(
             Notice("masks_unused", f"{masks} was not used. --recipe segmentation reads it.")
@@ -66,9 +66,8 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     table = Table(
         columns, rows(), images_in, None, warnings, _ATTRIBUTES, splits_from=splits.source
     )
-    lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)
-    used = [held, images_in, masks, *(files.folder_of(f"{root}/{name}") for name in lists)]
-    warnings += voc_folders.unused_folders(root, used) if root == folder else []
+    table.box_format = "xyxy"
+    used.update(split_lists.apply(source, table, "image", source.text_encoding))
     return table
 
 
@@ -86,22 +85,20 @@ def _unused_fields(tags: set[str]) -> list[Notice]:
 
 
 def _boxes_in_folders(source: Source, recipe: Recipe) -> Table:
-    found, passed_over = export.ExportFolder(source, recipe, "Pascal VOC"), set[str]()
-    names = [name for name in found.names if name.lower().endswith(".xml")]
-    if not names:
+    found, passed_over = export.ExportFolder(source, recipe, "Pascal VOC", "voc"), set[str]()
+    if not found.candidates(".xml"):
         raise UsageError(
             f"{found.folder} holds no Pascal VOC XML, nor boxes in another layout that is known. "
             "For a table of boxes, give the file itself."
         )
 
-    splits = voc_folders.with_train({name: split_of_folder(name) for name in names})
+    names = found.claimed(".xml", _claims, per_image=True)
+    splits = found.splits_of(names)
 
     def row(name: str) -> Row:
         cells = {"image": "", "split": splits[name]}
         try:
-            stated, annotation = _parse(data := found.read(name), passed_over)
-            if not _claims(name, data):
-                raise Reject("bad_annotation", "It is not Pascal VOC's XML. Move it away.")
+            stated, annotation = _parse(found.read_bytes(name), source, passed_over)
             cells["image"] = found.image_beside(name, stated)
         except Reject as reject:
             return Row(name, cells, reject)
@@ -111,24 +108,31 @@ def _boxes_in_folders(source: Source, recipe: Recipe) -> Table:
         yield from found.each(row, names)
         found.warnings += _unused_fields(passed_over)
 
-    return found.table(
-        rows(), export.FOLDERS if any(map(split_of_folder, names)) else "", None, _ATTRIBUTES
-    )
+    table = found.table(rows(), export.FOLDERS if any(splits.values()) else "", None, _ATTRIBUTES)
+    table.box_format = "xyxy"
+    return table
 
 
 def _claims(name: str, head: bytes) -> bool:
     return name.lower().endswith(".xml") and bool(re.search(rb"<annotation[\s>]", head[:1000]))
 
 
-def _parse(data: bytes, passed_over: set[str]) -> tuple[str, Annotation]:
+def _parse(data: bytes, source: Source, passed_over: set[str]) -> tuple[str, Annotation]:
     try:
-        root = ElementTree.fromstring(data.lstrip())
+        root = export.xml_root(data, source.text_encoding)
+        if root.tag != "annotation":
+            raise Reject(
+                "bad_annotation", "It is not Pascal VOC's XML, although an image has its name."
+            )
         width, height = (
             round(float(_text(root, f"size/{side}") or 0)) for side in ("width", "height")
         )
         found = [_box(number, node) for number, node in enumerate(root.iterfind("object"), 1)]
     except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
-        raise Reject("bad_annotation", f"The XML cannot be read ({error}). Correct it.") from error
+        remedy = (
+            "Correct it." if data.isascii() else "If its text is at fault, pass --text-encoding."
+        )
+        raise Reject("bad_annotation", f"The XML cannot be read ({error}). {remedy}") from error
     filled = (
         node for node in root.iterfind("object/*") if len(node) or _text(node, ".").strip("0")
     )
@@ -152,4 +156,4 @@ def _text(node: ElementTree.Element, path: str) -> str:
     return (node.findtext(path) or "").strip()
 
 
-BOXES = export.layout(_boxes, _claims)
+BOXES = export.layout(_boxes, _claims, per_image=True)

@@ -1,24 +1,21 @@
 """Reads Pascal VOC's flat folder of images and its lists of splits, for boxes and for masks."""
 
 import collections
-import posixpath
 import re
-from collections.abc import Collection
 
 from shardwright import storage
-from shardwright.dataset import metadata
-from shardwright.errors import Reject, some
+from shardwright.errors import Reject
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
-from shardwright.sources import files
+from shardwright.recipe.model import Recipe
+from shardwright.sources import accounting, files
+from shardwright.sources.files import stem_of
+from shardwright.sources.folders import mask_names
+from shardwright.sources.table import Source
 from shardwright.storage.text import text_lines
 
 _LISTS = {"trainval": "train", "train": "train", "val": "val", "test": "test"}
-
-
-def stem_of(name: str) -> str:
-    return posixpath.splitext(name)[0]
 
 
 def subfolder(folder: str, *names: str) -> str | None:
@@ -41,18 +38,18 @@ def only_image(alike: list[str], stated: str = "") -> str:
 
 
 class SplitLists:
-    def __init__(self, root: str, task: str) -> None:
+    def __init__(self, root: str, task: str, encoding: str) -> None:
         self.source = f"ImageSets/{task}"
         self._listed: dict[str, dict[str, None]] = collections.defaultdict(dict)
         folder = f"{root}/{self.source}"
         for name in _LISTS:
             if storage.exists(path := f"{folder}/{name}.txt"):
-                for line in text_lines(path):
+                for line in text_lines(path, encoding):
                     self._listed[line.strip()][name] = None
         # VoTT writes only a list for each class and split, of "a.jpg -1".
         for name in () if self._listed else files.files_in(folder, (".txt",)):
             if (split := stem_of(name).rpartition("_")[2]) in _LISTS:
-                for line in text_lines(f"{folder}/{name}"):
+                for line in text_lines(f"{folder}/{name}", encoding):
                     image = re.sub(r"\s+-?[01]$", "", line.strip())
                     self._listed[stem_of(image) if files.is_wanted(image) else image][split] = None
         self.columns = ["split"] if self._listed else []
@@ -74,18 +71,19 @@ class SplitLists:
         return [Notice("images_in_several_splits", message)] if self.twice else []
 
 
-def unused_folders(root: str, known: Collection[str | None]) -> list[Notice]:
-    others = (f"{root}/{name}" for name in files.subfolders(root) if name.lower() != "imagesets")
-    found = [path for path in others if path not in known]
-    found = [path for path in found if not storage.is_folder(f"{path}/{metadata.WORK_FOLDER}")]
-    if not found:
-        return []
-    return [
-        Notice(
-            "folders_unused",
-            f"These folders were not used: {some(map(posixpath.basename, found))}.",
+def account(source: Source, recipe: Recipe, layout: str, used: set[str], what: str) -> list[Notice]:
+    """Names the files that are not `used`. With a `layout`, it stops if many are images."""
+    names = accounting.without_outputs(list(storage.walk(source.folder)))
+    left = [n for n in names if n not in used and not n.lower().startswith("imagesets/")]
+    if layout:
+        bare = [n for n in left if files.is_wanted(n) and not mask_names.is_named_as_mask(n)]
+        total = len(bare) + sum(
+            files.is_wanted(n) and not mask_names.is_named_as_mask(n) for n in used
         )
-    ]
+        accounting.require_explained(
+            source, recipe, layout, bare, total, f"images without a {what}"
+        )
+    return list(accounting.unused(left, f"have no {what}, or are of another kind"))
 
 
 def with_train(splits: dict[str, str]) -> dict[str, str]:

@@ -1,19 +1,20 @@
 """YOLO: a text file for each image, with a line for each object, in fractions of the image."""
 
 import collections
-import re
+import dataclasses
+import posixpath
+from collections.abc import Collection
 
 from shardwright.errors import Reject, UsageError
-from shardwright.manifest.rows import Annotation, Box, Outline, Row
+from shardwright.manifest.rows import UNANNOTATED, Annotation, Box, Outline, Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources.annotations import export, yolo_config, yolo_poses
 from shardwright.sources.annotations.yolo_config import Config
+from shardwright.sources.box_formats import LARGEST_FRACTION
+from shardwright.sources.files import stem_of
 from shardwright.sources.table import Source, Table
-from shardwright.sources.tables.box_table import LARGEST_FRACTION
-
-_LAST_IMAGES = re.compile(r"(.*/|)images/", re.IGNORECASE)
 
 
 def _claims(name: str, head: bytes) -> bool:
@@ -26,26 +27,20 @@ def _claims(name: str, head: bytes) -> bool:
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found, encoding = export.ExportFolder(source, recipe, "YOLO"), recipe.source.text_encoding
-    config = yolo_config.read(found, encoding)
+    found = export.ExportFolder(source, recipe, "YOLO", "yolo")
+    config = yolo_config.read(found)
     config.first = recipe.labels.first
-    splits = yolo_config.splits_of(found, config, encoding)
-    by_case = {name.lower(): name for name in found.names if name.lower().endswith(".txt")}
-
-    def label_file(image: str) -> str | None:
-        beside = image.rpartition(".")[0] + ".txt"
-        apart = _LAST_IMAGES.sub(r"\1labels/", beside, 1)
-        exact = (name for name in (apart, beside) if name in found.names)
-        return next(exact, None) or by_case.get(apart.lower())
-
-    files = {image: label_file(image) for image in splits}
+    splits = yolo_config.splits_of(found, config)
+    files = _label_files(found, splits)
     uses = collections.Counter(files.values())
     if not any(uses):
         raise UsageError(
-            f"No image in {found.folder} has a YOLO label file. That of images/a.jpg is "
-            "labels/a.txt, or lies beside it."
+            f"No image in {found.folder} has a YOLO label file, which is a .txt file of its name."
         )
-
+    class_lists = yolo_config.ClassLists(found, config, [file for file in uses if file])
+    annotated = {posixpath.dirname(image) for image, file in files.items() if file}
+    bare = {image for image in splits if posixpath.dirname(image) not in annotated}
+    found.require_explained(sorted(bare), len(splits), "images in folders that have no label file")
     if not (config.keypoints or config.task in ("segment", "obb")):
         yolo_poses.refuse_undeclared(found, [file for file in uses if file])
 
@@ -56,28 +51,45 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 "images_without_annotation",
                 "image(s) have no label file, and were stored without boxes",
             )
+            cells |= {UNANNOTATED: "1"} if image in bare else {}
             return Row(image, cells, annotation=Annotation([], fractions=True))
-        lines = enumerate(found.read(file).splitlines(), 1)
+        own = dataclasses.replace(config, names=class_lists.of(file))
         try:
+            lines = enumerate(found.read(file).splitlines(), 1)
             if uses[file] > 1:
                 raise Reject("ambiguous_image", "Several images have this label file. Rename one.")
-            boxes = [_box(found, config, line, f"line {at}") for at, line in lines if line.strip()]
+            boxes = [_box(found, own, line, f"line {at}") for at, line in lines if line.strip()]
         except Reject as reject:
             return Row(file, cells, reject)
         return Row(file, cells, annotation=Annotation(boxes, fractions=True))
 
     splits_from = "YOLO's settings and lists" if config.entries else export.FOLDERS
-    vocabulary = _vocabulary(found, config, recipe)
+    vocabulary = _vocabulary(found, class_lists.in_use, recipe)
     table = found.table(
         found.each(row, splits), splits_from if any(splits.values()) else "", vocabulary
     )
     table.keypoints, table.flip_idx = config.keypoints, config.flip_idx if config.keypoints else ()
+    table.box_format = "cxcywh"
     return table
 
 
-def _vocabulary(found: export.ExportFolder, config: Config, recipe: Recipe) -> Vocabulary | None:
+def _label_files(found: export.ExportFolder, images: Collection[str]) -> dict[str, str | None]:
+    """Returns each image's label file. Stops if many of those files are left without an image."""
+    files, orphans = dict[str, str | None].fromkeys(images), []
+    names = found.claimed(".txt", _claims, per_image=True)
+    for name in names:
+        own = found.by_stem.of(stem_of(name), posixpath.dirname(name))
+        files |= {image: name for image in own if image in files}
+        orphans += [] if own else [name]
+    found.require_explained(orphans, len(names), "label files without an image")
+    return files
+
+
+def _vocabulary(
+    found: export.ExportFolder, lists: list[dict[int, str]], recipe: Recipe
+) -> Vocabulary | None:
     first = recipe.labels.first
-    if not config.names:
+    if not any(lists):
         found.warnings.append(
             Notice(
                 "classes_unnamed",
@@ -90,7 +102,7 @@ def _vocabulary(found: export.ExportFolder, config: Config, recipe: Recipe) -> V
                 "labels_raised", f"YOLO's class numbers were raised by {first}, the recipe's first."
             )
         )
-    return export.numbered(config.names, recipe, found.folder)
+    return export.joined(export.numbered(names, recipe) for names in lists)
 
 
 def _box(found: export.ExportFolder, config: Config, line: bytes, place: str) -> Box:
@@ -130,4 +142,4 @@ def _keypoints(found: export.ExportFolder, values: list[float], fields: int) -> 
     return tuple(v for x, y in points for v in (x, y, 2 if min(x, y) >= 0 and max(x, y) > 0 else 0))
 
 
-LAYOUT = export.layout(_read, _claims)
+LAYOUT = export.layout(_read, _claims, per_image=True)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,17 +10,24 @@ from typing import Any
 from shardwright.errors import UsageError, some
 from shardwright.manifest.columns import label_name
 from shardwright.manifest.split_names import is_usual_split, split_name, split_of_folder
+from shardwright.manifest.vocabulary import told_apart
 from shardwright.notices import Notice
-from shardwright.sources.annotations.export import ExportFolder
+from shardwright.sources import pairing
+from shardwright.sources.annotations.export import ExportFolder, split_in
 from shardwright.sources.tables import typed_tables
 from shardwright.storage.text import read_text, text_lines
 
-_NAME_FILES = re.compile(r"(^|/)classes\.txt$|\.names$", re.IGNORECASE)
+_NAME_FILES = re.compile(
+    r"(^|/)(_?classes|class_?names|predefined_classes|labels)\.txt$|\.names$|_darknet\.labels$",
+    re.IGNORECASE,
+)
+_SETTINGS = (".yaml", ".yml", ".data")
 
 
 @dataclass
 class Config:
     names: dict[int, str] = field(default_factory=dict)
+    file: str = ""
     first: int = 0
     keypoints: list[str] = field(default_factory=list)
     keypoint_fields: int = 0
@@ -29,40 +37,86 @@ class Config:
     """Each split with a folder or a list of its images, as written."""
 
 
-def read(found: ExportFolder, encoding: str) -> Config:
+def read(found: ExportFolder) -> Config:
     top = [name for name in found.names if "/" not in name]
-    tables = {
-        name: _table(found, name) for name in top if name.endswith((".yaml", ".yml", ".data"))
-    }
+    tables = {name: _table(found, name) for name in top if name.endswith(_SETTINGS)}
     tables = {name: table for name, table in tables.items() if table.keys() & {"names", "train"}}
-    if len(tables) > 1:
-        raise UsageError(f"{found.folder} holds {some(tables)}. Move away all but the one meant.")
-    config = Config()
-    for name, table in tables.items():
-        with typed_tables.reading(f"{found.folder}/{name}", "a YOLO dataset's settings"):
-            config = _config(table)
+    given = found.recipe.source.annotations or ()
+    tables = {name: one for name, one in tables.items() if name in given} or tables
+    config, configs = Config(), {name: _config_of(found, name, one) for name, one in tables.items()}
+    if any(one != config for config in configs.values() for one in configs.values()):
+        options = some(f"--annotations {shlex.quote(name)}" for name in tables)
+        raise UsageError(
+            f"{found.folder} holds several YOLO settings that differ. Choose: {options}"
+        )
+    for name, config in configs.items():
+        config.file = name
     if not config.entries:
         lists = (name for name in top if name.endswith(".txt") and is_usual_split(name[:-4]))
         config.entries = [(split_name(name[:-4]), name) for name in lists]
-    files = (
-        {}
-        if config.names
-        else {n: _lines(found, n, encoding) for n in found.names if _NAME_FILES.search(n)}
-    )
-    if len({tuple(lines) for lines in files.values()}) > 1:
-        raise UsageError(f"{some(files)} in {found.folder} list different classes. Keep one.")
-    for lines in files.values():
-        config.names = {at: label_name(line) for at, line in enumerate(lines) if line}
     return config
 
 
-def splits_of(found: ExportFolder, config: Config, encoding: str) -> dict[str, str]:
+def _config_of(found: ExportFolder, name: str, table: dict[str, Any]) -> Config:
+    with typed_tables.reading(f"{found.folder}/{name}", "a YOLO dataset's settings"):
+        return _config(table)
+
+
+class ClassLists:
+    """Gives each label file the class list that belongs to it: that in the nearest folder."""
+
+    def __init__(self, found: ExportFolder, config: Config, files: list[str]) -> None:
+        self._found, self._lists = found, {config.file: config.names} if config.names else {}
+        for name in found.names:
+            if _NAME_FILES.search(name):
+                lines = enumerate(_lines(found, name))
+                self._lists[name] = told_apart({at: label_name(line) for at, line in lines if line})
+            elif (
+                "/" in name
+                and name.endswith(_SETTINGS)
+                and "names" in (table := _table(found, name))
+            ):
+                self._lists[name] = _config_of(found, name, table).names
+        self._lists = {name: names for name, names in self._lists.items() if names}
+        folders = dict.fromkeys(map(posixpath.dirname, files))
+        self._by_folder = {folder: self._nearest(folder) for folder in folders}
+        self.in_use = [config.names, *self._by_folder.values()]
+
+    def of(self, file: str) -> dict[int, str]:
+        return self._by_folder[posixpath.dirname(file)]
+
+    def _nearest(self, folder: str) -> dict[int, str]:
+        def nearness(name: str) -> tuple[bool, int]:
+            home = posixpath.dirname(name)
+            is_above = f"{folder}/".startswith(f"{home}/") or not home
+            shared = pairing.words_of(pairing.place_of(home)) & pairing.words_of(
+                pairing.place_of(folder)
+            )
+            return is_above or bool(shared), len(home) if is_above else len(shared)
+
+        chosen = [
+            name for name in self._lists if name in (self._found.recipe.source.annotations or ())
+        ]
+        if not (names := chosen or list(self._lists)):
+            return {}
+        best = max(map(nearness, names))
+        nearest = [name for name in names if nearness(name) == best]
+        if any(self._lists[name] != self._lists[nearest[0]] for name in nearest):
+            options = some(f"--annotations {shlex.quote(name)}" for name in nearest)
+            raise UsageError(
+                f"{self._found.folder} holds lists of different classes, and any may belong to the "
+                f"label files in {folder or 'it'}. Choose: {options}"
+            )
+        return self._lists[nearest[0]]
+
+
+def splits_of(found: ExportFolder, config: Config) -> dict[str, str]:
     """Returns the split of each image that is part of the dataset."""
     if not config.entries:
-        return {image: split_of_folder(image) for image in found.images}
+        return {image: split_in(posixpath.dirname(image)) for image in found.images}
     splits: dict[str, str] = {}
     for split, entry in config.entries:
-        for image in _images(found, split, entry, encoding):
+        for image in _images(found, split, entry):
             if (first := splits.setdefault(image, split)) != split:
                 found.note(
                     "images_in_several_splits",
@@ -76,7 +130,7 @@ def _table(found: ExportFolder, name: str) -> dict[str, Any]:
 
     with typed_tables.reading(f"{found.folder}/{name}", "a YOLO dataset's settings"):
         found.use(name)
-        text = read_text(f"{found.folder}/{name}")
+        text = read_text(f"{found.folder}/{name}", found.source.text_encoding)
         if name.endswith(".data"):
             return dict(re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", text, re.MULTILINE))
         # This loader builds nothing but text, so a class may be called `no` or `007`.
@@ -93,7 +147,7 @@ def _config(table: dict[str, Any]) -> Config:
         if isinstance(names, dict)
         else ()
     )
-    config = Config({int(at): label_name(name.strip()) for at, name in pairs})
+    config = Config(told_apart({int(at): label_name(name.strip()) for at, name in pairs}))
     if config.names and int(table.get("nc", len(config.names))) != len(config.names):
         raise ValueError(f"nc is {table['nc']}, but it names {len(config.names)} classes")
     count, config.keypoint_fields = map(int, table.get("kpt_shape", (0, 2)))
@@ -115,10 +169,10 @@ def _config(table: dict[str, Any]) -> Config:
     return config
 
 
-def _images(found: ExportFolder, split: str, entry: str, encoding: str) -> list[str]:
+def _images(found: ExportFolder, split: str, entry: str) -> list[str]:
     for path in _shortened(entry):
         if path in found.names:
-            return [_listed(found, path, line) for line in _lines(found, path, encoding) if line]
+            return [_listed(found, path, line) for line in _lines(found, path) if line]
         if below := [
             image for image in found.images if image.startswith(f"{path}/") or path == "."
         ]:
@@ -149,6 +203,8 @@ def _shortened(path: str) -> Iterator[str]:
             return
 
 
-def _lines(found: ExportFolder, name: str, encoding: str) -> list[str]:
+def _lines(found: ExportFolder, name: str) -> list[str]:
     found.use(name)
-    return [line.strip() for line in text_lines(f"{found.folder}/{name}", encoding)]
+    return [
+        line.strip() for line in text_lines(f"{found.folder}/{name}", found.source.text_encoding)
+    ]

@@ -11,12 +11,21 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import is_usual_split
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
-from shardwright.sources.files import BARE, is_annotation, is_bare, is_dicom, is_wanted, subfolders
+from shardwright.sources import accounting
+from shardwright.sources.files import (
+    BARE,
+    is_annotation,
+    is_bare,
+    is_dicom,
+    is_wanted,
+    subfolders,
+    suffix_of,
+)
 from shardwright.sources.folders import split_lists
 from shardwright.sources.folders.class_tree import Tree
 from shardwright.sources.table import Layout, Source, Table
 
-_FILES_NAMED = 3
+_FILES_LOOKED_AT = 12
 
 
 def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
@@ -35,9 +44,9 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             )
         tree.splits = {}
     columns = ["path"]
-    if tree.splits:
+    if tree.splits or tree.has_splits_in_classes:
         columns.append("split")
-    if tree.has_folders:
+    if tree.has_classes:
         columns.append("label")
     warnings = [
         Notice("wrapper_folder", f"{name} only wraps other folders, so it is no class.")
@@ -45,7 +54,7 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     ]
 
     def rows() -> Iterator[Row]:
-        skipped, numbers, unused = 0, itertools.count(1), list[str]()
+        skipped, numbers = list[str](), itertools.count(1)
         with_splits: dict[str, None] = {}
         for name in storage.walk(folder):
             is_other = (
@@ -54,38 +63,37 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 and not (name[-1].isdecimal() or is_dicom(f"{folder}/{name}"))
             )
             if is_other or not is_wanted(name, suffixes):
-                if any(name.endswith(one) for one in lists):
-                    continue
-                skipped += 1
-                if len(unused) < _FILES_NAMED and is_annotation(name):
-                    unused.append(name)
+                if not any(name.endswith(one) for one in lists):
+                    skipped.append(name)
                 continue
             text = _printable(name)
             cells = dict(zip(columns, parts := [text, *tree.folders_of(text)], strict=False))
             if len(parts) > len(columns) and is_usual_split(parts[len(columns)]):
                 with_splits[parts[len(columns) - 1]] = None
-            problem = Reject("bad_name", "The file's name is not UTF-8. Rename it.")
+            problem = Reject(
+                "bad_name", "The file's name is not UTF-8, so it cannot be stored. Rename it."
+            )
             yield Row(str(next(numbers)), cells, None if text == name else problem)
-        if unused and recipe.source.layout == "auto":
+        visible = accounting.without_outputs(skipped)
+        if is_auto and (unused := _one_of_each_kind(visible)):
             # That module knows every layout, this one too.
             from shardwright.sources.recognition import refuse_if_missed
 
-            refuse_if_missed(source, unused)
+            refuse_if_missed(source, recipe, unused)
         if with_splits:
             warnings.append(
                 Notice(
                     "splits_inside_classes",
                     f"The class(es) {some(with_splits, 3)} hold folders named like splits, which "
-                    "were "
-                    "not used. Splits lie above their classes, and nothing else beside them.",
+                    "were not used. Splits lie above their classes, and nothing else beside them.",
                 )
             )
         if skipped:
-            among = f", such as {', '.join(map(_printable, unused))}" if unused else ""
+            among = f": {accounting.places(map(_printable, visible))}" if visible else ""
             warnings.append(
                 Notice(
                     "files_skipped",
-                    f"Skipped {skipped:,} file(s) that are hidden or not images{among}.",
+                    f"Skipped {len(skipped):,} file(s) that are hidden or not images{among}.",
                 )
             )
 
@@ -93,6 +101,12 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     is_auto = recipe.source.layout == "auto"
     lists = split_lists.apply(source, table, "path", recipe.source.text_encoding) if is_auto else []
     return table
+
+
+def _one_of_each_kind(names: list[str]) -> list[str]:
+    """Returns some possible annotations: one for each folder and suffix."""
+    kinds = {(n.rpartition("/")[0], suffix_of(n)): n for n in reversed(names) if is_annotation(n)}
+    return sorted(kinds.values())[:_FILES_LOOKED_AT]
 
 
 def _samples(source: Source, _recipe: Recipe, _scratch: str | None) -> Table:
@@ -108,4 +122,4 @@ def _printable(name: str) -> str:
 
 
 SAMPLES = Layout(lambda source, r: source.is_folder and r.source.layout == "samples", _samples)
-CLASSES = Layout(lambda source, _: source.is_folder, _classes)
+CLASSES = Layout(None, _classes)

@@ -2,12 +2,13 @@
 
 import contextlib
 import re
+import shlex
 
 import numpy as np
 from PIL import Image
 
 from shardwright import storage
-from shardwright.errors import Reject, UsageError
+from shardwright.errors import Reject, UsageError, some
 from shardwright.imaging import colours, decode
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
@@ -47,13 +48,8 @@ def take(source: Source, recipe: Recipe, table: Table, names: list[str], mask: s
         return []
     other = next((other for other, (own, _) in found.items() if own != vocabulary), None)
     if other and not recipe.labels.file:
-        table.warnings.append(
-            Notice(
-                "legends_differ",
-                f"{name} and {other} differ, so neither was used. Choose with --labels.",
-            )
-        )
-        return [name, other]
+        options = (f"--labels {shlex.quote(f'{source.folder}/{one}')}" for one in (name, other))
+        raise UsageError(f"{name} and {other} list different classes. Choose: {some(options)}")
     table.vocabulary = vocabulary
     try:
         known = colours.colour_map(classes or [])
@@ -78,11 +74,6 @@ def _is_given(recipe: Recipe) -> bool:
 
 def _has_colours(recipe: Recipe) -> bool:
     return any(getattr(feature, "colours", None) for feature in recipe.features.values())
-
-
-def looks_like_a_mask(path: str) -> bool:
-    image = _opened(path)
-    return bool(image and image.format != "JPEG" and image.convert("RGB").getcolors(64))
 
 
 def _legends(

@@ -1,43 +1,64 @@
-"""Images beside class masks: Pascal VOC, Cityscapes, CamVid, and Kaggle's many arrangements."""
+"""Images beside class masks: Pascal VOC, Cityscapes, CamVid, MVTec and Kaggle's many kinds."""
 
 import collections
 import posixpath
+import shlex
 from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError, some
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
-from shardwright.manifest.columns import column_name
+from shardwright.manifest.columns import MASK_COLUMNS, column_name
 from shardwright.manifest.rows import Row
-from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
-from shardwright.sources import files
+from shardwright.sources import files, pairing
 from shardwright.sources.annotations import export, voc_folders
-from shardwright.sources.annotations.voc_folders import stem_of
-from shardwright.sources.folders import legends, mask_names, split_lists
-from shardwright.sources.table import Layout, Source, Table
+from shardwright.sources.files import stem_of, suffix_of
+from shardwright.sources.folders import legends, mask_names, mask_search, split_lists
+from shardwright.sources.folders.class_tree import classes_among
+from shardwright.sources.table import Layout, Reading, Source, Table
+
+Pairs = dict[str, list[str]]
+"""The images that each mask may belong to."""
 
 
-def _recognises(source: Source, recipe: Recipe) -> bool:
-    drawn_on = (f for f in recipe.features.values() if f.role == "mask" and f.needs_geometry)
-    return source.is_folder and any(drawn_on)
+def _explains(source: Source, recipe: Recipe) -> Reading | None:
+    if not (source.is_folder and (found := mask_search.search(source)).folders):
+        return None
+    has_flawless = not found.mixed and any(
+        map(mask_search.is_flawless, source.seen.images.keys() - found.folders)
+    )
+    doubt = found.doubt
+    if len(classes := classes_among(found.mixed)) > 1:
+        doubt = f"in folders that may be classes ({some(sorted(classes), 3)})"
+    paths = "".join(found.folders).lower()
+    return Reading(
+        frozenset(found.folders),
+        "masks",
+        "labelled-masks" if has_flawless else "segmentation",
+        doubt=doubt,
+        yields_to="voc" if "segmentationclass/" in paths else "open-images",
+    )
 
 
 def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    return _flat(source, recipe) or _paired(source, recipe)
+    found = mask_search.search(source)
+    return _flat(source, recipe, found) or _paired(source, recipe, found)
 
 
-def _flat(source: Source, recipe: Recipe) -> Table | None:
+def _flat(source: Source, recipe: Recipe, found: mask_search.Masks) -> Table | None:
     """VOC's own arrangement, in which an id is a stem."""
-    folder = source.folder
-    if any(mask_names.split_of(f"{name}x") for name in mask_names.mask_folders(source.seen)):
-        return None
+    folder, start = source.folder, len(source.folder) + 1
     held = voc_folders.subfolder(folder, "segmentationclass", "masks")
-    names = files.files_in(held, IMAGE_SUFFIXES) if held else []
-    images_in, images = voc_folders.images(folder) if names else ("", {})
-    if images.keys().isdisjoint(stems := collections.Counter(map(stem_of, names))):
+    others = (name for name in found.folders if not mask_names.NOT_CLASSES.search(name))
+    if not held or _given(recipe) or any(name != f"{held[start:]}/" for name in others):
         return None
-    splits, start = voc_folders.SplitLists(folder, "Segmentation"), len(folder) + 1
+    names = files.files_in(held, IMAGE_SUFFIXES)
+    images_in, images = voc_folders.images(folder) if names else ("", {})
+    stems = collections.Counter(map(stem_of, names))
+    if images.keys().isdisjoint(stems) or files.subfolders(held):
+        return None
+    splits = voc_folders.SplitLists(folder, "Segmentation", source.text_encoding)
 
     def rows() -> Iterator[Row]:
         for number, name in enumerate(names, 1):
@@ -52,105 +73,145 @@ def _flat(source: Source, recipe: Recipe) -> Table | None:
 
     table = Table(["id", "image", "mask", *splits.columns], rows(), folder, None, splits.warnings())
     table.splits_from = splits.source
-    if bare := len(images.keys() - stems.keys()):
-        table.warnings.append(
-            Notice("images_without_mask", f"Skipped {bare:,} image(s) that have no mask.")
-        )
     beside = list(filter(files.is_annotation, storage.children(folder)))
-    lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)
-    used = lists + legends.take(source, recipe, table, beside, f"{held}/{names[0]}")
-    table.warnings += files.unused(
-        [name for name in beside if name not in used], "lie beside the masks"
-    )
-    homes = (files.folder_of(f"{folder}/{name}") for name in lists)
-    table.warnings += voc_folders.unused_folders(folder, [held, images_in, *homes])
+    used = {f"{held}/{name}"[start:] for name in names}
+    used.update(f"{images_in}/{name}"[start:] for stem in stems for name in images.get(stem, ()))
+    used.update(split_lists.apply(source, table, "image", source.text_encoding))
+    used.update(legends.take(source, recipe, table, beside, f"{held}/{names[0]}"))
+    is_voc = held.lower().endswith("segmentationclass")  # Few of its images have masks.
+    table.warnings += voc_folders.account(source, recipe, "" if is_voc else "masks", used, "mask")
     return table
 
 
-def _paired(source: Source, recipe: Recipe) -> Table:
-    found = export.ExportFolder(source, recipe, "segmentation")
-    places = {name: mask_names.place_of(posixpath.dirname(name)) for name in found.images}
-    # A word such as `seg` says nothing where every file has it.
-    in_folders = len({bool(place.mask_word) for place in places.values()}) > 1
-    masks, images = [], collections.defaultdict(list)
-    for name, place in places.items():
-        if mask_names.NOT_CLASSES.search(name):
-            continue
-        if (in_folders and place.mask_word) or mask_names.has_mask_affix(name):
-            masks.append(name)
-        else:
-            for stem in set(mask_names.image_stems(name)):
-                images[stem].append(name)
-    kinds: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
-    orphans, homes = [], {places[name].folder for alike in images.values() for name in alike}
+def _given(recipe: Recipe) -> str:
+    """Returns the kind or the folder of masks that --mask names."""
+    given = [t for key in recipe.features.in_role("mask") for t in recipe.features[key].templates()]
+    return "" if not given or column_name(given[0]) == MASK_COLUMNS[0] else given[0]
+
+
+def _paired(source: Source, recipe: Recipe, search: mask_search.Masks) -> Table:
+    found, given = export.ExportFolder(source, recipe, "segmentation", "masks"), _given(recipe)
+    masks, images = _masks_and_images(found.images, search, given)
+    known = pairing.Images(images, mask_names.image_stems)
+    kinds, orphans = collections.defaultdict[str, Pairs](dict), list[str]()
     for mask in masks:
-        place, stems = places[mask], mask_names.mask_stems(mask)
-        near = ((stem, _nearest(mask, images.get(stem, []), places, homes)) for stem in stems)
+        stems = mask_names.mask_stems(mask)
+        near = ((stem, known.of(stem, posixpath.dirname(mask))) for stem in stems)
         if pair := next(((stem, alike) for stem, alike in near if alike), None):
-            kinds[column_name(stems[pair[0]] or place.mask_word)][mask] = pair[1]
+            kinds[_kind(mask, pair[1][0], stems[pair[0]])][mask] = pair[1]
         else:
             orphans.append(mask)
     if not kinds:
         raise UsageError(
-            f"No mask in {found.folder} has an image of its name. Put them into images/ and "
-            "masks/, or give a manifest with image and mask columns."
+            f"No mask in {found.folder} has an image of its name. --mask FOLDER says where the "
+            "masks are. Or give a manifest with image and mask columns."
         )
-    column, pairs = _chosen(found.folder, kinds, recipe)
-    uses = collections.Counter(image for alike in pairs.values() for image in alike)
-
-    every = pairs | {mask: [""] for mask in orphans}
-    splits = {
-        m: mask_names.split_of(m) or mask_names.split_of(alike[0]) for m, alike in every.items()
-    }
-    splits = voc_folders.with_train(splits)
+    pairs, column = _chosen(found.folder, kinds, given), column_name(given or MASK_COLUMNS[0])
+    homes = {posixpath.dirname(mask) for mask in pairs}
+    orphans = [mask for mask in orphans if not given or posixpath.dirname(mask) in homes]
+    paired = {image for alike in pairs.values() for image in alike}
+    flawless = [
+        name
+        for name in images
+        if name not in paired and mask_search.is_flawless(posixpath.dirname(name))
+    ]
+    every = [
+        *pairs.items(),
+        *((mask, [""]) for mask in orphans),
+        *(("", [one]) for one in flawless),
+    ]
+    splits = voc_folders.with_train({
+        mask or alike[0]: pairing.split_of(posixpath.dirname(mask))
+        or pairing.split_of(posixpath.dirname(alike[0]))
+        for mask, alike in every
+    })  # fmt: skip
+    of_image = collections.defaultdict(list)
+    for mask, alike in pairs.items():
+        of_image[alike[0]].append(mask)
 
     def rows() -> Iterator[Row]:
-        for mask, alike in every.items():
-            row = Row(mask, {"image": alike[0], column: mask, "split": splits[mask]})
+        for mask, alike in every:
+            image, place = alike[0], mask or alike[0]
+            row = Row(place, {"image": image, column: mask, "split": splits[place]})
+            if flawless:
+                row.cells["label"] = posixpath.basename(posixpath.dirname(image))
             found.use(mask)
-            if not alike[0]:
+            if not image:
                 row.problem = Reject("missing_file", "No image has this mask's name. Add it.")
-            elif len(alike) > 1 or uses[alike[0]] > 1:
-                detail = f"{' or '.join(alike)} and its mask are no single pair. Rename one."
+            elif len(alike) > 1:
+                detail = f"The mask may belong to {' or '.join(alike[:3])}. Rename one of them."
+                row.problem = Reject("ambiguous_image", detail)
+            elif len(of_image[image]) > 1:
+                detail = (
+                    f"{image} has several masks: {some(of_image[image], 3)}. Choose with --mask."
+                )
                 row.problem = Reject("ambiguous_image", detail)
             yield row
 
+    found.pictures = images
     table = found.table(rows(), export.FOLDERS if any(splits.values()) else "", None, None)
-    table.columns.append(column)
+    table.columns += [column, "label"] if flawless else [column]
+    table.has_empty_masks = bool(flawless)
     first = f"{found.folder}/{next(iter(pairs))}"
-    lists = split_lists.apply(source, table, "image", recipe.source.text_encoding)
-    for name in lists + legends.take(source, recipe, table, list(found.names), first):
+    for name in legends.take(source, recipe, table, list(found.names), first):
         found.use(name)
     return table
 
 
-def _nearest(
-    mask: str, alike: list[str], places: dict[str, mask_names.Place], homes: set[str]
-) -> list[str]:
-    """Narrows the images of a mask's name to those in the matching folder, if there is one."""
-    folder, split = places[mask].folder, mask_names.split_of(mask)
-    if folder in homes:
-        return [name for name in alike if places[name].folder == folder]
-    alike = [name for name in alike if not split or mask_names.split_of(name) in (split, "")]
-    last = folder.rpartition("/")[2]
-    return [name for name in alike if places[name].folder.rpartition("/")[2] == last] or alike
+def _masks_and_images(
+    names: list[str], search: mask_search.Masks, given: str
+) -> tuple[list[str], list[str]]:
+    names = [name for name in names if not mask_names.NOT_CLASSES.search(name)]
+    folders = {posixpath.dirname(name) for name in names}
+    in_name = {folder for folder in folders if mask_names.has_mask_word(folder)}
+    # A word such as `seg` says nothing where every file has it.
+    of_masks = in_name if in_name != folders else set()
+    marks = [*search.folder_names, *filter(None, [given])]
+    of_masks |= {folder for folder in folders if _lies_in(f"{folder}/", marks)}
+    others = {name.rpartition(".")[0] for name in names if suffix_of(name) not in search.suffixes}
+
+    def is_mask(name: str) -> bool:
+        by_suffix = suffix_of(name) in search.suffixes and name.rpartition(".")[0] in others
+        return posixpath.dirname(name) in of_masks or by_suffix or mask_names.has_mask_affix(name)
+
+    masks = set(filter(is_mask, names))
+    return [name for name in names if name in masks], [name for name in names if name not in masks]
 
 
-def _chosen(
-    folder: str, kinds: dict[str, dict[str, list[str]]], recipe: Recipe
-) -> tuple[str, dict[str, list[str]]]:
-    """Chooses the masks to use.
+def _lies_in(name: str, folders: list[str]) -> bool:
+    """Folders are compared as columns are, since that is how a stored recipe spells --mask."""
+    return pairing.is_chosen(column_name(name), map(column_name, folders))
 
-    Where images have several masks each, their kinds are columns for --mask to choose from.
-    """
-    given = [t for key in recipe.features.in_role("mask") for t in recipe.features[key].templates()]
-    if given and (kind := column_name(given[0])) in kinds:
-        return kind, kinds[kind]
-    owners = [{alike[0] for alike in pairs.values()} for pairs in kinds.values()]
-    if 2 * sum(map(len, owners)) > 3 * len(set[str]().union(*owners)):
-        options = some(f"--mask {kind}" for kind in kinds)
+
+def _kind(mask: str, image: str, affix: str) -> str:
+    """Returns what tells a mask from the image's other masks: its own folders, or its affix."""
+    folder, home = posixpath.dirname(mask), posixpath.dirname(image)
+    own_words = pairing.words_of(pairing.place_of(folder)) - pairing.words_of(
+        pairing.place_of(home)
+    )
+    shared = pairing.words_of(pairing.place_of(home))
+    words = column_name(" ".join(mask_names.own_folders(mask, image))).split("_")
+    words = [word for word in words if not pairing.words_of((word,)) <= shared]
+    return column_name(" ".join([*(words if own_words or not affix else ()), affix])) or "mask"
+
+
+def _chosen(folder: str, kinds: dict[str, Pairs], given: str) -> Pairs:
+    """Chooses the masks to use, where images have several each."""
+    pairs = {mask: alike for own in kinds.values() for mask, alike in own.items()}
+    options = some(f"--mask {shlex.quote(kind)}" for kind in kinds)
+    if given:
+        chosen = kinds.get(column_name(given)) or {
+            mask: alike for mask, alike in pairs.items() if _lies_in(mask, [given])
+        }
+        if not chosen:
+            raise UsageError(
+                f"{folder} holds no masks that are called {given!r}. Choose: {options}."
+            )
+        return chosen
+    owners = [{alike[0] for alike in own.values()} for own in kinds.values()]
+    if 4 * sum(map(len, owners)) > 5 * len(set[str]().union(*owners)):
         raise UsageError(f"The images in {folder} have several masks each. Choose: {options}.")
-    return "mask", {mask: alike for pairs in kinds.values() for mask, alike in pairs.items()}
+    return pairs
 
 
-LAYOUT = Layout(_recognises, _read)
+LAYOUT = Layout(None, _read, explains=_explains)

@@ -21,7 +21,7 @@ def lists_in(source: Source) -> dict[str, str]:
     for name, head in seen.heads.items():
         folder, base = posixpath.split(name.lower())
         stem = base.removesuffix(".txt").replace("trainval", "train")
-        lines = head.decode(errors="replace").splitlines()
+        lines = head.decode().splitlines()
         if is_usual_split(stem) and any(posixpath.basename(_key(x)) in seen.stems for x in lines):
             found[folder][name] = split_name(stem)
     several = [lists for lists in found.values() if len(set(lists.values())) > 1]

@@ -32,7 +32,7 @@ _MANIFESTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", 
 _LONGEST_CELL = 1024
 
 
-def _recognises(source: Source, recipe: Recipe) -> bool:
+def recognises(source: Source, recipe: Recipe) -> bool:
     if merging.dataset_folders(source):
         return True
     if source.is_folder:
@@ -146,4 +146,4 @@ def _inflate(shard: StoredShard, copy: str) -> str:
     return copy
 
 
-LAYOUT = Layout(_recognises, _read, _features)
+LAYOUT = Layout(recognises, _read, _features)

@@ -49,7 +49,7 @@ class BoxColumns(NamedTuple):
 
 
 def has_boxes(columns: Collection[str]) -> bool:
-    return bool(_candidates(columns))
+    return bool(candidates(columns))
 
 
 def choose(source: str, columns: list[str], given: str | None) -> BoxColumns:
@@ -57,7 +57,7 @@ def choose(source: str, columns: list[str], given: str | None) -> BoxColumns:
         raise UsageError(
             f"{source} holds oriented boxes, of four corners, which are not supported."
         )
-    found = _candidates(columns)
+    found = candidates(columns)
     if not found:
         raise UsageError(
             f"{source} has no box columns. They are named xmin, ymin, xmax and ymax, or x, y, w "
@@ -79,6 +79,6 @@ def choose(source: str, columns: list[str], given: str | None) -> BoxColumns:
     return BoxColumns(names, given or _FORMATS[names], image_size)
 
 
-def _candidates(columns: Collection[str]) -> list[tuple[str, ...]]:
+def candidates(columns: Collection[str]) -> list[tuple[str, ...]]:
     cells = ((name,) for name in _CELLS)
     return [names for names in (*_FORMATS, *cells) if set(names) <= set(columns)]

@@ -2,11 +2,12 @@
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Iterator
 
 import msgspec
 
-from shardwright.errors import Reject
+from shardwright.errors import Reject, UsageError, some
 from shardwright.features.boxes import BoxesFeature
 from shardwright.manifest import cells
 from shardwright.manifest.columns import (
@@ -14,6 +15,7 @@ from shardwright.manifest.columns import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
     SPLIT_COLUMNS,
+    Columns,
     columns_in,
     fill,
     label_name,
@@ -22,12 +24,14 @@ from shardwright.manifest.rows import ONE_CLASS, Annotation, Box, Row
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import grouping
+from shardwright.sources.box_formats import LARGEST_FRACTION, to_corners
 from shardwright.sources.table import Table
 from shardwright.sources.tables import box_columns
 
-_MEASURES = ("score", "confidence", "conf", "area", "difficult", "truncated", "iscrowd")
-# Fractions may overshoot a little. A table in pixels has some corner far beyond this.
-LARGEST_FRACTION = 1.5
+_CLASS_NAMES = ("category_name", "classname", "name", "object", "object_name", "species")
+_CLASS_NUMBERS = ("class_id", "classid", "category_id", "label_id", "cls")
+_ANGLES = ("angle", "rotation", "theta")
+_MEASURES = (*_ANGLES, "score", "confidence", "conf", "area", "difficult", "truncated", "iscrowd")
 
 
 class _Objects(msgspec.Struct):
@@ -58,40 +62,41 @@ def group(
     if one_class or not (label or spare) or (own.names == ("objects",) and not label):
         label = None
     else:
-        if not label and len(spare) == 1 and spare[0] not in LABEL_COLUMNS:
-            label = spare[0]
-            table.warnings.append(
-                Notice(
-                    "label_column_inferred",
-                    f"The one column left, {label!r}, was taken for the boxes' label.",
-                )
-            )
-        label = columns.choose(label, LABEL_COLUMNS, "label", "--label")
+        label = columns.require(label, "--label") if label else _label_column(columns, spare)
     if not (label or one_class or own.names == ("objects",)):
         table.warnings.append(
             Notice("one_class", f"There is no label column, so every box is an {ONE_CLASS!r}.")
         )
-    for name in {"angle", "rotation", "theta"}.intersection(table.columns):
-        table.warnings.append(
-            Notice(
-                "rotation_unused",
-                f"Oriented boxes are not supported, so none was turned by its {name}.",
-            )
-        )
-    split, reader = grouping.split_column(columns, recipe.splits.column), _Reader(own, label)
+    angle = next((name for name in _ANGLES if name in table.columns), None)
+    split, reader = grouping.split_column(columns, recipe.splits.column), _Reader(own, label, angle)
     used = {*own.names, *own.image_size, *(columns_in(label) if label else ())}
 
     def rows() -> Iterator[Row]:
         yield from _with_units(grouping.by_image(table, image, split, reader.add), units)
 
     spare = [name for name in table.spare if name not in used]
-    return dataclasses.replace(table, box_attributes=(), rows=rows(), spare=spare)
+    return dataclasses.replace(
+        table, box_attributes=(), rows=rows(), spare=spare, box_format=own.format
+    )
+
+
+def _label_column(columns: Columns, spare: list[str]) -> str:
+    """A column is the label by its name, and never because it happens to be there."""
+    for names in (LABEL_COLUMNS, _CLASS_NAMES, _CLASS_NUMBERS):
+        if found := columns.usual(names, "label", "--label"):
+            return found
+    options = some(f"--label {shlex.quote(name)}" for name in spare)
+    raise UsageError(
+        f"{columns.source} has no column with a label's usual name. --no-label gives all boxes one "
+        f"class. To take their classes from a column, pass {options}."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class _Reader:
     columns: box_columns.BoxColumns
     label: str | None
+    angle: str | None
 
     def add(self, row: Row, annotation: Annotation) -> Annotation:
         place, texts = f"row {row.place}", [row.cells.get(name, "") for name in self.columns.names]
@@ -104,10 +109,13 @@ class _Reader:
         except (ValueError, OverflowError, msgspec.MsgspecError):
             detail = f"{place}: {', '.join(texts)} are not four numbers for each label."
             raise Reject("bad_box", detail) from None
+        if self.angle and row.cells.get(self.angle, "").strip("0.,-"):
+            detail = f"{place} is turned by its {self.angle}, and oriented boxes are not supported."
+            raise Reject("bad_box", detail)
         for label, numbers in found:
             if not label:
                 raise Reject("missing_label", f"{place} has a box but no label. Give it one.")
-            annotation.boxes.append(Box(self._corners(*numbers), label, place, {}))
+            annotation.boxes.append(Box(to_corners(numbers, self.columns.format), label, place, {}))
         if not (size and all(size)):
             return annotation
         if annotation.size not in (None, size):
@@ -133,11 +141,6 @@ class _Reader:
             raise ValueError
         names = [written] * len(boxes) if labels is None else labels
         yield from zip(map(label_name, names), boxes, strict=True)
-
-    def _corners(self, a: float, b: float, c: float, d: float) -> tuple[float, float, float, float]:
-        if self.columns.format == "cxcywh":
-            return a - c / 2, b - d / 2, a + c / 2, b + d / 2
-        return (a, b, c, d) if self.columns.format == "xyxy" else (a, b, a + c, b + d)
 
 
 def _with_units(rows: list[Row], units: str) -> Iterator[Row]:

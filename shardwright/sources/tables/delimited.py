@@ -68,13 +68,13 @@ def _with_decimal_comma(rows: Iterable[Row]) -> Iterator[Row]:
         yield row
 
 
-def rows(path: str, encoding: str | None, expected: grid.Expected) -> Iterator[grid.Line]:
+def rows(path: str, encoding: str, expected: grid.Expected) -> Iterator[grid.Line]:
     """Yields the lines as cells. Unlike `read`, it never takes a space for the separator."""
     return _separated(path, encoding, expected, _SEPARATORS)[1]
 
 
 def _separated(
-    path: str, encoding: str | None, expected: grid.Expected, candidates: tuple[str, ...]
+    path: str, encoding: str, expected: grid.Expected, candidates: tuple[str, ...]
 ) -> tuple[str, Iterator[grid.Line]]:
     lines = text_lines(path, encoding)
     head: list[str] = []

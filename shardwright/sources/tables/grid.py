@@ -1,6 +1,7 @@
 """Finds the header in rows of cells, whether they come from text or from a workbook."""
 
 import itertools
+import re
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ Line = tuple[int, list[str]]
 
 LINES_EXAMINED = 60
 AUTOML_BOXES = ["split", "image", "label", "xmin", "ymin", "", "", "xmax", "ymax", "", ""]
+_NUMBER = re.compile(r"-?\d+\.?\d*")
 _FILE_SUFFIXES = IMAGE_SUFFIXES + arrays.SUFFIXES
 
 
@@ -114,7 +116,7 @@ def _header(path: str, head: list[Line], expected: Expected) -> tuple[list[str],
         if len(head[at][1]) == 1 and storage.is_url(head[at][1][0]):
             return ["url"], at
         if names_file(head[at][1]) or any(map(storage.is_url, head[at][1])):
-            return _without_header(path, head[at], expected), 0
+            return _without_header(path, head[at:], expected), 0
     return head[at][1], at + 1
 
 
@@ -130,17 +132,47 @@ def _header_of_row_names(head: list[Line]) -> int | None:
     return at - 1 if fits and count > 1 and not any(" " in name for name in names) else None
 
 
-def _without_header(path: str, first: Line, expected: Expected) -> list[str]:
-    number, cells = first
+def _without_header(path: str, lines: list[Line], expected: Expected) -> list[str]:
+    number, cells = lines[0]
     image = next(at for at, cell in enumerate(cells) if names_file([cell]) or storage.is_url(cell))
     if expected.boxes and image < 2 and len(cells) - image == len(AUTOML_BOXES) - 1:
         return AUTOML_BOXES
     before = ["split", *(f"column{n + 2}" for n in range(image))][:image]
     after = ["label", *(f"column{n + 1}" for n in range(image + 2, len(cells)))]
-    guess = ",".join([*before, "path", *after][: len(cells)])
+    guess = "--columns " + ",".join([*before, "path", *after][: len(cells)])
+    guess = _columns_of_boxes([row for _, row in lines if len(row) == len(cells)], image) or guess
     raise UsageError(
         f"{path} has no header: row {number} is data already ({', '.join(cells)[:120]}). "
-        f"Name its columns, as in --columns {guess}"
+        f"Name its columns, as in {guess}"
+    )
+
+
+def _columns_of_boxes(rows: list[list[str]], image: int) -> str:
+    """Suggests names for a table that has a box in each row, or returns nothing if it has none."""
+    kinds = "".join(
+        "p" if at == image else "n" if all(_NUMBER.fullmatch(row[at]) for row in rows) else "t"
+        for at in range(len(rows[0]))
+    )
+    if not (found := re.search(r"nnnn(?!n)", kinds)):
+        return ""
+    start, names = found.start(), [f"column{at + 1}" for at in range(len(kinds))]
+    names[image], kinds = "path", kinds[:start] + "bbbb" + kinds[start + 4 :]
+    if (size := kinds.find("nn")) >= 0:
+        names[size : size + 2], kinds = (
+            ["image_width", "image_height"],
+            kinds.replace("nn", "ss", 1),
+        )
+    if (label := kinds.rfind("t") if "t" in kinds else kinds.find("n")) >= 0:
+        names[label] = "label"
+    forms = {"x,y,w,h": "a corner and a size"}
+    boxes = [[*map(float, row[start : start + 4])] for row in rows]
+    if all(x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in boxes):
+        corners = {"xmin,ymin,xmax,ymax": "two corners"}
+        # makesense.ai puts the path after a corner and a size. Most tools put it before corners.
+        forms = forms | corners if start < image else corners | forms
+    return ", or ".join(
+        f"--columns {','.join([*names[:start], form, *names[start + 4 :]])} for {meaning}"
+        for form, meaning in forms.items()
     )
 
 

@@ -28,7 +28,7 @@ def tables_in(seen: Sniffed) -> list[str]:
             return True
         if _IMAGE_NAME.search(head) or name.endswith("metadata.parquet"):
             return True
-        header, *ids = _FIRST_CELL.findall(head.decode("latin-1")) or [""]
+        header, *ids = _FIRST_CELL.findall(head.decode()) or [""]
         titled = column_name(header) in (
             *IMAGE_COLUMNS,
             *ID_COLUMNS,
@@ -50,7 +50,7 @@ def tables_in(seen: Sniffed) -> list[str]:
 
 def header_of(head: bytes) -> list[str]:
     """Roughly, for telling what kind of table it is. Of JSON Lines, these include the keys."""
-    line = head.partition(b"\n")[0].decode("latin-1")
+    line = head.partition(b"\n")[0].decode()
     return [column_name(cell) for cell in re.split(r'[,;\t|:"{}]', line)]
 
 
@@ -93,9 +93,12 @@ def image_template(source: Source, table: Table) -> str | None:
     ]
     local = [name for name in naming if not storage.is_url(head[0].get(name, ""))]
     naming = local or naming
-    if naming or len(usual) > 1 or not source.is_folder:
+    is_searched = source.is_folder or not (source.image_root or source.is_from_memory)
+    if naming or len(usual) > 1 or not is_searched:
         return naming[0] if len(naming) == 1 and not usual else None
     column = (usual or table.columns)[0]
+    if usual and _holders(source, table, column):  # The files have no suffix.
+        return None
     suffixes = {
         "." + name.rpartition(".")[2]
         for names in source.seen.images.values()
@@ -145,8 +148,12 @@ def _holders(source: Source, table: Table, template: str) -> list[str]:
     except Reject:
         return []
 
+    if not names or any(map(storage.is_url, names)):
+        return []
+
     def holds(folder: str) -> bool:
         return any(storage.exists(storage.join(folder, name)) for name in names)
 
-    folders = (f"{source.folder}/{name}"[:-1] for name in source.seen.folders)
-    return [table.root] if holds(table.root) else list(filter(holds, folders))
+    if holds(table.root):
+        return [table.root]
+    return list(filter(holds, (f"{source.folder}/{name}"[:-1] for name in source.seen.folders)))

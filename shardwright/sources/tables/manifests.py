@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from shardwright import storage
-from shardwright.errors import Reject, UsageError, some
+from shardwright.errors import DataError, Reject, UsageError, some
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.category import CategoryFeature
 from shardwright.features.image import ImageFeature
 from shardwright.features.mask import MaskFeature
 from shardwright.features.protocols import Labelled
@@ -18,24 +19,29 @@ from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest import columns, survey
 from shardwright.manifest.rows import Row
-from shardwright.manifest.split_names import split_name, split_of_list
+from shardwright.manifest.split_names import split_name, split_of_list, usual_order
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
-from shardwright.sources import blocks
-from shardwright.sources.annotations import coco, labelme, yolo
-from shardwright.sources.files import folder_of, is_wanted, suffix_of, unused
-from shardwright.sources.table import Layout, Source, Table
+from shardwright.sources import accounting, blocks
+from shardwright.sources.annotations import coco, export, labelme, yolo
+from shardwright.sources.files import folder_of, is_wanted, suffix_of
+from shardwright.sources.folders.class_tree import classes_among
+from shardwright.sources.folders.mask_names import is_named_as_mask
+from shardwright.sources.table import Layout, Reading, Source, Table
 from shardwright.sources.tables import (
     box_columns,
     box_table,
     delimited,
+    explaining,
     grid,
     locating,
     parquet,
     run_table,
     typed_tables,
+    vertex,
     webdataset,
 )
+from shardwright.storage.text import read_as_utf8
 
 _BESIDE_IMAGES = (yolo.LAYOUT.claims, labelme.LAYOUT.claims)
 _OLD_WORKBOOKS = (".xls", ".ods", ".numbers")
@@ -46,6 +52,26 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     table = _tables(source, recipe, paths, searched=source.is_folder)
     table.tables = paths
     return table
+
+
+def _explains(source: Source, recipe: Recipe) -> Reading | None:
+    """A table is understood the same by its own name as inside its folder."""
+    if not source.is_folder:
+        paths = source.files()
+        head = next(iter(source.heads.values()), b"")
+        if suffix_of(paths[0]) == ".json" and head.startswith(b"{"):  # COCO's, which may be large.
+            return Reading(frozenset(source.heads), "boxes", "detection")
+        names = list(source.heads) or paths
+    elif names := locating.tables_in(source.seen):
+        names.sort(key=lambda name: usual_order(split_of_list(name)))
+        paths = [f"{source.folder}/{names[0]}"]
+    else:
+        return None
+    try:
+        return explaining.reading_of(source, names, _file(paths[0], source, recipe))
+    except (UsageError, DataError):  # Reading it for good will say what is wrong with it.
+        is_alone = not source.is_folder or len(classes_among(source.seen.images)) < 2
+        return Reading(frozenset(names), "list") if is_alone else None
 
 
 def _is_webdataset(source: Source, recipe: Recipe) -> bool:
@@ -99,15 +125,18 @@ def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool)
             first.inferred["image"] = found
     template = image or first.inferred.get("image")
     template = template or next((c for c in first.columns if c in columns.IMAGE_COLUMNS), None)
+    if not searched and template and paths[1:] == [] and not first.embedded:
+        _find_images(source, first, template, paths[0])
     table = _joined(source, recipe, paths, first, template, searched and not first.embedded)
     if "tar" in table.spare and first.embedded:
         table.spare = [name for name in table.spare if name != "tar"]
     if searched and not first.embedded:
-        _account_for_folder(source, table, paths, template)
+        _account_for_folder(source, recipe, table, paths, template)
     if paths[0].endswith("/_classes.csv"):
         table.class_columns = first.columns[1:]
-    elif searched:
+    elif not first.embedded:
         known = {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS, *columns.columns_in(template or "")}
+        known.update(features.columns)
         rest = [name for name in table.spare if name not in known]
         table.class_columns = rest if survey.flag_columns(rest, table.peek()) == rest else []
     if not key or table.box_attributes is not None:
@@ -119,6 +148,16 @@ def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool)
     for boxes in features.having(BoxesFeature).values():
         return box_table.group(source.location, table, image, recipe, boxes)
     return table
+
+
+def _find_images(source: Source, table: Table, template: str, path: str) -> None:
+    """Looks for the images of a table that was given by its name, if they are not beside it."""
+    if source.image_root or source.is_from_memory:
+        return
+    if (folder := locating.image_folder(source, table, template, path)) != table.root:
+        table.root = folder
+        message = f"The images were found in {folder}. --image-root chooses."
+        table.warnings.append(Notice("image_folder_chosen", message))
 
 
 def _joined(
@@ -146,6 +185,9 @@ def _joined(
     )
     if len(paths) == 1 and not named:
         return first
+    if first.vocabulary:  # Each file names its classes, and may number them in its own way.
+        others = (_file(path, source, recipe).vocabulary for path in paths[1:])
+        first.vocabulary = export.joined([first.vocabulary, *others])
     beside = len({folder_of(path) for path in paths}) == 1
     root = first.root if beside and not (searched and paths[1:]) else paths[0][: common - 1]
 
@@ -185,14 +227,14 @@ def _in_file(
         yield row
 
 
-def _account_for_folder(source: Source, table: Table, paths: list[str], image: str | None) -> None:
+def _account_for_folder(
+    source: Source, recipe: Recipe, table: Table, paths: list[str], image: str | None
+) -> None:
     start, read = len(source.folder) + 1, table.rows
-    table.warnings.append(
-        Notice("tables_read", f"The rows are those of {some((path[start:] for path in paths), 3)}.")
-    )
 
     def rows() -> Iterator[Row]:
-        used, listed = set(paths), {f"{source.folder}/{n}": n for n in storage.walk(source.folder)}
+        names = accounting.without_outputs(list(storage.walk(source.folder)))
+        used, listed = set(paths), {f"{source.folder}/{name}": name for name in names}
         parts = [] if source.image_root else locating.parts_beside(table.root, source)
         for row in read:
             with contextlib.suppress(Reject):
@@ -208,8 +250,14 @@ def _account_for_folder(source: Source, table: Table, paths: list[str], image: s
                         folder = storage.join(table.root, row.folder)
                         used.add(storage.normal(storage.join(folder, cell)))
             yield row
-        names = [name for path, name in listed.items() if path not in used]
-        table.warnings += unused(names, "are in no table that was read")
+        left = [name for path, name in listed.items() if path not in used]
+        tables = some((path[start:] for path in paths), 3)
+        if not source.image_root:
+            images = {name for name in names if is_wanted(name) and not is_named_as_mask(name)}
+            bare = [name for name in left if name in images]
+            what = f"images out of {tables}"
+            accounting.require_explained(source, recipe, "manifest", bare, len(images), what)
+        table.warnings += accounting.unused(left, f"are not named in {tables}")
 
     table.rows = rows()
 
@@ -217,9 +265,10 @@ def _account_for_folder(source: Source, table: Table, paths: list[str], image: s
 def _file(path: str, source: Source, recipe: Recipe) -> Table:
     suffix, encoding = suffix_of(path), recipe.source.text_encoding
     if suffix in (".jsonl", ".ndjson"):
-        return typed_tables.json_lines(path, encoding)
+        table = typed_tables.json_lines(path, encoding)
+        return vertex.as_plain_table(table) if vertex.is_its_table(table) else table
     if suffix == ".json":
-        data = typed_tables.read_whole(path)
+        data = read_as_utf8(path, encoding)
         listed = data[:100].lstrip().startswith(b"[")
         return (
             typed_tables.json_array(path, data) if listed else coco.read(path, data, recipe, source)
@@ -227,7 +276,7 @@ def _file(path: str, source: Source, recipe: Recipe) -> Table:
     if suffix in (".parquet", ".pq"):
         return parquet.read(path, _label_columns(recipe), recipe.labels.first)
     if webdataset.TAR.search(path):
-        return webdataset.read(path)
+        return webdataset.read(path, encoding)
     if suffix in typed_tables.PICKLE_SUFFIXES:
         return typed_tables.pickled(path, source)
     if suffix in (".xlsx", ".xlsm"):
@@ -259,7 +308,7 @@ def _require_alike(first: Table, table: Table, first_path: str, path: str, may_l
             f"{first_path} and {path} differ in the columns {some(sorted(differing))}. "
             "Give every file the same columns, or convert them one by one."
         )
-    coco.require_alike(first, table, f"{first_path} and {path}")
+    coco.require_same_keypoints(first, table, f"{first_path} and {path}")
 
 
 def _split_of_shard(path: str) -> str:
@@ -276,11 +325,16 @@ def _split_of_shard(path: str) -> str:
 def _label_columns(recipe: Recipe) -> list[str]:
     features = recipe.features
     labels = [features[key] for key in features.having(Labelled) if features[key].role == "label"]
-    given = [name for f in labels for t in f.templates() for name in columns.columns_in(t)]
+    labels += features.having(CategoryFeature).values()
+    templates = (
+        part for f in labels for t in f.templates() for part in ([t] if "{" in t else t.split(","))
+    )
+    given = [name for template in templates for name in columns.columns_in(template)]
     usual = [*columns.LABEL_COLUMNS] if labels else []
     if features.having(BoxesFeature):
         usual.append("objects")
-    return given or usual
+    is_named = any(f.role == "label" and f.templates() for f in labels)
+    return given if is_named else [*usual, *given]
 
 
 def _expected(recipe: Recipe) -> grid.Expected:
@@ -299,4 +353,4 @@ def _expected(recipe: Recipe) -> grid.Expected:
 
 
 WEBDATASET = Layout(_is_webdataset, _read_webdataset)
-LAYOUT = Layout(lambda source, recipe: True, _read)
+LAYOUT = Layout(None, _read, explains=_explains)

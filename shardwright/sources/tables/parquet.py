@@ -1,6 +1,5 @@
 """Parquet. A cell that holds a file becomes a path into it, so that planning reads no pixel."""
 
-import collections
 import contextlib
 import functools
 import itertools
@@ -19,7 +18,7 @@ from shardwright.manifest.columns import (
     label_name,
 )
 from shardwright.manifest.rows import Row
-from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.manifest.vocabulary import Vocabulary, told_apart
 from shardwright.sources import blocks
 from shardwright.sources.files import PACKED
 from shardwright.sources.table import Table
@@ -34,7 +33,11 @@ def read(path: str, wanted: Collection[str], first: int) -> Table:
     if not path.lower().endswith(PACKED):
         with _opened(path) as (_, parquet):
             if embedded := parquet_file.embedded_columns(parquet):
-                return _with_files(path, embedded, _class_names(parquet, wanted), first)
+                names = _class_names(parquet)
+                own = {n: names[n] for column in wanted for n in names if column_name(n) == column}
+                table = _with_files(path, embedded, own, first)
+                table.label_columns = [column_name(n) for n in names if isinstance(names[n], list)]
+                return table
 
     def cut(most_rows: int = blocks.ROWS) -> Iterator[blocks.Block]:
         import pyarrow.parquet
@@ -134,7 +137,7 @@ def _objects(
             yield from batch.to_pylist()
 
 
-def _class_names(parquet: Any, wanted: Collection[str]) -> dict[str, Any]:
+def _class_names(parquet: Any) -> dict[str, Any]:
     """Returns Hugging Face's class names by column: a list, or for objects a dict of lists."""
 
     def names_in(feature: Any) -> Any:
@@ -146,16 +149,13 @@ def _class_names(parquet: Any, wanted: Collection[str]) -> dict[str, Any]:
             if "feature" in feature:
                 return names_in(feature["feature"])
             return {key: found for key, part in feature.items() if (found := names_in(part))}
-        names = [label_name(str(name)) for name in feature.get("names", ())]
-        uses = collections.Counter(names)
-        return [name if uses[name] == 1 else f"{name} ({at})" for at, name in enumerate(names)]
+        names = (label_name(str(name)) for name in feature.get("names", ()))
+        return list(told_apart(dict(enumerate(names))).values())
 
     stated = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
     found = names_in(stated.get("info", {}).get("features")) or {}
     present = parquet.schema_arrow.names
-    return {
-        name: own for name, own in found.items() if column_name(name) in wanted and name in present
-    }
+    return {name: own for name, own in found.items() if name in present}
 
 
 def _named(cell: Any, names: Any) -> Any:

@@ -20,7 +20,7 @@ from shardwright.sources import blocks
 from shardwright.sources.files import folder_of
 from shardwright.sources.table import Source, Table, cell_text
 from shardwright.sources.tables import grid
-from shardwright.storage.text import text_lines, unpacked
+from shardwright.storage.text import measured, text_lines, unpacked
 
 PICKLE_SUFFIXES = (".pkl", ".pickle")
 _OBJECTS_EXAMINED = 1000
@@ -35,17 +35,6 @@ def reading(path: str, what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise DataError(f"{path} cannot be read as {what} ({error}). Save it again.") from error
-
-
-def read_whole(path: str) -> bytes:
-    with unpacked(path) as file:
-        size = 0  # It is measured first, so that a file past the limit is never held.
-        while size <= limits.INFLATED_BYTES and (block := file.read(1 << 20)):
-            size += len(block)
-        if size > limits.INFLATED_BYTES:
-            raise DataError(f"{path} is past the limit of 4 GiB for a file that is read whole.")
-        file.seek(0)
-        return file.read(size).removeprefix(b"\xef\xbb\xbf")
 
 
 def json_lines(path: str, encoding: str) -> Table:
@@ -95,7 +84,8 @@ def workbook(path: str, expected: grid.Expected) -> Table:
                     )
                 yield number, [cell_text(cell) for cell in cells]
 
-    file = io.BytesIO(read_whole(path))
+    with measured(path) as opened:
+        file = io.BytesIO(opened.read())
     with reading(path, "a workbook"), warnings.catch_warnings(action="ignore"):
         if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > limits.INFLATED_BYTES:
             raise DataError(f"{path} would inflate past the limit of 4 GiB. Save it as CSV.")

@@ -44,7 +44,7 @@ def first_samples(path: str) -> list[dict[str, str]]:
     return [fields for _, fields in itertools.islice(_samples(storage.walk(path)), 8)]
 
 
-def read(path: str) -> Table:
+def read(path: str, encoding: str) -> Table:
     tar, embedded = posixpath.basename(path), dict[str, None]()
     if isinstance(store := storage.at(path), ArchiveStore) and (twice := store.replaced_names()):
         raise DataError(f"{path} holds {some(twice, 3)} twice. Give each sample a key of its own.")
@@ -54,7 +54,7 @@ def read(path: str) -> Table:
         cells: dict[str, Any] = {"tar": TAR.sub("", tar)}
         try:
             if "json" in fields and isinstance(
-                held := json.loads(_read(path, fields["json"])), dict
+                held := json.loads(_text(path, fields["json"], encoding)), dict
             ):
                 # img2dataset's `url` and the like say where a sample came from. Its files are here.
                 cells |= {column_name(name): value for name, value in held.items()}
@@ -64,7 +64,7 @@ def read(path: str) -> Table:
                     cells[column] = f"{tar}/{name}"
                 elif field != "json":
                     text = (
-                        _read(path, name).decode() if field.rpartition(".")[2] in _TEXTS else name
+                        _text(path, name, encoding) if field.rpartition(".")[2] in _TEXTS else name
                     )
                     cells[_TEXTS.get(field, field)] = text
         except (ValueError, RecursionError, storage.Missing, storage.TooLarge) as error:
@@ -83,8 +83,9 @@ def read(path: str) -> Table:
     return table
 
 
-def _read(path: str, name: str) -> bytes:
-    return storage.at(path).read(f"{path}/{name}", limits.MANIFEST_ROW_CHARACTERS)[0]
+def _text(path: str, name: str, encoding: str) -> str:
+    data, _ = storage.at(path).read(f"{path}/{name}", limits.MANIFEST_ROW_CHARACTERS)
+    return data.decode(encoding)
 
 
 def _samples(names: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:

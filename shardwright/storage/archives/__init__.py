@@ -46,6 +46,14 @@ def is_named_so(path: str) -> bool:
     return any(found.end() == len(path) for found in _ARCHIVE.finditer(path))
 
 
+def read_names_as(encoding: str) -> None:
+    from shardwright.storage.archives import unpacking  # It imports the stores.
+
+    if encoding != unpacking.name_encoding:
+        unpacking.name_encoding = encoding
+        forget()
+
+
 def forget() -> None:
     _known.clear()
 

@@ -18,6 +18,8 @@ from shardwright.storage.base import Store, disk_errors
 folder = ""
 """Inside the output's working folder. Without one, each process has a temporary folder."""
 show_progress = False
+name_encoding = "utf-8-sig"
+"""The encoding of those names in a zip that are not marked as UTF-8."""
 
 _temporary: list[temporary.Folder] = []
 _one_at_a_time = threading.RLock()
@@ -38,7 +40,7 @@ def scanned(
     copies: bool,
 ) -> tuple[str, Members]:
     """The file that the members point into, and the members."""
-    key = hashlib.sha256(ascii([path, etag]).encode()).hexdigest()[:24]
+    key = hashlib.sha256(ascii([path, etag, name_encoding]).encode()).hexdigest()[:24]
     with _one_at_a_time, _once_on_this_machine(key, _folder_for(holder)):
         start = f"{_folder_for(holder)}/{key}"
         data, index = f"{start}.data" if copies else path, f"{start}.index"

@@ -6,8 +6,8 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
 
 from shardwright.errors import DataError, UsageError
 from shardwright.storage.archives.members import (
@@ -22,7 +22,7 @@ from shardwright.storage.archives.members import (
 _HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = _HEADER.size + 2 * 0xFFFF
 _ENCRYPTED, _UTF_8 = 1, 1 << 11
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2)
+_DEFLATE64, _DEFLATE64_STEP = 9, 4096
 _BLOCK = 8 << 20
 
 
@@ -41,7 +41,7 @@ def _index(path: str, file: IO[bytes]) -> Members:
             )
         if entry.header_offset < 0:
             raise DataError(f"{path} lacks its beginning. Download it again, or join its parts.")
-        if entry.filename.endswith(("/", "\\")) or not (name := _name(entry)):
+        if entry.filename.endswith(("/", "\\")) or not (name := _name(path, entry)):
             continue
         if (
             stat.S_ISLNK(entry.external_attr >> 16)
@@ -64,31 +64,68 @@ def _index(path: str, file: IO[bytes]) -> Members:
     return follow_links(members, links)
 
 
-def _name(entry: zipfile.ZipInfo) -> str:
-    name = entry.filename
-    if not entry.flag_bits & _UTF_8:  # macOS and Linux write UTF-8 without saying so.
-        with contextlib.suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return member_name(name)
+def _name(path: str, entry: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 without saying so, and Windows its own code page."""
+    from shardwright.storage.archives import unpacking  # It imports the stores.
+
+    if entry.flag_bits & _UTF_8 or entry.filename.isascii():
+        return member_name(entry.filename)
+    written = entry.orig_filename.encode("cp437")
+    try:
+        return member_name(written.decode(unpacking.name_encoding))
+    except UnicodeError:
+        raise UsageError(
+            f"{path} does not say how its names are encoded, such as {written!r}. Name the "
+            "encoding, as in --text-encoding gbk for Chinese, --text-encoding cp932 for Japanese, "
+            "or --text-encoding cp850 for Western European names."
+        ) from None
 
 
 def content(member: ArchiveMember, blocks: Iterable[bytes]) -> Iterator[bytes]:
     """The member's bytes, from those that start at its header. Damage raises `ValueError`."""
-    packed = _after_header(member, iter(blocks))
-    if member.compression == zipfile.ZIP_STORED:
-        yield from packed
-        return
-    is_deflate, left = member.compression == zipfile.ZIP_DEFLATED, member.size
-    inflater: Any = zlib.decompressobj(-zlib.MAX_WBITS) if is_deflate else bz2.BZ2Decompressor()
+    parts, left = _METHODS[member.compression](_after_header(member, iter(blocks))), member.size
     try:
-        for block in packed:
-            while not inflater.eof and (data := inflater.decompress(block, min(_BLOCK, left + 1))):
-                if (left := left - len(data)) < 0:
-                    raise ValueError("it inflates past its stated size")
-                yield data
-                block = inflater.unconsumed_tail if is_deflate else b""
+        for data in parts:
+            if (left := left - len(data)) < 0:
+                raise ValueError("it inflates past its stated size")
+            yield data
     except (zlib.error, OSError) as error:
         raise ValueError(error) from error
+
+
+def _deflate(packed: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    for block in packed:
+        while not inflater.eof and (data := inflater.decompress(block, _BLOCK)):
+            yield data
+            block = inflater.unconsumed_tail
+
+
+def _bzip2(packed: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = bz2.BZ2Decompressor()
+    for block in packed:
+        while not inflater.eof and (data := inflater.decompress(block, _BLOCK)):
+            yield data
+            block = b""
+
+
+def _deflate64(packed: Iterator[bytes]) -> Iterator[bytes]:
+    """The library cannot limit what it returns, so it is given little at a time."""
+    import inflate64
+
+    inflater = inflate64.Inflater()
+    for block in packed:
+        for at in range(0, len(block), _DEFLATE64_STEP):
+            if not inflater.eof:
+                yield inflater.inflate(block[at : at + _DEFLATE64_STEP])
+
+
+_METHODS: dict[int, Callable[[Iterator[bytes]], Iterator[bytes]]] = {
+    zipfile.ZIP_STORED: iter,
+    zipfile.ZIP_DEFLATED: _deflate,
+    zipfile.ZIP_BZIP2: _bzip2,
+    _DEFLATE64: _deflate64,
+}
 
 
 def _after_header(member: ArchiveMember, blocks: Iterator[bytes]) -> Iterator[bytes]:
