@@ -38,7 +38,8 @@ lint: .venv/.developing
 SLOW := cloud_storage dataflow docs exports faults images machine manifests own_pipeline package \
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
 	understanding archives embedded web s3 training updates audit shaping tiles dicom formats planner processes \
-	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories
+	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories \
+	right_by_default any_folder annotation_tools
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)

@@ -160,8 +160,10 @@ def test_an_array_keeps_the_true_values(scans, out, tmp_path):
 
 def test_what_was_assumed_is_said(scans, out):
     shutil.copy(SAMPLES / "SC_rgb_rle_2frame.dcm", scans / "ill")
-    said = " ".join(shardwright.convert(scans, out).warnings)
-    assert "12 DICOM file(s) state no window" in said and "1 DICOM file(s) hold several" in said
+    said = " ".join(shardwright.convert(scans, out, max_rejected=1).warnings)
+    assert "12 DICOM file(s) state no window" in said
+    assert "--frames first" in notes(out)[0]["detail"]
+    assert shardwright.convert(scans, out, frames="first", overwrite=True).written == 13
 
 
 @pytest.mark.usefixtures("in_this_process")

@@ -98,7 +98,7 @@ def test_the_planner_reads_no_pixels(tmp_path, bucket, monkeypatch):
     asked, read_range = [], GcsStore.read_range
     monkeypatch.setattr(GcsStore, "open", None)
     monkeypatch.setattr(GcsStore, "read_range", lambda *a: asked.append(a[3]) or read_range(*a))
-    assert plan_here(job).rows == 100 and sum(asked) < 500_000
+    assert plan_here(job).plan.rows == 100 and sum(asked) < 500_000
 
 
 def test_on_dataflow(hub, out, bucket, replayed):

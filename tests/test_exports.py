@@ -227,7 +227,7 @@ def test_each_coco_file_of_a_glob_has_its_own_images(folder, out):
         (yolo, "valid/labels/a.txt", "1 40 20 8 8", "bad_box"),
         (yolo, "valid/labels/a.txt", "1 .5 .5 .1 .1 .9", "bad_box"),
         (yolo, "valid/labels/a.txt", "1 nan .5 .1 .1", "bad_box"),
-        (yolo, "valid/labels/a.txt", b"\xff\xfe1", "bad_box"),
+        (yolo, "valid/labels/a.txt", b"\xff\xfe1", "not_text"),
         (yolo, "valid/images/a.png", "other", "ambiguous_image"),
         (voc, "valid/images/a.png", "other", "ambiguous_image"),
         (voc, "valid/annotations/a.xml", "<annotation>", "bad_annotation"),
@@ -287,8 +287,8 @@ def _classes_or_splits(folder):
 
 
 def _masks_by_other_names(folder):
-    put(folder / "Original/a.jpg", picture(("train", "a")))
-    put(folder / "Ground Truth/a.png", _mask())
+    put(folder / "portrait/a.jpg", picture(("train", "a")))
+    put(folder / "silhouette/a.png", _mask())
 
 
 def _table(header, cells):

@@ -19,6 +19,8 @@ from shardwright.imaging.geometry import Geometry
 from shardwright.manifest.rows import Row
 
 MODES = ["short:60", "long:90", "70x50", "crop:64", "pad:80"]
+LOW_BITS = {"12in16bit.tif", "16bit.cropped.tif", "16bit.MM.cropped.tif"}
+STACKS = {"zPug_3.heic", "g4-multi.tiff", "multipage.tiff"}
 NOT_PICTURES = {
     "DEM.npy", "LULC.npy", "REFERENCE_SCENES.npy", "10ct_32bit_128.tiff", "RGBA.uint16.tif",
     "cat-3113513_640_multichannel.tif", "float_nan.tif", "float_raster_with_nodata.tif",
@@ -71,8 +73,14 @@ def test_every_real_file_is_the_picture_or_truly_refused(data, tmp_path, out, tf
     shardwright.convert(
         write_csv(tmp_path / "m.csv", [["path"], *([p] for p in paths)]), out, max_rejected=99
     )
-    assert {n["id"].rpartition("/")[2] for n in notes(out)} == NOT_PICTURES
-    assert all("array feature" in note["detail"] for note in notes(out))
+    refused = {note["id"].rpartition("/")[2]: note["detail"] for note in notes(out)}
+    assert refused.keys() == NOT_PICTURES | LOW_BITS | STACKS
+    for names, remedy in (
+        (NOT_PICTURES, "--recipe arrays"),
+        (LOW_BITS, "--window"),
+        (STACKS, "--frames"),
+    ):
+        assert all(remedy in refused[name] for name in names)
     for one in examples(shards(out)):
         assert tf.io.decode_image(one["image"][0]).shape == (*one["height"], *one["width"], 3)
 
@@ -82,7 +90,7 @@ def test_real_files_agree_with_an_independent_decoder(data):
 
     differing, compared = {}, 0
     for path in sorted(p for top in ("formats", "camera") for p in (data / top).rglob("*.*")):
-        if path.name in NOT_PICTURES:
+        if path.name in NOT_PICTURES | LOW_BITS:
             continue
         if path.suffix == ".png":  # libpng itself, which also applies a grey colour key.
             found = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
@@ -91,7 +99,7 @@ def test_real_files_agree_with_an_independent_decoder(data):
             theirs = (found[..., : 3 if found.shape[2] > 2 else 1] * alpha + 1 - alpha) * 255
         elif (theirs := by_opencv(path)) is None:
             continue
-        ours = pixels(path.read_bytes())
+        ours = pixels(path.read_bytes(), frames="first")
         compared += 1
         if ours.shape[:2] != theirs.shape[:2] or psnr(ours, theirs) < 35:
             differing[path.name] = ours.shape[:2] == theirs.shape[:2] and psnr(ours, theirs)
@@ -137,7 +145,9 @@ def test_depth_and_transparency():
 @pytest.mark.parametrize("kind", ["GIF", "WEBP", "TIFF"])
 def test_the_first_frame(kind):
     red, blue = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
-    assert psnr(pixels(encoded(red, kind, save_all=True, append_images=[blue])), red) > 35
+    data = encoded(red, kind, save_all=True, append_images=[blue])
+    assert psnr(pixels(data, frames="first" if kind == "TIFF" else None), red) > 35
+    assert kind != "TIFF" or reason(data) == "several_frames"
 
 
 def test_only_an_upright_rgb_jpeg_keeps_its_bytes():

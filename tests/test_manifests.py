@@ -138,7 +138,7 @@ def test_pickles_need_permission(pets, out, tmp_path):
         ("path,filename,label\na.jpg,b.jpg,x\n", r"'path' and 'filename'.*--image"),
         ("path,label,class\na.jpg,x,y\n", r"'label' and 'class'.*--label"),
         ("path,label,Label\na.jpg,x,y\n", "two columns named 'label'"),
-        ("picture,kind\na,x\n", "picture, kind"),
+        ("picture,kind\nz,x\n", "picture, kind"),
         ('path,label\na.jpg,x\n"b.jpg,y\nc.jpg,z\n', r"row 3.*quote"),
         ("path,label\n", "no rows"),
         ("", "no rows"),

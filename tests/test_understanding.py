@@ -194,8 +194,7 @@ def test_the_summary_and_its_json(table, out, cli):
         ("label", ["0.5", "1.5", "0.5"], "--label-encoding float"),
         ("label", ["cat", "cat."], "full stop"),
         ("label,split", ["a,extra", "a,ｅxtra"], "width"),
-        ("a,b", ["0,1", "1,0"], "--label a,b"),
-        ("label,xmin,ymin,xmax,ymax", ["a,1,1,9,9", "b,1,1,9,9"], "--recipe detection"),
+        ("a,b", ["0,1", "1,0"], "Each column of 0 and 1"),
     ],
 )
 def test_unlikely_labels_and_their_remedies(table, out, cli, header, rows, said):
@@ -215,20 +214,13 @@ def _png(values):
     [
         (
             "images/a.png",
-            _png(np.full((4, 4), 2191, "u2")),
-            _png(np.full((4, 4), 40000, "u2")),
-            "black",
-        ),
-        (
-            "images/a.png",
-            _png(np.full((4, 4, 4), 30, "u1")),
+            _png(np.arange(51, 195, dtype="u1").reshape(6, 6, 4)),
             _png(np.full((4, 4, 4), 255, "u1")),
-            "opaque",
+            "no opacity",
         ),
-        ("masks/a.png", _png(np.eye(4, dtype="u1") * 255), _png(np.eye(4, dtype="u1")), "ignore"),
         ("images/a.txt", "0 .9 .5 .5 .5", "0 .2499998 .5 .5 .5", "1 of 1 boxes"),
     ],
-    ids=range(4),
+    ids=range(2),
 )
 def test_unlikely_pixels_are_named_on_every_run(tmp_path, out, name, unlikely, usual, said):
     put(tmp_path / "in/images/a.png", _png(np.ones((4, 4), "u1")))

@@ -233,7 +233,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             raise Reject(
                 "several_frames",
                 f"The file holds {picture.pages:,} pages or frames. --frames first stores only the "
-                "first, and --recipe arrays keeps all.",
+                "first, and --recipe arrays keeps all of a stack.",
             )
         # Boxes, masks, crops and tiles are measured on the pixels as they are stored.
         if picture.pixel_aspect != 1 and not (loaded.is_annotated or self.crop or loaded.tile_size):

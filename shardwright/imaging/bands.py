@@ -6,13 +6,14 @@ from shardwright.errors import Reject
 from shardwright.runtime.dtypes import Array
 
 _DARK = 16  # All that is left of 12-bit data in the upper 8 bits of 16.
-_LEAST_BRIGHT_SHARE = 0.005  # Fewer are hot pixels or glints.
+_HOT_PIXELS, _GLINTS = 0.0005, 0.01  # The shares that may be bright in a picture that looks black.
 _LEAST_OPAQUE_SHARE = 0.05
-_VARIED = 16
+_FAINT, _VARIED = 8, 16
 
 
 def is_nearly_black(upper_bits: Array) -> bool:
-    return bool(np.count_nonzero(upper_bits >= _DARK) < _LEAST_BRIGHT_SHARE * upper_bits.size)
+    bright = np.count_nonzero(upper_bits >= _DARK) / upper_bits.size
+    return bool(bright < _HOT_PIXELS or (bright < _GLINTS and upper_bits.max() < 128))
 
 
 def low_bits(highest: int) -> Reject:
@@ -34,7 +35,7 @@ def is_opacity(counts: Array, *, is_png: bool) -> bool:
     """
     if counts[255] >= _LEAST_OPAQUE_SHARE * counts[1:].sum():
         return True
-    return is_png and bool(counts[0] or np.count_nonzero(counts) <= _VARIED)
+    return is_png and bool(counts[:_FAINT].any() or np.count_nonzero(counts) <= _VARIED)
 
 
 def histogram(band: Array) -> Array:

@@ -57,11 +57,10 @@ def claim_output(job: Job, plan: Plan) -> None:
 
 def refuse_other_settings(job: Job) -> None:
     workspace = Workspace.of(job)
-    old, new, output = (
-        _settings_in_force(job, workspace.state()),
-        Settings.of(job),
-        workspace.output,
-    )
+    state, new, output = workspace.state(), Settings.of(job), workspace.output
+    old = _settings_in_force(job, state)
+    if state and state.was_refused and not _finished(workspace, state):
+        return
     if output.overwrite or job.appends:  # `appending.fit` has compared all that matters.
         return
     ignored = (
@@ -154,7 +153,7 @@ def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:
     settings = _settings_in_force(job, old) if finished else Settings.of(job)
     state = (old or State("", "", {})).with_settings(settings)
     state.earlier = sorted({*workspace.runs(), state.run} - {"", job.run_id})
-    state.run = job.run_id
+    state.run, state.was_refused = job.run_id, False
     try:
         workspace.save_state(state, version)
     except Conflict:

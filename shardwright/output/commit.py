@@ -53,8 +53,7 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
         )
     receipts = [totals.receipts[shard_id] for shard_id in plan.shards]
     dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
-    _stop_if_it_fails(workspace, dataset, totals)
-    mask_values.require_sound(job, plan.vocabulary.values(), totals.observed)
+    _stop_if_it_fails(job, dataset, totals)
     _refuse_losses(workspace, totals.parts)
     filtered = totals.filtered if removals.counts_filtered_files(job) else removals.Removed()
     removals.stop_if_too_many(job, plan.removed + totals.rejected + filtered)
@@ -149,20 +148,22 @@ def stop_early_if_too_many_rejected(job: Job, issues: list[RowIssue]) -> None:
         )
 
 
-def _stop_if_it_fails(workspace: Workspace, dataset: Metadata, totals: RunTotals) -> None:
+def _stop_if_it_fails(job: Job, dataset: Metadata, totals: RunTotals) -> None:
+    workspace = Workspace.of(job)
     setting, aside = workspace.output.max_rejected, workspace.own("")[:-1]
-    if not (why := why_it_fails(dataset, totals, setting, workspace.folder)):
+    of_masks = mask_values.fault(job, dataset.vocabulary.values(), totals.observed)
+    if not (why := why_it_fails(dataset, totals, setting, workspace.folder) or of_masks):
         return
     version, state, files = workspace.version(), workspace.confirm(), lists.files_of(totals.parts)
     if storage.exists(workspace.path(metadata.FILE_NAME)):  # The lists there are that dataset's.
         for name, checksum in _stage(workspace, files).items():
             workspace.store.move(workspace.staged(name, checksum), f"{aside}/{name}")
-        why = why_it_fails(dataset, totals, setting, aside)
+        why = why_it_fails(dataset, totals, setting, aside) or of_masks
         raise DataError(f"{why} The dataset in {workspace.folder} was left as it is.")
     ours = our_names(workspace, state)
     refuse_foreign_files(workspace, files, visible_names(workspace) - ours)
     stale = ours.intersection(LIST_FILES) - set(files)
-    state.side_files = sorted({*state.side_files, *files} - stale)
+    state.side_files, state.was_refused = sorted({*state.side_files, *files} - stale), True
     _swap(workspace, state, version, Swap(_stage(workspace, files), sorted(stale)))
     raise DataError(why)
 

@@ -1,8 +1,8 @@
-"""Stops a job whose masks hold values that cannot be the classes that were meant."""
+"""Tells if a job's masks hold values that cannot be the classes that were meant."""
 
 from collections.abc import Collection
 
-from shardwright.errors import DataError, some
+from shardwright.errors import some
 from shardwright.features.mask import NOT_BINARY, MaskFeature
 from shardwright.features.protocols import Labelled
 from shardwright.job.model import Job
@@ -12,18 +12,18 @@ _CUT = "--mask-threshold 128 makes two classes of dark and bright"
 _AS_THEY_ARE = "--mask-threshold off keeps the values, with 255 for pixels to ignore"
 
 
-def require_sound(job: Job, named: Collection[int], observed: ObservedCounts) -> None:
-    """`named` has the numbers of the labels."""
+def fault(job: Job, named: Collection[int], observed: ObservedCounts) -> str | None:
+    """Says what is wrong, if anything is. `named` has the numbers of the labels."""
     features, values = job.recipe.features, observed.mask_values
     masks = [mask for mask in features.having(MaskFeature).values() if mask.templates()]
     if job.transcodes or not masks:
-        return
+        return None
 
     def example(sign: object) -> str:
         return observed.first_rows.get(str(sign), "one row")
 
     if rows := observed.rows_by_code.get(NOT_BINARY):
-        raise DataError(
+        return (
             f"The first masks are black and white, but {rows:,} others are not, such as that of "
             f"{example(NOT_BINARY)}. --mask-threshold 1 makes two classes of 0 and all else, "
             f"{_CUT}, and {_AS_THEY_ARE}."
@@ -31,14 +31,15 @@ def require_sound(job: Job, named: Collection[int], observed: ObservedCounts) ->
     ignored = {mask.ignore for mask in masks}
     named = () if features.having(Labelled) else named
     if named and (stray := sorted(values - ignored - {*named})):
-        raise DataError(
+        return (
             f"The masks hold {some(map(str, stray), 10)}, which no label names, first in "
             f"{example(stray[0])}. Give --labels a list that names every class from 0, or "
             f"--colour-map the class of each grey. Or {_CUT}."
         )
     is_open = not any(mask.threshold or mask.colours for mask in masks) and ignored == {255}
     if is_open and 255 not in named and values | {0} == {0, 255}:
-        raise DataError(
+        return (
             "The masks hold only 0 and 255, which stands for pixels to ignore, so no pixel has a "
             f"class. {_CUT}, and {_AS_THEY_ARE}."
         )
+    return None

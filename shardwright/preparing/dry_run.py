@@ -41,7 +41,8 @@ def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
         issues += own
         observed.add(seen, row)
     _stop_if_too_many_rejected(job, planned, issues, len(rows))
-    mask_values.require_sound(job, plan.vocabulary.values(), observed)
+    if fault := mask_values.fault(job, plan.vocabulary.values(), observed):
+        raise DataError(fault)
 
 
 def _can_be_tried(job: Job, row: Row) -> bool:

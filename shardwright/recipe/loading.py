@@ -69,6 +69,8 @@ def _find(value: Any, expected: inspect.Type, key: str) -> Mistake | None:
     structs = [option for option in options if isinstance(option, inspect.StructType)]
     if structs and isinstance(value, dict):
         return _find_in_table(value, structs, key)
+    if isinstance(value, int) and any(isinstance(one, inspect.IntType) for one in options):
+        return None
     for option in options:
         if isinstance(option, inspect.LiteralType) and value not in option.values:
             return Mistake(key, f"{value!r} is not allowed. {_choices(value, option.values)}")

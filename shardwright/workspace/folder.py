@@ -57,6 +57,8 @@ class State(Settings, omit_defaults=True, rename={"fingerprint": "seal"}):
     history: Checksum | None = None
     """The checksum of the history in the folder of the run that made the dataset."""
     swap: Swap | None = None
+    was_refused: bool = False
+    """The last run came to its end and made no dataset, so other settings may well be the remedy."""
 
     def with_settings(self, settings: Settings) -> "State":
         values = {key: getattr(settings, key) for key in Settings.__struct_fields__}

@@ -30,7 +30,8 @@ def open_picture(data: bytes, max_pixels: int) -> Picture:
         rgb = decode.to_rgb(image, ignores_alpha=is_measurement)
         if _has_16_bits(image, data) and bands.is_nearly_black(rgb[..., :3]):
             values = np.asarray(image) if image.mode[0] == "I" else arrays.load(data, "The file")
-            if highest := int((values[..., :3] if values.ndim == 3 else values).max()):
+            values = np.atleast_3d(values)
+            if highest := int(values[..., : 3 if values.shape[2] > 2 else 1].max()):
                 raise bands.low_bits(highest)
         return rgb
 

@@ -28,7 +28,9 @@ from shardwright.sources.box_formats import LARGEST_FRACTION, to_corners
 from shardwright.sources.table import Table
 from shardwright.sources.tables import box_columns
 
-_CLASS_NAMES = ("category_name", "classname", "name", "object", "object_name", "species")
+_OF_CLASSES = re.compile(
+    r"(\w+_)?(class|label|category|species)(_?name)?|(cell_|object_)?type|(object_)?name|object"
+)
 _CLASS_NUMBERS = ("class_id", "classid", "category_id", "label_id", "cls")
 _ANGLES = ("angle", "rotation", "theta")
 _MEASURES = (*_ANGLES, "score", "confidence", "conf", "area", "difficult", "truncated", "iscrowd")
@@ -62,7 +64,11 @@ def group(
     if one_class or not (label or spare) or (own.names == ("objects",) and not label):
         label = None
     else:
-        label = columns.require(label, "--label") if label else _label_column(columns, spare)
+        label = (
+            columns.require(label, "--label")
+            if label
+            else _label_column(columns, spare, table.warnings)
+        )
     if not (label or one_class or own.names == ("objects",)):
         table.warnings.append(
             Notice("one_class", f"There is no label column, so every box is an {ONE_CLASS!r}.")
@@ -80,10 +86,13 @@ def group(
     )
 
 
-def _label_column(columns: Columns, spare: list[str]) -> str:
+def _label_column(columns: Columns, spare: list[str], warnings: list[Notice]) -> str:
     """A column is the label by its name, and never because it happens to be there."""
-    for names in (LABEL_COLUMNS, _CLASS_NAMES, _CLASS_NUMBERS):
+    for names in (LABEL_COLUMNS, [*filter(_OF_CLASSES.fullmatch, spare)], _CLASS_NUMBERS):
         if found := columns.usual(names, "label", "--label"):
+            if names != LABEL_COLUMNS:
+                message = f"The column {found!r} was taken for the boxes' label. --label chooses."
+                warnings.append(Notice("label_column_inferred", message))
             return found
     options = some(f"--label {shlex.quote(name)}" for name in spare)
     raise UsageError(
