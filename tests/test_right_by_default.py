@@ -446,3 +446,10 @@ def test_recognition_is_a_bounded_look_on_a_bucket(src, bucket, proxy):
     proxy.fault = lambda method, path: asked.append(path)
     assert suitable_recipe(source, loading.load("default")[0], was_named=False) == "segmentation"
     assert len(asked) < 40
+
+
+@pytest.mark.parametrize(("advice", "stored"), [("float", [0.5, 1.5]), ("index", [0, 1])])
+def test_decimals_are_not_taken_for_classes(src, out, follow, advice, stored):
+    table = put(fill(src, range(2)) / "t.csv", "file,label\n0.jpg,0.5\n1.jpg,1.5")
+    follow(table, f"--label-encoding {advice}")
+    assert sorted(one["label"][0] for one in examples(shards(out))) == stored

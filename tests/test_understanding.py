@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import numpy as np
 import pytest
@@ -191,18 +190,14 @@ def test_the_summary_and_its_json(table, out, cli):
     [
         ("label,split", ["cat,train", "0,val"], "no label with another split"),
         ("label", [f"name {n}" for n in range(10)], "10 labels for 10 rows"),
-        ("label", ["0.5", "1.5", "0.5"], "--label-encoding float"),
         ("label", ["cat", "cat."], "full stop"),
         ("label,split", ["a,extra", "a,ｅxtra"], "width"),
         ("a,b", ["0,1", "1,0"], "Each column of 0 and 1"),
     ],
 )
-def test_unlikely_labels_and_their_remedies(table, out, cli, header, rows, said):
+def test_unlikely_labels_are_named(table, out, header, rows, said):
     source = table(header, *rows)
     assert said in " ".join(shardwright.convert(source, out).warnings)
-    if said.startswith("--"):
-        result = cli("convert", source, out.with_name("mended"), *shlex.split(said))
-        assert result.status == 0 and "warning" not in result.err
 
 
 def _png(values):

@@ -21,7 +21,7 @@ from shardwright.sources.table import Table
 
 _MANY = 10
 _BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
-_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?")
+NUMBER = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?")
 
 
 def given_vocabulary(job: Job, table: Table, folder: str) -> Vocabulary | None:
@@ -168,7 +168,7 @@ def _with_background(classes: Vocabulary, *, sorted_names: bool) -> Vocabulary:
 def warnings(job: Job, seen: set[str], source_labels: Vocabulary, rows: int) -> Iterator[Notice]:
     seen = {name.removeprefix(CARRIED) for name in seen}
     yield from look_alikes("labels", seen)
-    has_label, are_numbers = job.recipe.features.in_role("label"), all(map(_NUMBER.fullmatch, seen))
+    has_label, are_numbers = job.recipe.features.in_role("label"), all(map(NUMBER.fullmatch, seen))
     as_floats = "If they are quantities, --label-encoding float stores them as such."
     if has_label and len(seen) >= _MANY and len(seen) > 0.9 * rows:
         other_column = "Is that the right column? Choose another with --label, or pass --no-label."

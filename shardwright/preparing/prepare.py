@@ -160,6 +160,8 @@ def make_job(
         messages = [f"{source.location} has no rows, or no images."]
         raise DataError(" ".join(messages + [warning.message for warning in table.warnings]))
     job = dataclasses.replace(job, source_versions=_versions(job, table, head))
+    if output and not (recipe_name or appended_to or given.get("label_encoding")):
+        source_warnings.refuse_quantities(job, head)
     job, inferred = mask_levels.with_threshold(job, head)
     box_check.require_right_form(job, head, table.box_format)
     job, not_found = try_rows(job, head)

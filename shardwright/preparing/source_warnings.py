@@ -12,6 +12,7 @@ from shardwright.manifest import survey
 from shardwright.manifest.columns import MASK_COLUMNS, SPLIT_COLUMNS, columns_in
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
+from shardwright.planning.labels import NUMBER
 from shardwright.recipe.model import Recipe
 from shardwright.sources.records import merging
 from shardwright.sources.table import Table
@@ -119,6 +120,24 @@ def refuse_unchosen_label(job: Job, table: Table) -> None:
         raise UsageError(
             f"{job.source.location} has no column named label, but {some(map(repr, found))} may "
             f"hold labels. Choose {' or '.join(options)}, or pass --no-label."
+        )
+
+
+def refuse_quantities(job: Job, head: list[Row]) -> None:
+    """Stops where a table's decimals would be numbered as the names of classes."""
+    names = {name for row in head for name in row.labels}
+    is_open = (
+        job.layout == "manifest" and job.recipe.features.in_role("label") and not job.vocabulary
+    )
+    if (
+        is_open
+        and all(map(NUMBER.fullmatch, names))
+        and (odd := [n for n in names if re.search(r"\d[.,]\d", n)])
+    ):
+        raise UsageError(
+            f"The labels of {job.source.location} are decimals, such as {min(odd)}. "
+            "--label-encoding float stores them as quantities, and --label-encoding index takes "
+            "each for the name of a class."
         )
 
 

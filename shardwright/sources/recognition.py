@@ -127,7 +127,7 @@ def _table_repeats(source: Source, recipe: Recipe, readings: dict[str, Reading])
         return False
     plain = loading.load("detection")[0].replace(source=recipe.source.replace(layout="manifest"))
 
-    def boxes_by_image(layout: str) -> dict[str, list[object]]:
+    def boxes_by_image(layout: str) -> dict[str, list[tuple[object, ...]]]:
         table = LAYOUTS[layout].read(source, plain, None)
         template = table.inferred.get("image") or table.offered("").usual(IMAGE_COLUMNS, "", "")
         has_splits = layout == "manifest" and not {*SPLIT_COLUMNS}.isdisjoint(table.columns)

@@ -58,7 +58,7 @@ class State(Settings, omit_defaults=True, rename={"fingerprint": "seal"}):
     """The checksum of the history in the folder of the run that made the dataset."""
     swap: Swap | None = None
     was_refused: bool = False
-    """The last run came to its end and made no dataset, so other settings may well be the remedy."""
+    """The last run came to its end and made no dataset, so other settings may be the remedy."""
 
     def with_settings(self, settings: Settings) -> "State":
         values = {key: getattr(settings, key) for key in Settings.__struct_fields__}

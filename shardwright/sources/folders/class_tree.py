@@ -48,8 +48,9 @@ class Tree:
             top: start if literal else self._below_wrappers(start, classes)
             for top, start in starts.items()
         }
-        if self.splits and not (literal or classes):
-            self._starts = {top: at + self._lone_wrappers(at) for top, at in self._starts.items()}
+        for top, start in () if literal else list(self._starts.items()):
+            if (lone := self._lone_wrappers(start)).partition("/")[0] not in classes:
+                self._starts[top] += lone
         self.has_splits_in_classes = not (literal or self.splits) and self._are_split_inside(tops)
         others = (t for t in tops if t not in self.splits and not _OTHER_SPLIT.search(t))
         flat = (top for top in others if self._has_files(f"{self._root}{top}/"))
