@@ -193,3 +193,30 @@ def test_the_frames_of_cvat_s_video_tasks(tmp_path, out, has_tracks):
     shardwright.convert(tmp_path / "in", out, no_shuffle=True)
     lefts = [one["image/object/bbox/xmin"] for one in examples(shards(out))]
     assert lefts == [[0], [pytest.approx(1 / 80)], [], []] and meta(out)["vocabulary"] == {"cat": 1}
+
+
+def test_a_task_does_not_take_another_s_image(tmp_path, out):
+    paths = [
+        "local-files/?d=x/cat/1.jpg",
+        "local-files/?d=x/dog/1.jpg",
+        "upload/1/abcdef12-my_emu_1.jpg",
+    ]
+    tasks = [
+        {"annotations": [work(result("choices", [name]))], "data": {"image": f"/data/{path}"}}
+        for name, path in zip(("cat", "dog", "emu"), paths, strict=True)
+    ]
+    for number, name in enumerate(["cat/1.jpg", "my emu (1).jpg"]):
+        put(tmp_path / "in" / name, encoded(photo(number)))
+    shardwright.convert(put(tmp_path / "in/export.json", json.dumps(tasks)), out, max_rejected=1)
+    assert [*meta(out)["splits"]["train"]["labels"]] == ["cat", "emu"]
+    assert [line["reason"] for line in notes(out)] == ["missing_file"]
+
+
+def test_cvat_s_tags_are_labels(tmp_path, out):
+    names = ["cat", "dog"]
+    for number, name in enumerate(names):
+        put(tmp_path / f"in/images/{name}.jpg", encoded(photo(number)))
+    held = "".join(f'<image name="{name}.jpg"><tag label="{name}"/></image>' for name in names)
+    put(tmp_path / "in/annotations.xml", f"<annotations>{held}</annotations>")
+    shardwright.convert(tmp_path / "in", out, no_shuffle=True)
+    assert [one["label"] for one in examples(shards(out))] == [[0], [1]]

@@ -440,7 +440,7 @@ def test_recognition_is_a_bounded_look_on_a_bucket(src, bucket, proxy):
     from shardwright.sources.table import Source
 
     for number in range(60):
-        put(src / f"raw/{number}.jpg", encoded(photo(number)))
+        put(src / f"img/{number}.jpg", encoded(photo(number)))
         put(src / f"drawn/{number}.png", encoded(disc(), "PNG"))
     source, asked = Source(bucket.upload(src, "in")), []
     proxy.fault = lambda method, path: asked.append(path)
@@ -453,3 +453,62 @@ def test_decimals_are_not_taken_for_classes(src, out, follow, advice, stored):
     table = put(fill(src, range(2)) / "t.csv", "file,label\n0.jpg,0.5\n1.jpg,1.5")
     follow(table, f"--label-encoding {advice}")
     assert sorted(one["label"][0] for one in examples(shards(out))) == stored
+
+
+def test_thin_classes_are_no_soft_edges(src, out):
+    values = np.zeros((64, 64), np.uint8)
+    values[4:20, 4:20], values[30:32], values[50:52] = 255, 64, 128
+    shardwright.convert(with_masks(src, Image.fromarray(values)), out)
+    assert (stored_masks(out)[0] == values).all()
+
+
+@pytest.mark.parametrize("colour", ["white", "black"])
+def test_a_mask_in_the_alpha_band(src, out, colour):
+    (mask := Image.new("RGB", disc().size, colour)).putalpha(disc())
+    shardwright.convert(with_masks(src, mask), out)
+    assert (stored_masks(out)[0] == np.asarray(disc(1))).all()
+
+
+def test_drawings_beside_photos_may_be_a_class(src, out, follow):
+    for number in range(2):
+        put(src / f"photo/{number}.jpg", encoded(photo(number)))
+        put(src / f"sketch/{number}.png", encoded(disc(), "PNG"))
+    follow(src, "--layout folders")
+    assert shardwright.open(out).labels == ["photo", "sketch"]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "other"),
+    [
+        ("images/2{}_training.tif", "1st_manual/2{}_manual1.gif", "mask/2{}_training_mask.gif"),
+        ("imagesTr/case_{}_0000.png", "labelsTr/case_{}.png", ""),
+        ("Image_0{}L.jpg", "Image_0{}L_1stHO.png", "Image_0{}L_2ndHO.png"),
+        ("{}_HC.png", "{}_HC_Annotation.png", ""),
+        ("images/img{}.jpg", "masks/mask{}.png", ""),
+        ("rgb/{}.png", "labels/{}.png", ""),
+    ],
+)
+def test_the_names_that_public_sets_give_their_masks(src, out, follow, image, mask, other):
+    for number in range(3):
+        for name, picture in ((image, photo(number)), (mask, disc()), (other, disc().rotate(180))):
+            if name:
+                picture.save(put(src / name.format(number), ""))
+    follow(src, "--mask 1st") if other else shardwright.convert(src, out)
+    assert [one.tolist() for one in stored_masks(out)] == [np.asarray(disc(1)).tolist()] * 3
+
+
+def test_masks_in_class_folders_keep_both(src, out, follow):
+    for number, name in enumerate(["benign", "malignant"]):
+        put(src / name / "a.png", encoded(photo(number), "PNG"))
+        put(src / name / "a_mask.png", encoded(disc(), "PNG"))
+    follow(src, "--recipe labelled-masks")
+    assert shardwright.open(out).labels == ["benign", "malignant"] and values_in(out) == {0, 1}
+
+
+def test_a_list_that_labels_bare_images_is_not_passed_over(src, out, cli):
+    fill(src / "train/cat", [0]), fill(src / "train/dog", [1]), fill(src / "val/images", [2, 3])
+    listed = put(src / "val/val_annotations.txt", "2.jpg\tcat\n3.jpg\tdog")
+    refused = cli("convert", src, out)
+    assert refused.status == 2 and "Give that file as the source" in refused.err
+    shardwright.convert(listed, out, columns="path,label")
+    assert {one[0]: one[3] for one in records(out)} == {2: 0, 3: 1}

@@ -32,10 +32,6 @@ _LOSSY_FORMATS = ("JPEG", "MPO")
 _GREY_BYTES = 14
 _COLOUR_BYTES = 32  # For each pixel, while colours are turned into classes.
 NOT_BINARY = "mask_not_binary"
-_LOSSY = (
-    "The mask is a JPEG, which blurs classes, and is not plainly black and white. "
-    "--mask-threshold 128 makes two classes of it."
-)
 ClassId = Annotated[int, Meta(ge=0, le=255)]
 
 
@@ -158,7 +154,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     def _of_raster(self, raster: "Raster", region: Region) -> Array:
         known = self.colours if isinstance(self.colours, dict) else {}
         if raster.is_lossy and not isinstance(self.threshold, int):
-            raise Reject("lossy_mask", _LOSSY)
+            raise _lossy(255)
         values = raster.read(region)
         if isinstance(self.threshold, int):
             return self._cut(values[..., :3].max(axis=2), self.threshold)
@@ -222,7 +218,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
     def _greys(self, image: Image.Image, max_pixels: int) -> tuple[Array, binary_masks.Levels]:
         decode.admit(image.size, max_pixels, _GREY_BYTES)
         with decode.decoding():
-            greys, is_grey = binary_masks.greys_of(image)
+            greys, is_grey = binary_masks.greys_of(binary_masks.painted(image))
         if not is_grey:
             return greys, binary_masks.Levels.OTHER
         return greys, binary_masks.levels_of(greys, is_lossy=image.format in _LOSSY_FORMATS)
@@ -248,7 +244,10 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
                 observed.warning_codes |= {NOT_BINARY}
             return turn_pixels(self._cut(greys, self.threshold), decode.orientation_of(image))
         if image.format in _LOSSY_FORMATS:
-            raise Reject("lossy_mask", _LOSSY)
+            raise _lossy(int(self._greys(image, max_pixels)[0].max()))
+        orientation = decode.orientation_of(image)
+        with decode.decoding():
+            image = binary_masks.painted(image)
         # A palette mask's classes are its indices, unless a colour map says otherwise.
         by_colour = len(image.getbands()) > 1 or (image.mode == "P" and self.colours)
         if by_colour:
@@ -262,7 +261,7 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
         if known and not by_colour:
             is_white = image.mode == "1" and 0xFFFFFF in map(colours.packed, known)
             classes = colours.from_greys(classes * 255 if is_white else classes, known, self.ignore)
-        return turn_pixels(classes, decode.orientation_of(image))
+        return turn_pixels(classes, orientation)
 
     def schema(self, key: str) -> dict[str, FieldSpec]:
         main = FieldSpec("bytes", 1, 0, "class mask", "png", "uint8", (-1, -1, 1))
@@ -295,6 +294,15 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 
     def extract(self, key: str, fields: Fields) -> tuple[str, bytes]:
         return ".png", fields[key].values[0]
+
+
+def _lossy(highest: int) -> Reject:
+    return Reject(
+        "lossy_mask",
+        "The mask is a JPEG and is not plainly black and white, so its classes are blurred. If it "
+        f"has only two, --mask-threshold {max(1, (highest + 1) // 2)} parts them. More than two "
+        "need the masks as they were drawn.",
+    )
 
 
 def _as_classes(values: Array) -> Array:

@@ -3,13 +3,13 @@
 import enum
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from shardwright.runtime.dtypes import Array
 
 THRESHOLD = 128
 _JPEG_NOISE = 32  # How far from black or white JPEG leaves the pixels near an edge.
-_GREY_TOLERANCE = 24
+_GREY_TOLERANCE, _FEW_GREYS = 24, 8
 
 
 class Levels(enum.Enum):
@@ -18,6 +18,16 @@ class Levels(enum.Enum):
     BLURRED = enum.auto()
     """Black and white, with greys only along the edges."""
     OTHER = enum.auto()
+
+
+def painted(image: Image.Image) -> Image.Image:
+    """Returns the alpha band of a mask that has its shape there, in one colour."""
+    if image.mode not in ("RGBA", "LA"):
+        return image
+    *colours, alpha = image.split()
+    has_one_colour = all(len({*band.getextrema()}) == 1 for band in colours)
+    is_opaque = alpha.getextrema() == (255, 255)
+    return alpha if has_one_colour and not is_opaque else image
 
 
 def greys_of(image: Image.Image) -> tuple[Array, bool]:
@@ -59,5 +69,11 @@ def _forms_areas(greys: Array, between: Array, margin: int) -> bool:
     is_flat = between
     for neighbours in (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]):
         is_flat = is_flat & (np.abs(neighbours - greys) <= margin // 16)
-    is_one_value = not margin and len(np.unique(greys[between])) == 1
-    return bool(4 * np.count_nonzero(is_flat) > marked or (is_one_value and is_flat.any()))
+    if 4 * np.count_nonzero(is_flat) > marked:
+        return True
+    if len(np.unique(greys[between])) > _FEW_GREYS or margin:
+        return False
+    # A few exact greys may be thin classes, such as lanes. A soft edge would run along white.
+    white = Image.fromarray((greys >= 255 - margin).astype(np.uint8))
+    is_near_white = np.asarray(white.filter(ImageFilter.MaxFilter(5))) > 0
+    return bool(10 * np.count_nonzero(between & ~is_near_white) > marked)

@@ -36,6 +36,8 @@ def fault(job: Job, named: Collection[int], observed: ObservedCounts) -> str | N
             f"{example(stray[0])}. Give --labels a list that names every class from 0, or "
             f"--colour-map the class of each grey. Or {_CUT}."
         )
+    if values == {0} and any(isinstance(mask.threshold, int) for mask in masks):
+        return "No pixel of any mask reaches the threshold. --mask-threshold 1 takes all but 0."
     is_open = not any(mask.threshold or mask.colours for mask in masks) and ignored == {255}
     if is_open and 255 not in named and values | {0} == {0, 255}:
         return (

@@ -114,7 +114,8 @@ def with_named_splits(
     names_splits = not {*table.columns}.isdisjoint(usual.SPLIT_COLUMNS)
     if merging.dataset_folders(source):  # One that was never split has only `train`.
         names_splits = any({*part.splits} != {"train"} for part in merging.parts_of(source))
-    if not (names_splits and recipe.splits.shares) or given.get("split") or given.get("folds"):
+    # Folds have no `train` for a source's rows to go into, so they still divide them.
+    if not (names_splits and recipe.splits.ratios) or given.get("split") or given.get("folds"):
         return recipe
     return recipe.replace(splits=Splits(rename=recipe.splits.rename, drop=recipe.splits.drop))
 

@@ -18,7 +18,10 @@ from shardwright.sources.records import merging
 from shardwright.sources.table import Table
 from shardwright.sources.tables import box_columns, run_table
 
-_OF_LABELS = re.compile(r"(^|_)(label|class|classes|category|categories|target)s?(_|\d*$)")
+_OF_LABELS = re.compile(
+    r"(^|_)(label|class|classes|category|categories|target)s?(_|\d*$)"
+    r"|^(breed|species|diagnosis|disease|emotion|grade|level)$"
+)
 
 
 def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterator[Notice]:

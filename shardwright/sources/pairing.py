@@ -14,11 +14,20 @@ MASK_WORD = re.compile(
     r"|gt(fine|coarse)?|seg(mentation)?s?(class|_masks?|_maps?)?)(?![a-z])|(annot|masks)$"
 )
 IMAGE_WORD = re.compile(
-    r"(?<![a-z])(img_dir|(jpe?g)?images?|imgs?|leftimg8bit|photos?|pictures?|pics?)(?![a-z])"
+    r"(?<![a-z])(img_dir|(jpe?g)?images?|imgs?|leftimg8bit|rgb|photos?|pictures?|pics?)(?![a-z])"
 )
+_OF_NNUNET = re.compile(r"(images|labels)(tr|ts)(?=/|$)")
 _FORMAT_WORD = re.compile(r"(?<![a-z])(xmls?|jsons?|txts?)(?![a-z])")
 
 Place = tuple[str, ...]
+
+
+def parts_of(folder: str) -> list[str]:
+    """nnU-Net writes `imagesTr` and `labelsTs` for the images of train and the labels of test."""
+    spelled = _OF_NNUNET.sub(
+        lambda m: f"{m[1]}_{'train' if m[2] == 'tr' else 'test'}", folder.lower()
+    )
+    return spelled.split("/")
 
 
 @functools.lru_cache(1 << 14)
@@ -27,7 +36,7 @@ def place_of(folder: str) -> Place:
 
     So it is equal for `train/images`, `masks/train` and `trainannot`.
     """
-    parts = folder.lower().split("/")
+    parts = parts_of(folder)
     rests = (_FORMAT_WORD.sub("", IMAGE_WORD.sub("", MASK_WORD.sub("", part))) for part in parts)
     return tuple(split_name(rest) for one in rests if (rest := one.strip("_- ")))
 

@@ -162,7 +162,7 @@ def _refuse_doubts(source: Source, name: str, best: Reading | None) -> None:
     if doubt:
         raise UsageError(
             f"{source.location} holds {_described(best)} {doubt}. --layout {name} keeps the "
-            f"{best.kind}, and {_AS_CLASSES}"
+            f"{best.kind}, and {best.otherwise or _AS_CLASSES}"
         )
 
 
@@ -179,6 +179,6 @@ def _named(name: str, source: Source, recipe: Recipe) -> str:
     if not (source.is_folder or reading or name in ("records", "manifest", "webdataset")):
         raise UsageError(f"--layout {name} reads a folder, and {source.location} is none.")
     takes_boxes = recipe.features.having(BoxesFeature) or recipe.features.outlined
-    if layout.claims and not takes_boxes and not (reading and name == "label-studio"):
+    if layout.claims and not takes_boxes and not (reading and reading.recipe != "detection"):
         raise UsageError(f"--layout {name} gives boxes, so it needs --recipe detection.")
     return name

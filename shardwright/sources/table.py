@@ -162,6 +162,8 @@ class Reading(NamedTuple):
     """Each image has an annotation file of its own name."""
     doubt: str = ""
     """Says why the folders may as well be classes."""
+    otherwise: str = ""
+    """Names the options for that case, if there is more to say than `--layout folders`."""
     yields_to: str = ""
     """The layout of which these files are a customary part."""
 

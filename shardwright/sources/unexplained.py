@@ -3,11 +3,13 @@
 import collections
 import re
 
+from shardwright.manifest.split_names import is_usual_split
 from shardwright.sources import pairing
 from shardwright.sources.files import IMAGE_FOLDER, is_annotation, stem_of, suffix_of
+from shardwright.sources.folders.class_tree import classes_among
 from shardwright.sources.sniff import Sniffed
 from shardwright.sources.table import Source
-from shardwright.storage.text import not_text
+from shardwright.storage.text import UTF8, not_text
 
 _ANNOTATION_FOLDER = re.compile(r"anno(tations?)?|labels?|masks?|segmentation\w+|gt\w*", re.I)
 _ORIENTED_BOX = re.compile(rb"(-?[\d.]+ ){8}[^\d\s.-]\S* [012]\s*$", re.MULTILINE)
@@ -20,7 +22,14 @@ def annotations(source: Source, used: frozenset[str]) -> str | None:
     for name, head in seen.heads.items():
         if b"\0" in head[:200] and is_annotation(name) and suffix_of(name) != ".parquet":
             return f"{name}, and {not_text(source.text_encoding)}"
+    if listed := _describing_unlabelled(seen, used):
+        return (
+            f"{listed}, which describes images that lie in no class folder. Give that file as the "
+            "source, or leave it unread:"
+        )
     what = _file_for_each_image(seen) or (not used and _folder(seen))
+    if what and source.text_encoding != UTF8:
+        what = f"{what}, read as {source.text_encoding} like every text"
     return f"{what}, in a layout that is not supported. {_REMEDY}" if what else None
 
 
@@ -36,6 +45,19 @@ def _known_kind(seen: Sniffed) -> str | None:
             return f"panoptic segments ({name})"
         if name.endswith(".txt") and _ORIENTED_BOX.match(head):
             return f"oriented boxes ({name})"
+    return None
+
+
+def _describing_unlabelled(seen: Sniffed, used: frozenset[str]) -> str | None:
+    """Returns a file that names several such images, each with something beside its name."""
+    bare = {n for folder, own in seen.images.items() if not classes_among([folder]) for n in own}
+    for name, head in seen.heads.items() if bare and not used else ():
+        text = head.decode()
+        lines = (line for line in text.splitlines() if len(re.split(r"[\s,;:]+", line.strip())) > 1)
+        named = {word for line in lines for word in re.findall(r"[\w.()-]+", line)} & bare
+        is_list = is_usual_split(stem_of(name)) and name.endswith(".txt")
+        if len(named) > 1 and is_annotation(name) and not (is_list or "submission" in name.lower()):
+            return name
     return None
 
 

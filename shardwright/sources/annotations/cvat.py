@@ -12,11 +12,12 @@ from shardwright.manifest.rows import Annotation, Box, BoxAttribute, Outline, Ro
 from shardwright.recipe.model import Recipe
 from shardwright.sources.annotations import export
 from shardwright.sources.files import is_wanted, stem_of
-from shardwright.sources.table import Source, Table
+from shardwright.sources.table import Layout, Reading, Source, Table, cell_text
 from shardwright.sources.tables import typed_tables
 
 _ATTRIBUTES: dict[BoxAttribute, str] = {"occluded": "occluded", "group": "group_id"}
 _FRAME = re.compile(r"frame_(\d+)")
+_SHAPE = re.compile(rb"<(tag|box|polygon|mask|track) ")
 Points = list[list[float]]
 
 
@@ -47,9 +48,19 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
         for name, key in _ATTRIBUTES.items()
         if any(shape.get(key, "0") != "0" for image in images for shape in image)
     ]
-    return found.table(
-        rows(), splits_from, export.numbered(dict(enumerate(names)), recipe), attributes
-    )
+    kinds = {shape.tag for image in images for shape in image}
+    vocabulary = export.numbered(dict(enumerate(names)), recipe)
+    table = found.table(rows(), splits_from, vocabulary, None if kinds == {"tag"} else attributes)
+    if "tag" in kinds:
+        table.columns, table.spare = [*table.columns, "label"], ["label"]
+    return table
+
+
+def _explains(source: Source, _recipe: Recipe) -> Reading | None:
+    if not (files := export.claimed_in(source, _claims)):
+        return None
+    kinds = {kind for name in files for kind in _SHAPE.findall(source.heads[name])}
+    return Reading(files, "labels") if kinds == {b"tag"} else Reading(files, "boxes", "detection")
 
 
 def _add_frames(found: export.ExportFolder, file: str, root: Element) -> None:
@@ -82,6 +93,8 @@ def _subset(image: Element) -> str:
 
 def _row(found: export.ExportFolder, file: str, number: int, image: Element, split: str) -> Row:
     row = Row(f"{file}:{number}", {"image": "", "split": _subset(image) or split})
+    tags = [tag.get("label", "") for tag in image.iterfind("tag")]
+    row.cells["label"] = cell_text(tags) if len(tags) > 1 else "".join(tags)
     here = posixpath.dirname(file)
     folders = [posixpath.join(here, "images", _subset(image)), posixpath.join(here, "images"), here]
     try:
@@ -111,6 +124,8 @@ def _boxes(found: export.ExportFolder, image: Element) -> list[Box]:
         place = f"shape {number}" if group == "0" else f"group {group}"
         if float(shape.get("rotation", "0")) % 180:
             raise Reject("bad_box", f"{place} is rotated, and oriented boxes are not supported.")
+        if shape.tag == "tag":
+            continue
         if shape.tag not in ("box", "polygon", "mask"):
             found.note("shapes_unused", f"shape(s) of the kind {shape.tag[:40]!a} were not used")
         elif not shape.attrib["label"].strip():
@@ -141,4 +156,4 @@ def _geometry(shape: Element) -> tuple[Points, Outline | None]:
     return [[x, y], [x + width, y + height]], outline
 
 
-LAYOUT = export.layout(_read, _claims)
+LAYOUT = Layout(None, _read, explains=_explains, claims=_claims)

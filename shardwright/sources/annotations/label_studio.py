@@ -1,31 +1,23 @@
 """Label Studio's JSON: a list of tasks, each with the work of one or more annotators."""
 
-import collections
-import functools
-import posixpath
 import re
 import shlex
-import urllib.parse
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from shardwright import storage
 from shardwright.errors import Filtered, Reject, UsageError, choices, some
 from shardwright.manifest.columns import column_name
 from shardwright.manifest.rows import Annotation, Row
-from shardwright.manifest.split_names import split_of_list
 from shardwright.recipe.model import Recipe
-from shardwright.sources import accounting
 from shardwright.sources.annotations import export, label_studio_results
+from shardwright.sources.annotations.label_studio_images import TaskImages, names_image
 from shardwright.sources.annotations.label_studio_results import SHAPES, Result, Work
-from shardwright.sources.files import is_wanted
 from shardwright.sources.table import Layout, Reading, Source, Table, cell_text
 from shardwright.sources.tables import typed_tables
 from shardwright.storage.text import read_as_utf8
 
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _DECIMALS = 2  # Annotators agree if their places do, to a hundredth of a percent.
 
 
@@ -101,7 +93,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     keypoints = keypoints or sorted(
         {n for work in chosen if work for n in label_studio_results.keypoint_names(work.result)}
     )
-    images = _Images(found)
+    images = TaskImages(found, [(file, task.data) for file, task in tasks])
 
     def rows() -> Iterator[Row]:
         for number, ((file, task), annotation) in enumerate(zip(tasks, chosen, strict=True), 1):
@@ -126,7 +118,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             yield row
 
     has_objects = any(one.kind in (*SHAPES, "keypoint") for one in results)
-    has_outlines = any(one.kind in ("polygon", "brush") for one in results)
+    has_outlines = any(one.kind in ("polygon", "ellipse", "brush") for one in results)
     has_splits = any(files.values()) or any("split" in task.data for _, task in tasks)
     table = found.table(
         rows(),
@@ -137,7 +129,7 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
         column_name(key)
         for _, task in tasks
         for key, cell in task.data.items()
-        if not _names_image(cell)
+        if not names_image(cell)
     )
     table.spare = [
         name for name in dict.fromkeys(keys) if name not in (*table.columns, "label", "labels")
@@ -197,59 +189,6 @@ def _rounded(value: Any) -> Any:
         parts = list(map(_rounded, value))
         return sorted(parts) if all(isinstance(one, str) for one in parts) else parts
     return round(float(value), _DECIMALS) if isinstance(value, int | float) else value
-
-
-def _names_image(cell: object) -> bool:
-    return isinstance(cell, str) and is_wanted(posixpath.basename(_path_in(cell)))
-
-
-def _path_in(address: str) -> str:
-    """Returns the file that an address of Label Studio's own server, or any other, stands for."""
-    parts = urllib.parse.urlsplit(address.replace("\\", "/"))
-    local = urllib.parse.parse_qs(parts.query).get("d")
-    return local[0] if local else urllib.parse.unquote(parts.path)
-
-
-class _Images:
-    """Finds the tasks' images, which an export leaves out, in its folder or in --image-root."""
-
-    def __init__(self, found: export.ExportFolder) -> None:
-        self._found = found
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        root, names = self._found.source.image_root, self._found.images
-        if root and not storage.is_url(root):
-            names = accounting.without_outputs(list(storage.walk(storage.absolute(root))))
-        by_name = collections.defaultdict(list)
-        for name in names:
-            by_name[posixpath.basename(name)].append(name)
-        return by_name
-
-    def find(self, data: dict[str, Any], file: str) -> str:
-        addresses = [cell for cell in data.values() if _names_image(cell)]
-        if not isinstance(address := data.get("image") or next(iter(addresses), None), str):
-            raise Reject("bad_annotation", "The task's data names no image.")
-        *folders, base = _path_in(address).split("/")
-        alike = self._by_name.get(base) or self._by_name.get(_UPLOAD_PREFIX.sub("", base), [])
-        if split := split_of_list(file):
-            alike = [n for n in alike if export.split_in(posixpath.dirname(n)) in (split, "")]
-        if not alike:
-            return (
-                address
-                if "://" in address and "/data/" not in address
-                else "/".join([*folders, base]).lstrip("/")
-            )
-
-        def shared(name: str) -> int:
-            """Counts the folders, from the file upward, that both paths have."""
-            return len(posixpath.commonprefix([name.split("/")[-2::-1], folders[::-1]]))
-
-        nearest = [name for name in alike if shared(name) == max(map(shared, alike))]
-        if len(nearest) > 1:
-            detail = f"It may describe {' or '.join(nearest[:3])}. Choose with --image-root."
-            raise Reject("ambiguous_image", detail)
-        return nearest[0]
 
 
 LAYOUT = Layout(None, _read, explains=_explains, claims=_claims)

@@ -13,7 +13,8 @@ from shardwright.sources.annotations import export, label_studio_brush
 
 Point = tuple[float, float]
 
-SHAPES = ("rectangle", "polygon", "brush")
+SHAPES = ("rectangle", "polygon", "ellipse", "brush")
+_ELLIPSE_CORNERS = 64
 _OF_REGIONS = (*SHAPES, "keypoint")
 
 
@@ -31,12 +32,20 @@ class Result(msgspec.Struct):
     @property
     def kind(self) -> str:
         """Such as `rectangle`, whether the region has its labels itself or in a second result."""
-        return self.type.lower().removesuffix("labels") or "labels"
+        kind = self.type.lower().removesuffix("labels") or "labels"
+        return "choices" if kind == "taxonomy" else kind
 
     @property
     def names(self) -> list[str]:
         own = self.value.get(self.type.lower()) or []
-        return [label_name(str(name)) for name in own] if isinstance(own, list) else []
+        paths = (
+            name if isinstance(name, list) else [name] for name in own
+        )  # A taxonomy has paths.
+        return (
+            [label_name("/".join(map(str, path))) for path in paths]
+            if isinstance(own, list)
+            else []
+        )
 
 
 class Work(NamedTuple):
@@ -96,25 +105,28 @@ def _box(region: Result, label: str, place: str, size: tuple[int, int]) -> Box |
         outline = label_studio_brush.outline_of(label_studio_brush.decode(value["rle"], *size))
         if not outline:
             return None
-        x, y, wide, high = outline.window
-        return Box((x, y, x + wide, y + high), label, place, {}, (outline,))
+        x, y, columns, rows = outline.window
+        return Box((x, y, x + columns, y + rows), label, place, {}, (outline,))
     if region.kind == "polygon":
         corners = [(float(x) * width / 100, float(y) * height / 100) for x, y in value["points"]]
+    elif region.kind == "ellipse":
+        across, down = float(value["radiusX"]) * width / 100, float(value["radiusY"]) * height / 100
+        turns = (step * math.tau / _ELLIPSE_CORNERS for step in range(_ELLIPSE_CORNERS))
+        corners = _placed([(across * math.cos(t), down * math.sin(t)) for t in turns], value, size)
     else:
-        corners = _corners(value, size)
+        wide, high = float(value["width"]) * width / 100, float(value["height"]) * height / 100
+        corners = _placed([(0, 0), (wide, 0), (wide, high), (0, high)], value, size)
     box = export.box_around(corners, label, place)
     is_upright = region.kind == "rectangle" and not float(value.get("rotation") or 0) % 90
     return box if is_upright else box._replace(outlines=(Outline.of_polygon(corners),))
 
 
-def _corners(value: dict[str, Any], size: tuple[int, int]) -> list[Point]:
-    """A rectangle turns clockwise about its top left corner."""
-    x, wide = (float(value[key]) * size[0] / 100 for key in ("x", "width"))
-    y, high = (float(value[key]) * size[1] / 100 for key in ("y", "height"))
+def _placed(points: list[Point], value: dict[str, Any], size: tuple[int, int]) -> list[Point]:
+    """A region turns clockwise about its x and y: a rectangle's corner, or an ellipse's centre."""
+    x, y = float(value["x"]) * size[0] / 100, float(value["y"]) * size[1] / 100
     turn = math.radians(float(value.get("rotation") or 0))
     cos, sin = math.cos(turn), math.sin(turn)
-    sides = ((0, 0), (wide, 0), (wide, high), (0, high))
-    return [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in sides]
+    return [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in points]
 
 
 def _add_keypoints(

@@ -89,5 +89,7 @@ def account(source: Source, recipe: Recipe, layout: str, used: set[str], what: s
 def with_train(splits: dict[str, str]) -> dict[str, str]:
     """Puts what lies at the top, beside `test/`, into train, unless a folder is named for that."""
     named = set(splits.values())
+    if named == {"train", ""}:  # Among DAVIS's sequences is one of a train.
+        return dict.fromkeys(splits, "")
     rest = "train" if named - {""} and "train" not in named else ""
     return {name: split or rest for name, split in splits.items()}

@@ -17,7 +17,7 @@ _OF_IMAGES = re.compile(rf"^({IMAGE_FOLDER.pattern})$|images[_-]?(part)?[_-]?\d+
 _WRAPPER_WORD = re.compile(
     r"image|img|photo|picture|(?<![a-z])(pics?|data(set)?s?|files?|frames?|raw|all|archive|download"
     r"s?|export|jpe?gs?|pngs?|tiffs?|dcim|originals?|resized|samples?|scans?|input|main|master"
-    r"|unlabell?ed|unknown|new folder|untitled folder)(?![a-z])|\d{3}",
+    r"|unlabell?ed|unknown|new folder|untitled folder)(?![a-z])|[a-z][_ -]\d{3}",
     re.IGNORECASE,
 )
 

@@ -4,16 +4,17 @@ import posixpath
 import re
 
 from shardwright.sources.files import stem_of
-from shardwright.sources.pairing import MASK_WORD
+from shardwright.sources.pairing import MASK_WORD, parts_of
 
 _MASK_AFFIX = re.compile(
-    r"(?:^|[_. -])((mask|seg|segmentation|gt|label|anno?)s?|gt(fine|coarse)_\w+)$"
-    r"|^(mask|label|gt|seg)[_-]",
+    r"(?:^|[_. -])((mask|seg|segmentation|gt|label|anno?|annotation)s?|gt(fine|coarse)_\w+)$"
+    r"|(?<=.)[_. -]mask_?\d{1,2}$|^(mask|label|gt|seg)([_-]|(?=\d))",
     re.IGNORECASE,
 )
-_ANY_SUFFIX = re.compile(r"([_.-][a-z]+)$", re.IGNORECASE)
+_ANY_SUFFIX = re.compile(r"([_.-]\d*[a-z][a-z\d]*)$", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(
-    r"(?:^|[_.-])(leftimg8bit|sat|image|img|rgb)$|^(image|img)[_-]", re.IGNORECASE
+    r"(?:^|[_.-])(leftimg8bit|sat|image|img|rgb)$|_(training|test|0000)$|^(image|img)([_-]|(?=\d))",
+    re.IGNORECASE,
 )
 # Beside the class masks, Cityscapes has pictures of them and masks of objects.
 NOT_CLASSES = re.compile(r"gt(fine|coarse)_(color|instance\w+)\.\w+$|segmentationobject/", re.I)
@@ -36,7 +37,7 @@ def has_mask_affix(name: str) -> bool:
 
 
 def has_mask_word(folder: str) -> bool:
-    return any(map(MASK_WORD.search, folder.lower().split("/")))
+    return any(map(MASK_WORD.search, parts_of(folder)))
 
 
 def is_named_as_mask(name: str) -> bool:

@@ -15,7 +15,7 @@ from shardwright import storage
 from shardwright.errors import Reject
 from shardwright.imaging import binary_masks, decode
 from shardwright.sources import pairing
-from shardwright.sources.files import suffix_of
+from shardwright.sources.files import IMAGE_FOLDER, suffix_of
 from shardwright.sources.folders import mask_names
 from shardwright.sources.sniff import Sniffed
 from shardwright.sources.table import Source
@@ -23,7 +23,6 @@ from shardwright.sources.table import Source
 _NAMES_COMPARED, _GROUPS_OPENED, _FILES_OPENED = 200, 8, 3
 _MOST_BYTES, _MOST_PIXELS, _MOST_COLOURS = 16 << 20, 25_000_000, 64
 _LOSSY = (".jpg", ".jpeg")
-_OF_INPUTS = re.compile(r"original|input|raw|rgb|frames?|scans?|data", re.IGNORECASE)
 _FLAWLESS = re.compile(r"good|ok|normal|no[_ -]?defects?|defect[_ -]?free|healthy", re.IGNORECASE)
 
 Group = tuple[str, str]
@@ -59,7 +58,7 @@ def search(source: Source) -> Masks:
         elif own and not mask_names.has_mask_word(folder):
             found.folder_names.add(own[0])
             other = "/".join(mask_names.own_folders(image, mask)) or "images"
-            if not (pairing.IMAGE_WORD.search(other.lower()) or _OF_INPUTS.fullmatch(other)):
+            if not IMAGE_FOLDER.fullmatch(other):
                 found.doubt = f"for the images in {other}, or else a class of its own"
     return found
 
@@ -143,7 +142,7 @@ def _looks_like_a_mask(path: str) -> tuple[bool, tuple[int, int], int]:
         if image.width * image.height > _MOST_PIXELS:
             return False, size, bands
         with decode.decoding():
-            return _has_few_values(image), size, bands
+            return _has_few_values(binary_masks.painted(image)), size, bands
     return False, (0, 0), 0
 
 

@@ -10,6 +10,7 @@ from shardwright.errors import Reject, UsageError, some
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import MASK_COLUMNS, column_name
 from shardwright.manifest.rows import Row
+from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import files, pairing
 from shardwright.sources.annotations import export, voc_folders
@@ -28,15 +29,17 @@ def _explains(source: Source, recipe: Recipe) -> Reading | None:
     has_flawless = not found.mixed and any(
         map(mask_search.is_flawless, source.seen.images.keys() - found.folders)
     )
-    doubt = found.doubt
+    doubt, otherwise = found.doubt, "--layout folders takes the masks too for pictures of a class."
     if len(classes := classes_among(found.mixed)) > 1:
         doubt = f"in folders that may be classes ({some(sorted(classes), 3)})"
+        otherwise = f"--recipe labelled-masks the classes too. {otherwise}"
     paths = "".join(found.folders).lower()
     return Reading(
         frozenset(found.folders),
         "masks",
         "labelled-masks" if has_flawless else "segmentation",
         doubt=doubt,
+        otherwise=otherwise,
         yields_to="voc" if "segmentationclass/" in paths else "open-images",
     )
 
@@ -103,8 +106,8 @@ def _paired(source: Source, recipe: Recipe, search: mask_search.Masks) -> Table:
             orphans.append(mask)
     if not kinds:
         raise UsageError(
-            f"No mask in {found.folder} has an image of its name. --mask FOLDER says where the "
-            "masks are. Or give a manifest with image and mask columns."
+            f"No mask in {found.folder} has an image of its name. Give a manifest with image and "
+            f"mask columns{'' if given or masks else ', or name the masks with --mask FOLDER'}."
         )
     pairs, column = _chosen(found.folder, kinds, given), column_name(given or MASK_COLUMNS[0])
     homes = {posixpath.dirname(mask) for mask in pairs}
@@ -133,13 +136,15 @@ def _paired(source: Source, recipe: Recipe, search: mask_search.Masks) -> Table:
         for mask, alike in every:
             image, place = alike[0], mask or alike[0]
             row = Row(place, {"image": image, column: mask, "split": splits[place]})
-            if flawless:
-                row.cells["label"] = posixpath.basename(posixpath.dirname(image))
-            found.use(mask)
+            row.cells["label"] = _class_of(image)
+            for name in (mask, *alike):
+                found.use(name)
             if not image:
                 row.problem = Reject("missing_file", "No image has this mask's name. Add it.")
             elif len(alike) > 1:
-                detail = f"The mask may belong to {' or '.join(alike[:3])}. Rename one of them."
+                detail = (
+                    f"The mask may belong to {' or '.join(alike[:3])}. A manifest can say which."
+                )
                 row.problem = Reject("ambiguous_image", detail)
             elif len(of_image[image]) > 1:
                 detail = (
@@ -150,12 +155,25 @@ def _paired(source: Source, recipe: Recipe, search: mask_search.Masks) -> Table:
 
     found.pictures = images
     table = found.table(rows(), export.FOLDERS if any(splits.values()) else "", None, None)
-    table.columns += [column, "label"] if flawless else [column]
+    classes = sorted({_class_of(image) for image in (*paired, *flawless)} - {""})
+    table.columns += [column, "label"] if classes else [column]
+    if len(classes) > 1 and not recipe.features.in_role("label"):
+        message = (
+            f"The folders {some(classes, 3)} were not taken for classes. If they are, "
+            "--recipe labelled-masks stores them beside the masks."
+        )
+        table.warnings.append(Notice("folders_not_classes", message))
     table.has_empty_masks = bool(flawless)
     first = f"{found.folder}/{next(iter(pairs))}"
     for name in legends.take(source, recipe, table, list(found.names), first):
         found.use(name)
     return table
+
+
+def _class_of(image: str) -> str:
+    """Returns the last of an image's folders that names neither a split nor what it holds."""
+    parts = reversed(posixpath.dirname(image).split("/"))
+    return next((p for p in parts if pairing.place_of(p) and not pairing.split_of(p)), "")
 
 
 def _masks_and_images(
@@ -168,10 +186,16 @@ def _masks_and_images(
     of_masks = in_name if in_name != folders else set()
     marks = [*search.folder_names, *filter(None, [given])]
     of_masks |= {folder for folder in folders if _lies_in(f"{folder}/", marks)}
-    others = {name.rpartition(".")[0] for name in names if suffix_of(name) not in search.suffixes}
+    others = {
+        (posixpath.dirname(name), stem)
+        for name in (names if search.suffixes else ())
+        if suffix_of(name) not in search.suffixes
+        for stem in mask_names.image_stems(name)
+    }
 
     def is_mask(name: str) -> bool:
-        by_suffix = suffix_of(name) in search.suffixes and name.rpartition(".")[0] in others
+        beside = ((posixpath.dirname(name), stem) for stem in mask_names.mask_stems(name))
+        by_suffix = suffix_of(name) in search.suffixes and not others.isdisjoint(beside)
         return posixpath.dirname(name) in of_masks or by_suffix or mask_names.has_mask_affix(name)
 
     masks = set(filter(is_mask, names))

@@ -266,7 +266,7 @@ def _file(path: str, source: Source, recipe: Recipe) -> Table:
     suffix, encoding = suffix_of(path), recipe.source.text_encoding
     if suffix in (".jsonl", ".ndjson"):
         table = typed_tables.json_lines(path, encoding)
-        return vertex.as_plain_table(table) if vertex.is_its_table(table) else table
+        return vertex.as_plain_table(path, table) if vertex.is_its_table(table) else table
     if suffix == ".json":
         data = read_as_utf8(path, encoding)
         listed = data[:100].lstrip().startswith(b"[")

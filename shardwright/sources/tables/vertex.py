@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from shardwright.errors import Reject
+from shardwright.errors import Reject, UsageError
 from shardwright.manifest.columns import label_name
 from shardwright.manifest.rows import Annotation, Box, Row
 from shardwright.sources import blocks
@@ -34,7 +34,9 @@ def is_its_table(table: Table) -> bool:
     return _IMAGE in table.columns
 
 
-def as_plain_table(table: Table) -> Table:
+def as_plain_table(path: str, table: Table) -> Table:
+    if others := [n for n in table.columns if "annotation" in n and n not in (_BOXES, *_CLASSES)]:
+        raise UsageError(f"{path} holds Vertex AI's {others[0]}, which are not supported.")
     has_boxes = _BOXES in table.columns
     labels = ["label"] if {*_CLASSES} & {*table.columns} else []
     has_splits = any(_SPLIT in row.cells.get(_RESOURCE_LABELS, "") for row in table.peek(1000))
