@@ -107,7 +107,7 @@ def test_such_links_are_no_copies_and_keep_their_own_boxes(shop, tmp_path, out):
     rows = [(n, f"{shop.url}/img?sku=pic{n}", "a", n, 0, 20, 20) for n in range(6)]
     header = ("id", "url", "label", "xmin", "ymin", "xmax", "ymax")
     source = write_csv(tmp_path / "a.csv", [header, *rows])
-    convert(source, out, duplicates="drop")
+    convert(source, out, recipe="default", duplicates="drop")
     assert pictures(out) == numbered(6)
     convert(source, tmp_path / "boxes", recipe="detection", image="url")
     records = list(shardwright.open(tmp_path / "boxes").records())

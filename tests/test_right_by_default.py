@@ -190,7 +190,14 @@ def test_corners_in_a_coco_file(src, out, follow, advice, end):
 
 @pytest.mark.parametrize(
     ("folders", "labels"),
-    [("images", {}), ("my_photos", {}), ("in", {}), ("train/img val/img", {}), ("cat", {"cat": 0})],
+    [
+        ("images", {}),
+        ("my_photos", {}),
+        ("in", {}),
+        ("train/img val/img", {}),
+        ("train/train test1/test1", {}),
+        ("cat", {"cat": 0}),
+    ],
 )
 def test_a_lone_wrapper_is_no_class(src, out, folders, labels):
     for number, name in enumerate(folders.split()):
@@ -512,3 +519,11 @@ def test_a_list_that_labels_bare_images_is_not_passed_over(src, out, cli):
     assert refused.status == 2 and "Give that file as the source" in refused.err
     shardwright.convert(listed, out, columns="path,label")
     assert {one[0]: one[3] for one in records(out)} == {2: 0, 3: 1}
+
+
+def test_a_folder_of_masks_may_be_called_mask(src, out, follow):
+    put(src / "images/a.jpg", encoded(photo(0)))
+    for name, value in (("mask", 1), ("old_masks", 2)):
+        put(src / name / "a.png", encoded(disc(value), "PNG"))
+    follow(src, "--mask mask")
+    assert values_in(out) == {0, 1}

@@ -15,7 +15,7 @@ from shardwright.features.boxes import BoxesFeature
 from shardwright.features.collection import Features
 from shardwright.job.model import Job, Output
 from shardwright.job.resources import Resources
-from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS
+from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS, column_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.survey import CellSurvey
 from shardwright.notices import Notice
@@ -100,6 +100,8 @@ def make_job(
     else:
         recipe, folder = _base_recipe(source, recipe_name, given)
     layout = recognise(source, recipe)
+    if layout == "masks" and column_name(given.get("mask") or "") == MASK_COLUMNS[0]:
+        given = {**given, "mask": "mask/"}  # Alone, it is the column that every such folder has.
     sizes: dict[str, list[int]] = {}
     if own_features := LAYOUTS[layout].features:
         stored = records.recipe_for(source, own_features(source), {"recipe": recipe_name, **given})

@@ -20,7 +20,7 @@ from shardwright.sources.tables import box_columns, run_table
 
 _OF_LABELS = re.compile(
     r"(^|_)(label|class|classes|category|categories|target)s?(_|\d*$)"
-    r"|^(breed|species|diagnosis|disease|emotion|grade|level)$"
+    r"|^(classid|breed|species|diagnosis|disease|emotion|grade|level)$"
 )
 
 

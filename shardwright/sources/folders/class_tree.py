@@ -37,6 +37,8 @@ class Tree:
         self._root += "" if literal else self._lone_wrappers(self._root)
         tops = subfolders(self._path(self._root))
         self.splits = self._usual_splits(tops) or ({} if literal else self._affixed_splits(tops))
+        further = (top for top in tops if self.splits and _OTHER_SPLIT.search(top))
+        self.splits = {top: top for top in further if self._holds(self._root + top)} | self.splits
         starts = {top: f"{self._root}{top}/" for top in self.splits}
         classes = {
             name

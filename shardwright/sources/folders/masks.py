@@ -147,9 +147,8 @@ def _paired(source: Source, recipe: Recipe, search: mask_search.Masks) -> Table:
                 )
                 row.problem = Reject("ambiguous_image", detail)
             elif len(of_image[image]) > 1:
-                detail = (
-                    f"{image} has several masks: {some(of_image[image], 3)}. Choose with --mask."
-                )
+                own = (f"--mask {shlex.quote(kind)}" for kind in kinds)
+                detail = f"{image} has {some(of_image[image], 3)} as masks. Choose: {some(own)}."
                 row.problem = Reject("ambiguous_image", detail)
             yield row
 
@@ -224,7 +223,7 @@ def _chosen(folder: str, kinds: dict[str, Pairs], given: str) -> Pairs:
     pairs = {mask: alike for own in kinds.values() for mask, alike in own.items()}
     options = some(f"--mask {shlex.quote(kind)}" for kind in kinds)
     if given:
-        chosen = kinds.get(column_name(given)) or {
+        chosen = kinds.get(column_name(given).strip("/")) or {
             mask: alike for mask, alike in pairs.items() if _lies_in(mask, [given])
         }
         if not chosen:
