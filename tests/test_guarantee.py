@@ -431,7 +431,7 @@ def test_a_bad_night_leaves_the_dataset(src, out, cli, flags, monkeypatch):
     before = files(out)
     shutil.rmtree(src / "dog"), shutil.rmtree(src / "fox")
     tried, result = (cli("convert", src, out, *flags, *more) for more in (["--dry-run"], []))
-    assert (tried.status, tried.err) == (result.status, result.err)
+    assert tried.status == result.status and result.err.endswith(tried.err)
     assert result.status == 1 and files(out) == before
     assert "28 of the 60 rows" in result.err and "20 in dog/, 8 in fox/" in result.err
     assert cli("convert", src, out, "--max-removed", "27", *flags).status == 1

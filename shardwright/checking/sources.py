@@ -54,7 +54,10 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     recipe = recipe.replace(source=recipe.source.replace(duplicates="keep", max_per_label=None))
     source = source.read_as(recipe.source.text_encoding)
     vocabulary = dataset.vocabulary if dataset.vocabulary.numbers else None
-    job = Job(source, recognise(source, recipe), "", recipe, vocabulary)
+    layout = recognise(source, recipe)
+    if layout != "folders":  # The conversion has accepted the files that it leaves unexplained.
+        recipe = recipe.replace(source=recipe.source.replace(layout=layout))
+    job = Job(source, layout, "", recipe, vocabulary)
     root = storage.absolute(given.image_root or source.earlier_root or job.open().root)
     return dataclasses.replace(job, root=root).with_resources(
         source_bytes=200_000,

@@ -29,7 +29,12 @@ def recognise(source: Source, recipe: Recipe) -> str:
     recipe = objects.as_detection(recipe)
     if (name := recipe.source.layout) not in ("auto", "samples"):
         return _named(name, source, recipe)
-    return _certain(source, recipe) or _winner(source, recipe, _readings(source, recipe))
+    claims = (layout.claims for layout in LAYOUTS.values() if layout.claims)
+    if certain := _certain(source, recipe):
+        return certain
+    if not (source.is_folder or any(own(*item) for own in claims for item in source.heads.items())):
+        return "manifest"  # No tool claims the file, so it need not be opened here.
+    return _winner(source, recipe, _readings(source, recipe))
 
 
 def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str | None:

@@ -97,11 +97,16 @@ def _by_pixels(source: Source, groups: dict[Group, list[str]]) -> Iterator[tuple
 
     @functools.cache
     def stems(group: Group) -> dict[str, str]:
-        return {stem: name for name in groups[group] for stem in mask_names.image_stems(name)}
+        names = groups[group][: 10 * _NAMES_COMPARED]
+        return {stem: name for name in names for stem in mask_names.image_stems(name)}
+
+    @functools.cache
+    def first_masks(group: Group) -> dict[str, set[str]]:
+        return {name: {*mask_names.mask_stems(name)} for name in groups[group][:_NAMES_COMPARED]}
 
     def pairs(masks: Group, images: Group) -> list[tuple[str, str]]:
-        names, known = groups[masks][:_NAMES_COMPARED], stems(images)
-        found = ((name, known.keys() & mask_names.mask_stems(name)) for name in names)
+        names, known = first_masks(masks), stems(images)
+        found = ((name, known.keys() & own) for name, own in names.items())
         paired = [(name, known[min(own)]) for name, own in found if own]
         splits = {pairing.split_of(folder) for folder, _ in (masks, images)} - {""}
         if len(splits) > 1 or 2 * len(paired) < len(names):
