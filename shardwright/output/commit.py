@@ -55,7 +55,7 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
     _stop_if_it_fails(job, dataset, totals)
     _refuse_losses(workspace, totals.parts)
-    filtered = totals.filtered if removals.counts_filtered_files(job) else removals.Removed()
+    filtered = totals.filtered if plan.counts_filtered_files else removals.Removed()
     removals.stop_if_too_many(job, plan.removed + totals.rejected + filtered)
     remembered = remember.remember(job, plan, totals)
     if remembered.needs_second_pass:
@@ -107,7 +107,7 @@ def _summary(
         *plan.warnings,
         *(warning for part in totals.parts for warning in part.warnings),
         *warnings(dataset, totals),
-        *changes.warnings(job, changed, dataset),
+        *changes.warnings(job, plan, changed, dataset),
     ]
     if strays:
         message = f"The output also holds {some(strays)}, which `validate` will flag."

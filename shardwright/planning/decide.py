@@ -104,6 +104,9 @@ def decide(keys: RowKeys, job: Job, given: Given) -> Decision:
     plan.history = assign_splits.to_remember(job, rows, split, known, left_out, plan).dumps()
     plan.issues, plan.first_rejected = count_issues(keys, status), first_rejected(keys, status)
     plan.removed = removals.at_planning(job, keys, status)
+    plan.counts_filtered_files = removals.counts_filtered_files(job)
+    before = job.followed.metadata.splits if job.followed else {}
+    plan.previous_splits = [name for name, held in before.items() if held.samples]
     plan.warnings += removals.check_replacements(job, keys, status)
 
     by_split = {

@@ -51,6 +51,10 @@ class Plan(msgspec.Struct):
     """The index of the first of those that is rejected."""
     warnings: list[Notice] = []
     splits_from: str = ""
+    previous_splits: list[str] = []
+    """Those that had records. A repeated commit cannot ask a version that it has replaced."""
+    counts_filtered_files: bool = False
+    """A known row whose file a filter leaves out counts as removed."""
     previous_vocabulary: dict[str, int] = {}
     renamed: dict[str, str] = {}
     """The classes of the previous version that have new names."""

@@ -152,7 +152,8 @@ def make_job(
     bound, inherited = _inherit(job, base, table, folder)
     job, warnings = dataclasses.replace(job, recipe=bound), warnings + inherited
     checks.check_recipe(job.recipe)
-    if output and recipe.features.in_role("label"):
+    labels = (recipe.features[key] for key in recipe.features.in_role("label"))
+    if output and any(not label.templates() for label in labels):
         source_warnings.refuse_unchosen_label(job, table)
     rows = read_rows(table.rows, table.columns, job.recipe, all_cells=job.all_cells)
     rows = require_outlines(rows) if job.recipe.features.outlined else rows

@@ -86,12 +86,11 @@ def add_up(job: Job, plan: Plan, dataset: Metadata, counted: ChangeCounts) -> Ch
     )
 
 
-def warnings(job: Job, changes: Changes | None, dataset: Metadata) -> Iterator[Notice]:
+def warnings(job: Job, plan: Plan, changes: Changes | None, dataset: Metadata) -> Iterator[Notice]:
     if not (changes and job.followed):
         return
     filled = {name for name, split in dataset.splits.items() if split.samples}
-    before = job.followed.metadata.splits
-    gone = [name for name, split in before.items() if split.samples and name not in filled]
+    gone = [name for name in plan.previous_splits if name not in filled]
     if gone and not (job.followed.why_afresh or job.followed.is_replaced):
         yield Notice("split_gone", f"No record is left in {some(gone)}.")
     if not changes.renumbered:
