@@ -527,3 +527,13 @@ def test_a_folder_of_masks_may_be_called_mask(src, out, follow):
         put(src / name / "a.png", encoded(disc(value), "PNG"))
     follow(src, "--mask mask")
     assert values_in(out) == {0, 1}
+
+
+def test_one_missing_image_leaves_voc_s_ids_and_lists(src, out):
+    for number, split in enumerate(["train", "val", "val"]):
+        put(src / f"Annotations/{number}.xml", BOX.format("cat"))
+        put(src / f"SegmentationClass/{number}.png", encoded(disc(1), "PNG"))
+        put(src / f"ImageSets/Main/{split}.txt", "0" if split == "train" else "1\n2")
+    fill(src / "JPEGImages", [0, 1])
+    assert shardwright.convert(src, out, max_rejected=1).splits == {"train": 1, "val": 1}
+    assert [(line["id"], line["reason"]) for line in notes(out)] == [("2", "missing_file")]

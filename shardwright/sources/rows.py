@@ -23,6 +23,7 @@ def read_rows(
     needed = {*features.columns, *columns_in(recipe.source.sha256 or ID)} - set(OWN_COLUMNS)
     needed |= {NEW_CLASSES, *(columns if all_cells else ())}
     labelling = [f for f in features.values() if f.role != "picture"]
+    makes_splits = bool(recipe.splits.shares)
     start, _, stop = (recipe.source.range or ":").partition(":")
     wanted = range(int(start or 0), int(stop or 1 << 62))
     rows = map(_as_one_class, rows) if is_one_class(recipe) else rows
@@ -38,7 +39,7 @@ def read_rows(
                     elif feature.lacks_label(row):
                         row.lacks_label = True
                 row.labels = tuple(labels)
-            if recipe.splits.shares and (row.lacks_label or UNANNOTATED in row.cells):
+            if makes_splits and (row.lacks_label or UNANNOTATED in row.cells):
                 row.split = _own_split(row, recipe)
         except Reject as reject:
             row.problem = row.problem or reject

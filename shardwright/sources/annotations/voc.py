@@ -1,7 +1,7 @@
 """Pascal VOC's layout: an XML file for each image."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from xml.etree import ElementTree
 
 from shardwright import storage
@@ -15,7 +15,7 @@ from shardwright.runtime import parallel
 from shardwright.sources import files
 from shardwright.sources.annotations import export, voc_folders
 from shardwright.sources.files import stem_of
-from shardwright.sources.folders import split_lists
+from shardwright.sources.folders import mask_names, split_lists
 from shardwright.sources.table import Source, Table
 
 _FIELDS = {"name", "bndbox", "pose", "difficult", "truncated"}
@@ -30,9 +30,8 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     names, start = files.files_in(held, (".xml",)), len(folder) + 1
     homes = {files.folder_of(f"{folder}/{name}") for name in export.claimed_in(source, _claims)}
     images_in, images = voc_folders.images(root)
-    are_elsewhere = any(f"{folder}/{name}"[:-1] != images_in for name in source.seen.images)
-    lacks_images = are_elsewhere and not images.keys() >= {*map(stem_of, names)}
-    if not names or homes - {held} or recipe.source.annotations or lacks_images:
+    are_elsewhere = _has_images_elsewhere(source, {*map(stem_of, names)} - images.keys(), images)
+    if not names or homes - {held} or recipe.source.annotations or are_elsewhere:
         return _boxes_in_folders(source, recipe)
     splits, passed_over = voc_folders.SplitLists(root, "Main", source.text_encoding), set[str]()
     used = {f"{held}/{name}"[start:] for name in names}
@@ -69,6 +68,17 @@ def _boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     table.box_format = "xyxy"
     used.update(split_lists.apply(source, table, "image", source.text_encoding))
     return table
+
+
+def _has_images_elsewhere(source: Source, lacking: set[str], images: Collection[str]) -> bool:
+    """True if images that VOC's own folder lacks lie in others. Its masks do not count."""
+    others = [
+        name
+        for folder, names in source.seen.images.items()
+        for name in (names if lacking else ())
+        if not mask_names.is_named_as_mask(folder + name)
+    ]
+    return bool(others) and (not images or not lacking.isdisjoint(map(stem_of, others)))
 
 
 def _unused_fields(tags: set[str]) -> list[Notice]:

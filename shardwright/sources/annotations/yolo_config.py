@@ -1,5 +1,6 @@
 """Reads a YOLO folder's classes and splits from `data.yaml`, or from darknet's files."""
 
+import itertools
 import posixpath
 import re
 import shlex
@@ -44,7 +45,7 @@ def read(found: ExportFolder) -> Config:
     given = found.recipe.source.annotations or ()
     tables = {name: one for name, one in tables.items() if name in given} or tables
     config, configs = Config(), {name: _config_of(found, name, one) for name, one in tables.items()}
-    if any(one != config for config in configs.values() for one in configs.values()):
+    if any(one != other for one, other in itertools.pairwise(configs.values())):
         options = some(f"--annotations {shlex.quote(name)}" for name in tables)
         raise UsageError(
             f"{found.folder} holds several YOLO settings that differ. Choose: {options}"
@@ -81,6 +82,12 @@ class ClassLists:
         folders = dict.fromkeys(map(posixpath.dirname, files))
         self._by_folder = {folder: self._nearest(folder) for folder in folders}
         self.in_use = [config.names, *self._by_folder.values()]
+        if len({tuple(names.items()) for names in self._lists.values()}) > 1:
+            message = (
+                f"{some(self._lists, 3)} list different classes, so each label file was read with "
+                "the nearest. --annotations FILE chooses one for all."
+            )
+            found.warnings.append(Notice("class_lists_differ", message))
 
     def of(self, file: str) -> dict[int, str]:
         return self._by_folder[posixpath.dirname(file)]
