@@ -103,7 +103,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
         "--base", metavar="DATASET", help="keep the splits and label numbers of a version elsewhere"
     )
     command.add_argument(
-        "--exclude", metavar="FILE", help="leave out an audit's table's rejects, or a list of ids"
+        "--exclude", metavar="FILE", help="ids to leave out: a list, or an audit's CSV"
     )
     command.add_argument(
         "--append", action="store_true", help="add these rows to the dataset; replace known ids"

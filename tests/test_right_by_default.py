@@ -537,3 +537,9 @@ def test_one_missing_image_leaves_voc_s_ids_and_lists(src, out):
     fill(src / "JPEGImages", [0, 1])
     assert shardwright.convert(src, out, max_rejected=1).splits == {"train": 1, "val": 1}
     assert [(line["id"], line["reason"]) for line in notes(out)] == [("2", "missing_file")]
+
+
+def test_boxes_of_larger_images_stop_the_job(src, out, follow):
+    rows = "".join(f"\n0.jpg,a,{left},8,60,60" for left in range(20))
+    follow(put(fill(src, [0]) / "t.csv", f"file,label,xmin,ymin,xmax,ymax{rows}"), "--clip-boxes")
+    assert stored_boxes(out) == [("a", left, 8, 32, 32) for left in range(20)]

@@ -1,4 +1,4 @@
-"""Stops a job whose boxes fit their images only if their numbers are read in another form."""
+"""Stops a job whose boxes do not fit their images, and says in which form they would."""
 
 import contextlib
 import itertools
@@ -17,6 +17,7 @@ from shardwright.sources.box_formats import MEANINGS, Corners, reread
 _ROWS, _FILES_OPENED = 100, 24
 _OVERHANG = 0.02  # The share of a side by which a careless box may pass the edge.
 _LEAST_MISFITS = 2
+_LEAST_UNEXPLAINED = 20  # It takes more to stop a job where no other form would fit either.
 
 
 def require_right_form(job: Job, head: list[Row], form: str) -> None:
@@ -37,13 +38,16 @@ def require_right_form(job: Job, head: list[Row], form: str) -> None:
         if 20 * sum(not _fits(reread(box.corners, form, other), size) for _, box, size in boxes)
         <= len(boxes)
     ]
-    if others:
-        row, box = misfits[0]
-        raise DataError(
-            f"{job.source.location}: read as {MEANINGS[form]}, {len(misfits):,} of the first "
-            f"{len(boxes):,} boxes do not fit their images, such as {describe(box)} in {row.path}. "
-            f"They fit if {', or if '.join(others)}. If they are right, pass --clip-boxes."
-        )
+    if not (others or len(misfits) >= _LEAST_UNEXPLAINED):
+        return
+    row, box = misfits[0]
+    cause = "They may be those of larger images."
+    raise DataError(
+        f"{job.source.location}: read as {MEANINGS[form]}, {len(misfits):,} of the first "
+        f"{len(boxes):,} boxes do not fit their images, such as {describe(box)} in {row.path}. "
+        + (f"They fit if {', or if '.join(others)}." if others else cause)
+        + " If they are right, pass --clip-boxes."
+    )
 
 
 def _fits(corners: Corners, size: Size) -> bool:
