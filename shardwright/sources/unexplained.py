@@ -22,12 +22,12 @@ def annotations(source: Source, used: frozenset[str]) -> str | None:
     for name, head in seen.heads.items():
         if b"\0" in head[:200] and is_annotation(name) and suffix_of(name) != ".parquet":
             return f"{name}, and {not_text(source.text_encoding)}"
-    if listed := _describing_unlabelled(seen, used):
+    what = _file_for_each_image(seen) or (not used and _folder(seen))
+    if not what and (listed := _describing_unlabelled(seen, used)):
         return (
             f"{listed}, which describes images that lie in no class folder. Give that file as the "
             "source, or leave it unread:"
         )
-    what = _file_for_each_image(seen) or (not used and _folder(seen))
     if what and source.text_encoding != UTF8:
         what = f"{what}, read as {source.text_encoding} like every text"
     return f"{what}, in a layout that is not supported. {_REMEDY}" if what else None
