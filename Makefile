@@ -39,7 +39,7 @@ SLOW := cloud_storage dataflow docs exports faults images machine manifests own_
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
 	understanding archives embedded web s3 training updates audit shaping tiles dicom formats planner processes \
 	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories \
-	right_by_default any_folder annotation_tools
+	right_by_default any_folder annotation_tools validate
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)
