@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 
-from shardwright import storage
 from shardwright.encoding.rows import for_each_row
 from shardwright.errors import DataError, Reject
 from shardwright.features.base import LoadedRow
@@ -12,6 +11,7 @@ from shardwright.features.image import ImageFeature
 from shardwright.imaging.geometry import Size
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
+from shardwright.preparing.probe import has_no_url
 from shardwright.sources.box_formats import MEANINGS, Corners, reread
 
 _ROWS, _FILES_OPENED = 100, 24
@@ -62,9 +62,8 @@ def _with_sizes(job: Job, rows: list[Row]) -> list[tuple[Row, Size]]:
         assert row.annotation
         if size := (1, 1) if row.annotation.fractions else row.annotation.size:
             known.append((row, size))
-            continue
-        with contextlib.suppress(Reject):
-            unknown += [] if any(map(storage.is_url, job.paths(row).values())) else [row]
+        elif has_no_url(job, row):
+            unknown.append(row)
     unknown = unknown[:_FILES_OPENED]
     sizes = (
         for_each_row(job.with_resources(source_bytes=1 << 20), unknown, _size) if unknown else ()

@@ -1,15 +1,13 @@
 """Plans a conversion in this process, tries some of its rows, and writes nothing."""
 
-import contextlib
-
 from shardwright.encoding.downloads import is_download
 from shardwright.encoding.rows import for_each_row
 from shardwright.encoding.samples import encode_row
-from shardwright.errors import DataError, Reject
+from shardwright.errors import DataError
 from shardwright.features.base import LoadedRow, Observed
 from shardwright.job.model import Job
 from shardwright.job.summary import NAMES_SHOWN, Summary
-from shardwright.manifest.rows import Row, RowIssue
+from shardwright.manifest.rows import RowIssue
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.output import claim, mask_values
 from shardwright.planning import in_process
@@ -34,7 +32,9 @@ def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
     job, plan = prepared.runnable_job(), planned.plan
     assert job.output
     claim.refuse_what_is_there(job, plan)
-    rows = [row for row in planned.sample if _can_be_tried(job, row)]
+    rows = [
+        row for row in planned.sample if not (row.carried or row.record or is_download(job, row))
+    ]
     vocabulary = Vocabulary.of({name: 1 for row in rows for name in row.labels})
     issues, observed = list[RowIssue](), ObservedCounts()
     for row, (own, seen) in zip(rows, for_each_row(job, rows, _try, vocabulary), strict=True):
@@ -43,12 +43,6 @@ def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
     _stop_if_too_many_rejected(job, planned, issues, len(rows))
     if fault := mask_values.fault(job, plan.vocabulary.values(), observed):
         raise DataError(fault)
-
-
-def _can_be_tried(job: Job, row: Row) -> bool:
-    with contextlib.suppress(Reject):
-        return not (row.carried or row.record or is_download(job, row))
-    return True
 
 
 def _try(job: Job, loaded: LoadedRow) -> tuple[list[RowIssue], Observed]:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 
-from shardwright import storage
 from shardwright.encoding.rows import for_each_row
 from shardwright.errors import Reject
 from shardwright.features.base import LoadedRow
@@ -16,6 +15,7 @@ from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.notices import Notice
+from shardwright.preparing.probe import has_no_url
 
 _AT_A_TIME, _ENOUGH = 8, 8
 _TWO_CLASSES = Vocabulary.of({"background": 0, "foreground": 1})
@@ -61,7 +61,7 @@ def _may_be_binary(job: Job, mask: MaskFeature) -> bool:
 def _are_binary(job: Job, key: str, head: list[Row]) -> bool:
     """Looks at masks from all over `head`, until enough of them show something."""
     mask, found = job.recipe.features.having(MaskFeature)[key], list[Levels]()
-    rows = [row for row in head if not row.problem and _is_stored(job, row)]
+    rows = [row for row in head if not row.problem and has_no_url(job, row)]
     step = 1 + len(rows) // _AT_A_TIME
     for start in range(step):
         results = for_each_row(job.with_resources(source_bytes=1 << 20), rows[start::step], _levels)
@@ -71,13 +71,6 @@ def _are_binary(job: Job, key: str, head: list[Row]) -> bool:
     # A map of colours needs no threshold for masks that hold just those colours.
     needed = Levels.BLURRED in found if mask.colours else bool(found)
     return needed and Levels.OTHER not in found
-
-
-def _is_stored(job: Job, row: Row) -> bool:
-    """What a server answers must not decide the recipe."""
-    with contextlib.suppress(Reject):
-        return not any(map(storage.is_url, job.paths(row).values()))
-    return False
 
 
 def _levels(job: Job, loaded: LoadedRow) -> dict[str, Levels]:

@@ -1,5 +1,6 @@
 """Tries a job's first rows, so that a mistake fails in seconds and sizes are known."""
 
+import contextlib
 import dataclasses
 import itertools
 import statistics
@@ -12,7 +13,7 @@ from shardwright.encoding.downloads import is_download
 from shardwright.encoding.load import current_etags, load_row
 from shardwright.encoding.rows import for_each_row
 from shardwright.encoding.samples import encode_row
-from shardwright.errors import UsageError
+from shardwright.errors import Reject, UsageError
 from shardwright.features.array import ArrayFeature
 from shardwright.features.base import Feature, LoadedRow
 from shardwright.features.image import ImageFeature
@@ -35,6 +36,13 @@ def try_rows(job: Job, head: list[Row]) -> tuple[Job, str | None]:
         return _for_the_web(job, head), None
     probes = _probes(job, head)
     return (_after_probes(job, probes), None) if probes else (job, _not_found(job, head))
+
+
+def has_no_url(job: Job, row: Row) -> bool:
+    """True if none of a row's files is a download. What a server answers must not decide a job."""
+    with contextlib.suppress(Reject):
+        return not any(map(storage.is_url, job.paths(row).values()))
+    return False
 
 
 def check_record_size(recipe: Recipe, sample_bytes: int) -> None:
