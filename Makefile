@@ -18,8 +18,8 @@ $(BIN)/python:
 # uv installs the many test packages minutes quicker. torch is left to pip, whose settings may name
 # a smaller build of it.
 .venv/.developing: setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --no-deps uv torch==2.13.0
-	$(BIN)/uv pip install --quiet --native-tls --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord]'
+	$(BIN)/pip install --quiet --no-compile --no-deps 'uv>=0.14,<0.15' torch==2.13.0
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord]'
 	touch $@ .venv/.installed
 
 demo: install
@@ -55,7 +55,7 @@ test-newest: PINS := true
 test-oldest test-newest: .venv/.developing
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
 	$(PINS) > build/$@/pins.txt
-	$(BIN)/uv pip install --quiet --native-tls --python build/$@ --constraint build/$@/pins.txt \
+	$(BIN)/uv pip install --quiet --system-certs --python build/$@ --constraint build/$@/pins.txt \
 		--editable '.[tensorflow,torch,heic,s3,dicom,arrayrecord]' gcp-storage-emulator grain hypothesis \
 		opencv-python-headless pandas pycocotools pytest-xdist scikit-learn torchdata
 	build/$@/bin/pytest $(QUICK)
