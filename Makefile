@@ -19,7 +19,7 @@ $(BIN)/python:
 # a smaller build of it.
 .venv/.developing: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --no-deps 'uv>=0.14,<0.15' torch==2.13.0
-	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord]'
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord,video]'
 	touch $@ .venv/.installed
 
 demo: install
@@ -39,7 +39,7 @@ SLOW := cloud_storage dataflow docs exports faults images machine manifests own_
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
 	understanding archives embedded web s3 training updates audit shaping tiles dicom formats planner processes \
 	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories \
-	right_by_default any_folder annotation_tools validate
+	right_by_default any_folder annotation_tools validate frames pairs captions buckets
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)
@@ -56,7 +56,7 @@ test-oldest test-newest: .venv/.developing
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$@
 	$(PINS) > build/$@/pins.txt
 	$(BIN)/uv pip install --quiet --system-certs --python build/$@ --constraint build/$@/pins.txt \
-		--editable '.[tensorflow,torch,heic,s3,dicom,arrayrecord]' gcp-storage-emulator grain hypothesis \
+		--editable '.[tensorflow,torch,heic,s3,dicom,arrayrecord,video]' gcp-storage-emulator grain hypothesis \
 		opencv-python-headless pandas pycocotools pytest-xdist scikit-learn torchdata
 	build/$@/bin/pytest $(QUICK)
 	build/$@/bin/pytest --numprocesses 2 --dist loadfile tests/test_readers.py tests/test_training.py \

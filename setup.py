@@ -66,6 +66,7 @@ setup(
         "s3": ["boto3>=1.41"],
         "arrayrecord": ["array-record>=0.8.1"],
         "dicom": ["pydicom>=3.0.1,<4"],
+        "video": ["av>=18.1"],
         "heic": ["pillow-heif>=1"],
         "dev": [
             "accelerate",

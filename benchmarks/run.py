@@ -7,6 +7,7 @@ from pathlib import Path
 import arrays
 import audits
 import formats
+import frames
 import quality
 import readers
 import release
@@ -41,6 +42,8 @@ SUITES = {
     "search": audits.search,
     "shaping": shaping.run,
     "huge": shaping.huge,
+    "frames": frames.run,
+    "hour": frames.long_video,
     "formats": formats.run,
     "arrays": arrays.run,
     "readers": readers.run,

@@ -16,7 +16,7 @@ _MEASURED = {
     "max_pixels", "split_column", "split", "folds", "stratify", "group", "seed", "no_shuffle",
     "sha256", "box_format", "rle", "mask", "no_label", "label_encoding", "channels", "window",
     "crop", "crop_margin", "transform", "annotations", "annotator", "frames", "mask_threshold",
-    "clip_boxes",
+    "clip_boxes", "caption", "target",
 }  # fmt: skip
 _USUAL = (
     "recipe", "image", "label", "resize", "quality", "split", "stratify", "group", "format",
@@ -157,7 +157,8 @@ def _audit(command: argparse.ArgumentParser) -> None:
     _add_job(command)
     _add_recipe_options(
         command,
-        _MEASURED - {"resize", "upscale", "filter", "resizer", "transform"} | {"colour_map"},
+        _MEASURED - {"resize", "upscale", "filter", "resizer", "transform", "target"}
+        | {"colour_map"},
     )
 
 

@@ -11,6 +11,7 @@ from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError, brief
 from shardwright.job.model import Job
+from shardwright.notices import Notice
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.preparing.prepare import make_job
@@ -57,6 +58,9 @@ def audit(
         prepared = make_job(source, recipe, options, workers=runner.threads, auditing=True)
         subject, warnings = prepared.runnable_job(), prepared.warnings
         features = subject.recipe.features
+        if features.reads_videos and options.get("frames") != "first":
+            message = "Only the first frame of each file was audited. Audit the dataset for all."
+            warnings.append(Notice("first_frames_audited", message))
     if not features.in_role("picture"):
         raise DataError(f"{source.location} holds no image or array. See `shardwright inspect`.")
     found = run(subject, runner)

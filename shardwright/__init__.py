@@ -64,6 +64,8 @@ def convert(
     image: str | None = None,
     label: str | Sequence[str] | None = None,
     no_label: bool | None = None,
+    caption: str | None = None,
+    target: str | None = None,
     id: str | None = None,
     keep: str | Sequence[str] | None = None,
     columns: str | Sequence[str] | None = None,
@@ -145,7 +147,7 @@ def convert(
             "allow_code",
         )
     }
-    target = Output(
+    destination = Output(
         storage.absolute(output),
         overwrite,
         str(max_rejected),
@@ -158,7 +160,7 @@ def convert(
     )
     run = job.dry_run if dry_run else job.convert
     with Runner(beam_args, workers, show_progress=not quiet) as runner:
-        return run(source, target, recipe, runner, **options, **misspelt)
+        return run(source, destination, recipe, runner, **options, **misspelt)
 
 
 def validate(

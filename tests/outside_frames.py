@@ -10,8 +10,9 @@ from shardwright import storage
 from shardwright.containers.fields import ints
 from shardwright.errors import Reject
 from shardwright.features.base import FieldSpec
-from shardwright.features.splitter import Splitter, Unit, UnitCount
+from shardwright.features.splitter import Splitter, Unit
 from shardwright.imaging.picture import Picture
+from shardwright.manifest.rows import UnitCount
 
 
 class FrameFeature(Splitter, tag="frame", frozen=True, kw_only=True):

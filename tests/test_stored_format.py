@@ -40,7 +40,7 @@ def test_the_bytes_are_those_of_the_first_release(sources, tmp_path, out, case):
 
 def test_every_packaged_recipe_is_pinned(cli):
     names = {line.split()[0] for line in cli("recipe").out.splitlines()}
-    later = {"crops", "instances", "arrays", "labelled-masks"}  # The first release lacked them.
+    later = {"crops", "instances", "arrays", "labelled-masks", "pairs"}  # Not in the first release.
     assert names - PINS["files"].keys() == later
 
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwright.auditing import balance, quality_checks, search
+from shardwright.auditing import balance, captions, quality_checks, search
+from shardwright.auditing.captions import Repeated
 from shardwright.auditing.image_metrics import ImageMetrics
 from shardwright.auditing.measuring import Measured, Seen
 from shardwright.auditing.quality_checks import CHECKS, CheckResult, Usual
@@ -25,6 +26,7 @@ from shardwright.runtime.linking import groups_of
 
 Keyed = tuple[int, Any]
 _TOTALS = -1
+_CAPTIONS = 1 << 20  # The first key of the parts of the captions. The search has fewer parts.
 _CHUNK_BITS, _PIECE_BITS = 13, 32
 
 
@@ -64,6 +66,8 @@ def file_away(
         tally.labels.update((seen.split, label) for _, seen, _ in readable for label in seen.labels)
         tally.sizes.update(metrics.size for _, _, metrics in readable)
         yield _key_of(chunk), [seen for seen, _ in held]
+        for part, owners in captions.file_away((seen for seen, _ in held), images):
+            yield _CAPTIONS + part, owners
         if places := [at for at, _, metrics in readable if not quality_checks.is_blank(metrics)]:
             hashes = np.frombuffer(b"".join(held[at][1] for at in places), np.int8)
             numbers = np.array(places, np.int64) + (chunk << _CHUNK_BITS)
@@ -83,6 +87,8 @@ def link(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
         yield _TOTALS, whole
     elif key < _TOTALS:
         yield from ((key, value) for value in values)
+    elif key >= _CAPTIONS:
+        yield from ((_TOTALS, one) for one in captions.repeated(values))
     else:
         links = search.find_links(values)
         yield _TOTALS, (links.pairs, links.scores)
@@ -123,18 +129,22 @@ def pick(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
             if isinstance(seen.metrics, str)
             else quality_checks.failed_checks(seen.metrics, usual)
         )
+        if seen.captions == ():
+            found["empty_caption"] = (1.0, "no caption")
         if found or number in wanted:
             picked[number] = Pick(seen, found, needed)
     yield 0, picked
 
 
-def conclude(values: Iterable[ImageCounts | Picked | tuple[Array, Array]]) -> Audit:
-    tally, picked, pairs = ImageCounts(), Picked(), []
+def conclude(values: Iterable[ImageCounts | Picked | Repeated | tuple[Array, Array]]) -> Audit:
+    tally, picked, pairs, repeated = ImageCounts(), Picked(), [], []
     for value in values:
         if isinstance(value, ImageCounts):
             tally = value
         elif isinstance(value, dict):
             picked |= value
+        elif isinstance(value, Repeated):
+            repeated.append(value)
         else:
             pairs.append(value)
     scored = (
@@ -160,7 +170,10 @@ def conclude(values: Iterable[ImageCounts | Picked | tuple[Array, Array]]) -> Au
     labels: balance.Counts = {split: {} for split in images}
     for (split, label), count in sorted(tally.labels.items()):
         labels[split][label] = count
-    order = {kind: at for at, kind in enumerate((*OF_COPIES, "unreadable", *CHECKS))}
+    order = {
+        kind: at for at, kind in enumerate((*OF_COPIES, "unreadable", *CHECKS, "empty_caption"))
+    }
+    findings += captions.findings(repeated, tally.images.total())
     findings += balance.findings({split: own for split, own in labels.items() if own}, images)
     findings.sort(key=lambda finding: order.get(finding.kind, len(order)))
     counts = dict(collections.Counter(finding.kind for finding in findings))

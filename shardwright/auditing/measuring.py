@@ -17,6 +17,7 @@ from shardwright.encoding.rows import for_each_row
 from shardwright.encoding.samples import with_enough_memory
 from shardwright.errors import BadRecord, DataError, Filtered, Reject
 from shardwright.features.base import LoadedRow
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Drawn
@@ -41,6 +42,8 @@ class Seen(NamedTuple):
     """The image's metrics, or the reason why it cannot be decoded."""
     row: int | None = None
     place: tuple[int, int] | None = None
+    captions: tuple[str, ...] | None = None
+    """None where the recipe has no captions."""
 
 
 Measured = tuple[Seen, bytes]
@@ -95,7 +98,8 @@ def _of_sample(
     if entry and entry.shapes and entry.samples == 1 and is_whole:
         width, height, turn = entry.shapes[0]
         found = found._replace(size=turned((width, height), turn))
-    return Seen(name, shard.split, labels, found, row, (number, at)), hashed
+    captions = tuple(features.captions(fields)) if features.having(CaptionFeature) else None
+    return Seen(name, shard.split, labels, found, row, (number, at), captions), hashed
 
 
 def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[LedgerEntry | None]:
@@ -121,6 +125,7 @@ def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
         Seen, name, row.split, tuple(dict.fromkeys(map(loaded.name, row.labels))), row=row.index
     )
     try:
+        captions = _captions_of(job.recipe.features, loaded)
         found, hashed = with_enough_memory(
             lambda: image_metrics.of(source_picture(job, loaded)), loaded
         )
@@ -132,7 +137,14 @@ def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
         return seen(str(error)), b""
     finally:
         loaded.forget_pixels()
-    return seen(found), hashed
+    return seen(found, captions=captions), hashed
+
+
+def _captions_of(features: Features, loaded: LoadedRow) -> tuple[str, ...] | None:
+    fields = dict(loaded.stored)
+    for key, feature in () if fields else features.having(CaptionFeature).items():
+        fields |= feature.encode(key, loaded, None)
+    return tuple(features.captions(fields)) if features.having(CaptionFeature) else None
 
 
 def source_picture(job: Job, loaded: LoadedRow) -> Picture:
@@ -142,6 +154,8 @@ def source_picture(job: Job, loaded: LoadedRow) -> Picture:
     key = features.in_role("picture")[0]
     if loaded.stored:
         return picture_of(features, loaded.stored)
-    if isinstance(image := features[key], ImageFeature):
+    image = features.having(ImageFeature).get(key)
+    if image and not image.is_deep:
         return image.part(key, loaded)
-    return picture_of(features, features[key].encode(key, loaded, None))
+    geometry = image.plan(key, loaded) if image else None
+    return picture_of(features, features[key].encode(key, loaded, geometry))

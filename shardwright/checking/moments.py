@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from shardwright.encoding.rows import for_each_row
-from shardwright.encoding.samples import with_enough_memory
+from shardwright.encoding.samples import units_of, with_enough_memory
 from shardwright.errors import DataError, Filtered, Reject, UsageError, choices
 from shardwright.features.base import LoadedRow
+from shardwright.features.collection import Features
 from shardwright.features.protocols import Measured
 from shardwright.job.model import Job
 from shardwright.manifest.rows import RowIssue
@@ -117,10 +118,20 @@ def _measure_row(job: Job, loaded: LoadedRow) -> Partial:
     try:
         if loaded.problem:
             raise loaded.problem
-        measured = job.recipe.features.having(Measured).items()
-        values = with_enough_memory(lambda: {k: f.measure(k, loaded) for k, f in measured}, loaded)
+        return with_enough_memory(lambda: _of_pictures(job.recipe.features, loaded), loaded)
     except Filtered:
         return Partial(row.index)
     except Reject as reject:
         return Partial(row.index, rejected=[job.issue(row, reject)])
-    return Partial(row.index, 1, {key: Moments.of(v) for key, v in values.items()})
+
+
+def _of_pictures(features: Features, loaded: LoadedRow) -> Partial:
+    """A video counts as one row, however many ranges of its frames there are."""
+    row = loaded.row
+    total = Partial(row.index, 0 if row.first_unit else 1)
+    for unit in units_of(features, loaded):
+        loaded.forget_pixels()
+        loaded.frame = unit.frame
+        measured = features.having(Measured).items()
+        total.add(Partial(0, 0, {key: Moments.of(f.measure(key, loaded)) for key, f in measured}))
+    return total

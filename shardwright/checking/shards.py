@@ -1,6 +1,7 @@
 """Checks one shard, record by record."""
 
 import collections
+import contextlib
 import functools
 import hashlib
 import uuid
@@ -14,10 +15,13 @@ from shardwright.checking.report import Problem
 from shardwright.checking.side_files import unlike
 from shardwright.containers.base import Record, index_file
 from shardwright.containers.fields import Field, Fields
+from shardwright.dataset import bucket_lists
+from shardwright.dataset.metadata import ShardEntry
 from shardwright.dataset.stored import StoredDataset, StoredShard
-from shardwright.errors import BadRecord
+from shardwright.errors import BadRecord, DataError
 from shardwright.features.base import Review
 from shardwright.features.collection import Features
+from shardwright.imaging.geometry import Size
 from shardwright.job.resources import Resources
 from shardwright.recipe.naming import index_name
 from shardwright.runtime import executor, parallel, progress
@@ -33,6 +37,7 @@ class SampleKeys(NamedTuple):
     record: int
     group: int = 0
     sample: int = 0
+    bucket: Size | None = None
 
 
 @dataclass
@@ -114,6 +119,8 @@ class Checker:
             result.report("missing_shard", "the shard is missing")
             return result, keys
         _compare_with_entry(result)
+        if self.dataset.features.bucketed and shard.entry and not result.problems:
+            _compare_buckets(result, shard.entry, keys)
         # The ledger has the group as the source wrote it, which an id may not show in full.
         if len(known := groups.keys_in(self.dataset, shard)) == len(keys) and all(known):
             keys = [one._replace(group=group) for one, group in zip(keys, known, strict=True)]
@@ -179,7 +186,8 @@ class Checker:
             review.tallies["labels", label] += 1
         name = dataset.with_place(dataset.id_of(fields) or "", fields) or None
         group = groups.key_of(dataset, self._group_columns, fields)
-        return review, SampleKeys(content, name, record, group)
+        bucket = review.size if dataset.features.bucketed else None
+        return review, SampleKeys(content, name, record, group, 0, bucket)
 
     @functools.cached_property
     def _group_columns(self) -> dict[str, str]:
@@ -212,6 +220,14 @@ def _check_keys(dataset: StoredDataset, fields: Fields, labelled: bool) -> None:
     for key, feature in dataset.features.items():
         if feature.role == "label" and labelled and key not in fields:
             raise BadRecord(f"the key {key!r} is missing", "missing_key")
+
+
+def _compare_buckets(result: ShardResult, entry: ShardEntry, keys: list[SampleKeys]) -> None:
+    with contextlib.suppress(DataError):
+        listed = [entry.buckets[at] for at in bucket_lists.order_of(entry)] if keys else []
+        if listed == ["{}x{}".format(*one.bucket or ("", "")) for one in keys]:
+            return
+    result.report("wrong_size", "its images are not in the buckets that dataset.json lists")
 
 
 def _compare_with_entry(result: ShardResult) -> None:

@@ -15,14 +15,13 @@ from shardwright.containers.fields import Fields
 from shardwright.containers.tfrecord import example
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.encoding.rows import for_each_row
-from shardwright.encoding.samples import encode_row, units_left_out
+from shardwright.encoding.samples import encode_row, units_left_out, units_lost
 from shardwright.errors import BadRecord, UsageError
 from shardwright.features import own_step
 from shardwright.features.base import LoadedRow
 from shardwright.features.image import ImageFeature
 from shardwright.job.model import Job, Output
 from shardwright.manifest.rows import RowIssue
-from shardwright.output.lists import units_lost
 from shardwright.planning.status import Status
 from shardwright.planning.tasks import IssueBatch, Task
 from shardwright.recipe.model import Recipe, from_table

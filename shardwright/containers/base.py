@@ -50,7 +50,7 @@ class Column(NamedTuple):
     key: str
     kind: Kind
     is_single: bool
-    holds: Literal["image", "mask", "label", "array", "text", "other"]
+    holds: Literal["image", "mask", "label", "array", "caption", "text", "other"]
     encoding: str = ""
     dtype: str | None = None
     shape: Sequence[int] = ()

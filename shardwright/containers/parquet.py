@@ -27,7 +27,7 @@ def dtype_of(column: Column) -> str:
         return {"int64": "int64", "float": "float32"}[column.kind]
     if column.encoding in ("jpeg", "png", "webp"):
         return "image"
-    return "string" if column.holds == "text" else "binary"
+    return "string" if column.holds in ("text", "caption") else "binary"
 
 
 class Parquet(WithColumns):

@@ -20,12 +20,13 @@ import google_crc32c
 from shardwright import storage
 from shardwright.containers.base import Column, Compression, Record, RecordWriter, Write
 from shardwright.containers.columns import WithColumns, fields_of, from_npy, to_npy
-from shardwright.containers.fields import Field, Fields, blobs, ints
+from shardwright.containers.fields import Field, Fields, blobs, ints, values_of
 from shardwright.errors import BadRecord
 from shardwright.runtime import limits
 from shardwright.storage.base import disk_errors
 
 KEYS, CHECK = "_keys", "_crc32c"
+CAPTION = "txt"
 _BLOCK, _LONGEST_FIELD = 512, 40
 _SUFFIXES = {"jpeg": "jpg", "png": "png", "webp": "webp"}
 _IMAGES = ("jpg", "jpeg", "png", "webp", "gif", "bmp")
@@ -38,14 +39,22 @@ def members_of(described: Sequence[Column]) -> dict[str, str]:
     for column in described:
         suffix = "npy" if column.encoding in ("raw", "tensor") else _SUFFIXES.get(column.encoding)
         suffix = "cls" if column.holds == "label" and column.kind == "int64" else suffix
+        suffix = CAPTION if column.holds == "caption" else suffix
         if suffix and column.is_single:
             own = re.sub(r"[^a-z0-9]+", "_", column.key.lower())[-_LONGEST_FIELD:]
-            usual = {"image": suffix, "label": suffix, "mask": f"mask.{suffix}"}.get(column.holds)
+            usual = {"mask": f"mask.{suffix}", "array": None}.get(column.holds, suffix)
             names = itertools.chain(
                 [usual, f"{own}.{suffix}"], (f"{own}{n}.{suffix}" for n in itertools.count(2))
             )
             found[column.key] = next(name for name in names if name and name not in found.values())
     return found
+
+
+def list_of_captions(described: Sequence[Column]) -> str | None:
+    """Returns the key of several captions, which lie in the JSON. The first is the `txt` too."""
+    first = next((column for column in described if column.holds == "caption"), None)
+    is_free = CAPTION not in members_of(described).values()
+    return first.key if first and is_free else None
 
 
 class WebDataset(WithColumns):
@@ -115,6 +124,7 @@ class _Writer:
         self._container, self._write, self._count = container, write, 0
         self._columns = {column.key: column for column in container.columns}
         self._members = members_of(container.columns)
+        self._captions = list_of_captions(container.columns)
         # A key ends at its first dot, and wids reads only 100 bytes of a name.
         plain = re.sub(r"[^A-Za-z0-9_-]", "_", container.shard)
         self._prefix = (
@@ -140,6 +150,8 @@ class _Writer:
                     member,
                     values[0] if kind == "bytes" else b"%d" % values[0],
                 )
+        if self._captions:
+            files[CAPTION] = b"".join(values_of(fields, self._captions)[:1])
         files["json"] = json.dumps(
             held | {KEYS: forms, CHECK: google_crc32c.value(payload)}, separators=(",", ":")
         ).encode()

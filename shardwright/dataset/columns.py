@@ -67,6 +67,8 @@ def _column(key: str, spec: FieldSpec, feature: Feature, vocabulary: Vocabulary)
         )
     if spec.meaning == "image":
         return column._replace(holds="image")
+    if spec.meaning == "caption":
+        return column._replace(holds="caption")
     if "mask" in spec.meaning:
         return column._replace(holds="mask", encoding="png")
     if spec.encoding:

@@ -86,11 +86,14 @@ def _common_features(parts: list[StoredDataset]) -> Features:
             has_other_numbers = isinstance(ours, CategoryFeature) and (
                 ours.vocabulary != getattr(theirs, "vocabulary", None)
             )
-            if schemas[0] != schemas[1] or has_other_numbers:
+            has_other_scale = getattr(ours, "scales", None) != getattr(theirs, "scales", None)
+            if schemas[0] != schemas[1] or has_other_numbers or has_other_scale:
                 raise refusal(part.target, schemas[0], fullest.target, schemas[1], key)
     features = Features(fullest.features)
     for key, feature in features.items():
         sizes = {getattr(part.features.get(key), "fixed_size", None) for part in parts}
         if len(sizes) > 1:
             features[key] = feature.replace(resize=None, found=None)
+    if (key := fullest.features.bucketed) and not all(part.features.bucketed for part in parts):
+        features[key] = features[key].replace(resize=None, found=None)
     return features

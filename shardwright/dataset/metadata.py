@@ -23,12 +23,15 @@ FORMAT_VERSION = 1
 GREY = "grey"
 
 
-class ShardEntry(msgspec.Struct, frozen=True):
+class ShardEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     records: int
     samples: int
     size: int
     crc32c: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{8}$")]
+    buckets: tuple[str, ...] = ()
+    bucket_order: str = ""
+    """With aspect buckets, the sizes of its images, and which of those each sample has."""
 
     @property
     def checksum(self) -> Checksum:

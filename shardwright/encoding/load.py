@@ -7,6 +7,8 @@ from shardwright import storage
 from shardwright.containers import CONTAINERS
 from shardwright.errors import Reject
 from shardwright.features.base import LoadedRow
+from shardwright.imaging import rasters, video_names
+from shardwright.imaging.frames.video_file import Video
 from shardwright.imaging.rasters import Raster
 from shardwright.job.model import Job
 from shardwright.manifest.columns import fill
@@ -30,7 +32,8 @@ def without_files(job: Job, row: Row, vocabulary: Vocabulary = NO_LABELS) -> Loa
         max_pixels=features.max_pixels,
         tile_size=features.tiles.size if features.tiles else 0,
         code=job.code,
-        is_annotated=features.is_annotated,
+        is_annotated=features.is_annotated or bool(features.pair),
+        reads_videos=features.reads_videos,
     )
 
 
@@ -67,6 +70,11 @@ def load_row(job: Job, row: Row, vocabulary: Vocabulary = NO_LABELS) -> LoadedRo
                 )
             elif loaded.tile_size and (raster := Raster.open(path)):
                 loaded.rasters[name], etag = raster, raster.etag
+            elif loaded.reads_videos and (video := Video.at(path)):
+                loaded.videos[name], etag = video, video.etag
+            elif video_names.is_named_so(path) and not loaded.reads_videos:
+                etag = storage.at(path).etag(path)
+                raise video_names.needs_frames() if etag else storage.Missing(f"{path} is missing")
             else:
                 loaded.files[name], etag = storage.at(path).read(path, limit)
         except Reject as reject:
@@ -100,7 +108,7 @@ def _message(error: Exception, path: str, name: str) -> str:
 def _sha256(loaded: LoadedRow, name: str) -> str:
     if name in loaded.files:
         return hashlib.sha256(loaded.files[name]).hexdigest()
-    return loaded.rasters[name].sha256()
+    return rasters.sha256_of(loaded.paths[name], (loaded.rasters | loaded.videos)[name].etag)
 
 
 def current_etags(job: Job, row: Row) -> list[str | None]:

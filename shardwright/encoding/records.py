@@ -17,6 +17,8 @@ def transcode(job: Job, loaded: LoadedRow) -> Fields:
         for key, image in features.having(ImageFeature).items():
             plans[key] = image.plan(key, loaded)
         first = next(filter(None, plans.values()), None)
+        if features.bucketed and (bucket := plans[features.bucketed]):
+            loaded.observed.cropped = (bucket.share_cropped,)
         for key, feature in features.pictures_first:
             if geometry := plans.get(key, first):
                 fields |= feature.transcode(key, loaded, geometry)

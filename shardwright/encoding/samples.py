@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar
 from shardwright.containers.fields import Fields, size_of
 from shardwright.encoding import records
 from shardwright.errors import BadRecord, Filtered, Reject
-from shardwright.features import own_step
 from shardwright.features.base import CachedImage, Feature, LoadedRow, Observed
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
@@ -87,7 +86,10 @@ def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
     for unit, geometries, fields in samples:
         loaded.unit, loaded.tile = unit.number, unit.tile
         fields |= _encode(features.from_cells, loaded, geometries)
+        if features.bucketed and (geometry := geometries[features.bucketed]):
+            loaded.observed.cropped += (geometry.share_cropped,)
     if features.splitter:
+        loaded.adjustments += ((units_lost(features), loss) for loss in loaded.observed.losses)
         loaded.adjustments[:] = dict.fromkeys(loaded.adjustments)
         if loaded.observed.units_left_out:
             loaded.adjustments.append(units_left_out(features))
@@ -97,24 +99,36 @@ def to_samples(features: Features, loaded: LoadedRow) -> list[Fields]:
 def units_left_out(features: Features) -> tuple[str, str]:
     """Returns the reason and the detail that list a row of which some units gave no sample."""
     name = features.units_name
-    return f"{name}_left_out", f"Some of its {name} were empty, or skipped by the transform."
+    return f"{name}_left_out", f"Some of its {name} were empty, filtered or skipped."
+
+
+def units_lost(features: Features) -> str:
+    """Returns the reason that lists a row of which some units could not be read."""
+    return f"{features.units_name}_lost"
+
+
+def units_of(features: Features, loaded: LoadedRow) -> Iterable[Unit]:
+    if not features.splitter:
+        return _WHOLE_FILE
+    return features.splitter.open(
+        features, loaded, slice(loaded.row.first_unit, loaded.row.end_unit)
+    )
 
 
 def _from_files(features: Features, loaded: LoadedRow) -> list[_Sample]:
-    splitter, row = features.splitter, loaded.row
-    wanted = slice(row.first_unit, row.end_unit)
-    samples, first_skip = [], None
-    for unit in splitter.open(features, loaded, wanted) if splitter else _WHOLE_FILE:
+    splitter, samples, first_skip = features.splitter, [], None
+    for unit in units_of(features, loaded):
         try:
             geometries = _plan(features, loaded, unit)
             if splitter and splitter.skips(features, loaded, next(iter(geometries.values()), None)):
-                raise own_step.Skipped(
+                raise Filtered(
                     f"empty_{splitter.units_name}", f"All of its {splitter.units_name} are empty."
                 )
+            fields = _encode(features.cacheable, loaded, geometries)
             samples.append(
-                _Sample(unit, geometries, _encode(features.cacheable, loaded, geometries))
+                _Sample(unit._replace(frame=None) if unit.frame else unit, geometries, fields)
             )
-        except own_step.Skipped as skip:
+        except Filtered as skip:
             if not splitter:
                 raise
             first_skip = first_skip or Filtered(skip.reason, skip.detail)
@@ -136,7 +150,7 @@ def _from_cache(features: Features, loaded: LoadedRow, cached: CachedImage) -> l
 
 def _plan(features: Features, loaded: LoadedRow, unit: Unit) -> dict[str, Geometry | None]:
     """Makes `unit` the one that is being encoded, and returns each image's geometry."""
-    loaded.unit, loaded.tile, loaded.frame = unit
+    loaded.unit, loaded.tile, loaded.frame, loaded.time = unit
     if unit.frame:
         loaded.pictures.clear()
     return {key: image.plan(key, loaded) for key, image in features.having(ImageFeature).items()}

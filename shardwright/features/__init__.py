@@ -9,13 +9,16 @@ from shardwright.errors import UsageError
 from shardwright.features.array import ArrayFeature
 from shardwright.features.base import Feature
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.category import CategoryFeature
 from shardwright.features.column import ColumnFeature
 from shardwright.features.column_list import ListFeature
+from shardwright.features.frames import FrameFeature
 from shardwright.features.image import ImageFeature
 from shardwright.features.instances import InstancesFeature
 from shardwright.features.label import LabelFeature
 from shardwright.features.mask import MaskFeature
+from shardwright.features.pair import PairFeature
 from shardwright.features.stored import StoredFeature
 from shardwright.features.target import TargetFeature
 from shardwright.features.tiles import TileFeature
@@ -33,6 +36,9 @@ FEATURE_TYPES: list[type[Feature]] = [
     CategoryFeature,
     ListFeature,
     TileFeature,
+    FrameFeature,
+    CaptionFeature,
+    PairFeature,
 ]
 
 

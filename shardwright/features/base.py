@@ -9,6 +9,7 @@ import numpy as np
 
 from shardwright.containers.fields import Field, Fields, Kind
 from shardwright.errors import BadRecord, Reject
+from shardwright.imaging.frames.video_file import Video
 from shardwright.imaging.geometry import Geometry, Region, Size
 from shardwright.imaging.picture import Picture
 from shardwright.manifest.columns import Columns, fill
@@ -57,6 +58,10 @@ class Observed(msgspec.Struct):
     mask_values: frozenset[int] = frozenset()
     boxes: int = 0
     units_left_out: int = 0
+    losses: tuple[str, ...] = ()
+    """Each says which of the row's units are lost to damage."""
+    cropped: tuple[float, ...] = ()
+    """For each sample in a bucket, the share of its picture that was cut off."""
 
 
 class CachedImage(msgspec.Struct):
@@ -85,15 +90,20 @@ class LoadedRow(msgspec.Struct):
     rasters: dict[str, "Raster"] = {}
     """The files that are read a tile at a time. They are not in `files`."""
 
+    videos: dict[str, Video] = {}
+    """The videos that are read a range at a time. They are not in `files` either."""
+    reads_videos: bool = False
     max_bytes: int = limits.FILE_MB << 20
     max_pixels: int = limits.PIXELS
     tile_size: int = 0
     code: "Code | None" = None
     is_annotated: bool = False
-    """Boxes or masks lie on the picture, so nothing may change its size without moving them."""
+    """Boxes, masks or a target lie on the picture, so nothing may change its size without them."""
 
     unit: int = 0
     """The number of the tile or frame that is being encoded."""
+    time: float = 0.0
+    """The seconds at which that frame is shown."""
     tile: Region | None = None
     extent: Size | None = None
     """The size of the picture that `tile` is cut from."""
@@ -102,6 +112,8 @@ class LoadedRow(msgspec.Struct):
     pictures: dict[str, Picture] = {}
     """The opened picture of each image key. Features that need only cells find none here."""
     shapes: dict[str, Shape] = {}
+    geometry_of_pair: Geometry | None = None
+    """The geometry of a pair's image, which its target follows."""
     shared: dict[object, Any] = {}
 
     adjustments: list[tuple[str, str]] = []
@@ -131,7 +143,13 @@ class LoadedRow(msgspec.Struct):
             raise Reject("size_mismatch", f"{detail} Tiles need them of one size.")
 
     def has(self, name: str) -> bool:
-        return name in self.files or name in self.rasters
+        return name in self.files or name in self.rasters or name in self.videos
+
+    def video(self, name: str) -> Video | None:
+        """Returns the file of this name as a video, if it is one and frames were asked for."""
+        if self.reads_videos and name in self.files:
+            return Video.in_memory(name, self.files[name])
+        return self.videos.get(name)
 
     def file(self, template: str) -> bytes:
         return self.files[fill(template, self.row)]

@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
+from shardwright.features.caption import CaptionFeature
+from shardwright.features.frames import FrameFeature
 from shardwright.features.image import ImageFeature
 from shardwright.features.label import LabelFeature
+from shardwright.features.pair import PairFeature
 from shardwright.features.protocols import Labelled
 from shardwright.features.splitter import Splitter
 from shardwright.features.tiles import TileFeature
@@ -100,6 +103,23 @@ class Features(dict[str, Feature]):
         return self.splitter if isinstance(self.splitter, TileFeature) else None
 
     @functools.cached_property
+    def reads_videos(self) -> bool:
+        takes_first = any(image.frames for image in self.having(ImageFeature).values())
+        return takes_first or isinstance(self.splitter, FrameFeature)
+
+    @functools.cached_property
+    def pair(self) -> tuple[str, str] | None:
+        """The keys of a pair's image and of its target."""
+        keys = list(self.having(PairFeature))
+        return (keys[0], keys[1]) if len(keys) > 1 else None
+
+    @functools.cached_property
+    def bucketed(self) -> str:
+        """The key of the first image, if that is stored in aspect buckets, or else an empty one."""
+        key, image = next(iter(self.having(ImageFeature).items()), ("", None))
+        return key if image and image.is_bucketed else ""
+
+    @functools.cached_property
     def max_pixels(self) -> int:
         return next(
             (image.max_pixels for image in self.having(ImageFeature).values()), limits.PIXELS
@@ -167,6 +187,10 @@ class Features(dict[str, Feature]):
         return key in fields and (
             not numbered or may_be_empty or bool(numbered.label_numbers(key, fields))
         )
+
+    def captions(self, fields: Fields) -> list[str]:
+        own = self.having(CaptionFeature).items()
+        return [text for key, feature in own for text in feature.texts(key, fields)]
 
     def label_numbers(self, fields: Fields) -> list[int]:
         numbers: list[int] = []

@@ -15,8 +15,9 @@ from shardwright.containers.tfrecord import tensor
 from shardwright.errors import BadRecord, Filtered, Reject, UsageError
 from shardwright.features import cropping, own_step
 from shardwright.features.base import Feature, FieldSpec, LoadedRow, Review, Role, Values
-from shardwright.imaging import blank, decode, deep, encode, jpeg_metadata, windows
+from shardwright.imaging import blank, buckets, decode, deep, encode, jpeg_metadata, windows
 from shardwright.imaging.decoders import IMAGE_SUFFIXES, open_picture
+from shardwright.imaging.frames import video
 from shardwright.imaging.geometry import (
     Geometry,
     Region,
@@ -49,6 +50,7 @@ class Found(Struct, frozen=True):
     encoding: Encoding
     size: Size | None = None
     is_grey: bool | UnsetType = UNSET
+    is_bucketed: bool | UnsetType = UNSET
 
 
 class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
@@ -81,7 +83,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     transform: str | None = None
     """The name of the user's function. A job that may run it brings the code."""
     frames: Literal["first"] | None = None
-    """Without it, a file of several pages or frames is rejected, unless it is an animation."""
+    """It takes the first picture of a video or a stack of pages, which is otherwise rejected."""
     keep_metadata: bool = False
     """A JPEG that needs no change is stored whole, with whatever it says of its owner."""
 
@@ -110,6 +112,17 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
     def is_padded(self) -> bool:
         return bool(self.resize and parse_resize(self.resize).mode == "pad")
 
+    @property
+    def is_bucketed(self) -> bool:
+        if self.resize:
+            return parse_resize(self.resize).mode == "buckets"
+        return bool(self.found and self.found.is_bucketed and not (self.crop or self.transform))
+
+    @property
+    def is_deep(self) -> bool:
+        """True if it holds 16-bit or float values."""
+        return False
+
     def bind(self, columns: Columns) -> Self:
         for column in self.cells():
             columns.require(column, "--crop")
@@ -124,7 +137,10 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         return cropping.columns_of(self.crop or ())
 
     def merged_with(self, key: str, other: Feature) -> Self | None:
-        if not isinstance(other, ImageFeature) or self.keys != other.keys:
+        if not isinstance(other, ImageFeature) or (type(self), self.keys) != (
+            type(other),
+            other.keys,
+        ):
             return None
         merged = self.replace(as_found=self.as_found or other.as_found)
         if (self.encoding, self.channels) != (other.encoding, other.channels):
@@ -132,12 +148,21 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
                 return None
             # Readers tell the format of each file, so no picture is encoded again.
             merged = merged.replace(as_found=True, channels=max(self.channels, other.channels))
-        if (self.resize, self.fixed_size) == (other.resize, other.fixed_size):
-            return merged
+        if all(
+            getattr(self, name) == getattr(other, name)
+            for name in ("resize", "fixed_size", "is_bucketed")
+        ):
+            return (
+                merged.replace(upscale=self.upscale and other.upscale)
+                if self.is_bucketed
+                else merged
+            )
         if self.fixed_size and self.fixed_size == other.fixed_size:
             return merged
         if self.encoding in ("raw", "base64") and not {"height", "width"} <= {*self.keys}:
             return None
+        if self.is_bucketed and other.is_bucketed:
+            return merged.replace(resize=None, found=self.as_source().found)
         return merged.replace(resize=None, found=None)
 
     def as_source(self) -> Self:
@@ -145,7 +170,10 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             source=None, resize=None, reencode=False, min_side=0, max_aspect=None,
             keep_metadata=False, frames=None,
             window=None, crop=None, crop_format=None, crop_margin=None, transform=None,
-            found=Found(self.encoding, self.fixed_size, self.channels == 1 or UNSET),
+            found=Found(
+                self.encoding, self.fixed_size, self.channels == 1 or UNSET,
+                self.is_bucketed or UNSET,
+            ),
         )  # fmt: skip
 
     def templates(self) -> list[str]:
@@ -156,10 +184,9 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             return "{}x{}".format(*self.fixed_size)
         return (self.resize or "full").replace(":", "")
 
-    @property
-    def usual_bytes(self) -> int:
-        """The likely size of a stored photo, for a job that can try none."""
-        _, width, height = parse_resize(self.resize or "1000x800")
+    def usual_bytes(self, size: Size | None = None) -> int:
+        """Returns the likely bytes of a stored photo of this size, for a job that can try none."""
+        width, height = size or parse_resize(self.resize or "1000x800")[1:]
         return round(width * height * {"jpeg": 0.3, "webp": 0.2, "png": 2}.get(self.encoding, 3))
 
     def for_preview(self, side: int) -> Self:
@@ -233,7 +260,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             raise Reject(
                 "several_frames",
                 f"The file holds {picture.pages:,} pages or frames. --frames first stores only the "
-                "first, and --recipe arrays keeps all of a stack.",
+                "first, --frames all a record of each, and --recipe arrays one of the whole stack.",
             )
         # Boxes, masks, crops and tiles are measured on the pixels as they are stored.
         if picture.pixel_aspect != 1 and not (loaded.is_annotated or self.crop or loaded.tile_size):
@@ -247,6 +274,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             fill(self.source or "", loaded.row),
             self.window and windows.parse(self.window),
         )
+        if found := loaded.video(name):
+            return video.first_picture(found, self.max_pixels)
         if name in loaded.rasters:
             return loaded.rasters[name].picture(window or None)
         if window:
@@ -274,7 +303,9 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
             raise Filtered("max_aspect", f"{size} is more oblong than {self.max_aspect:g} to 1.")
 
     def _plan(self, size: Size, orientation: int) -> Geometry:
-        geometry = Geometry.plan(size, orientation, self.resize, self.upscale)
+        return self._admitted(Geometry.plan(size, orientation, self.resize, self.upscale))
+
+    def _admitted(self, geometry: Geometry) -> Geometry:
         width, height = geometry.canvas
         longest = encode.LONGEST_SIDES.get(self.encoding, self.max_pixels)
         if width * height > self.max_pixels or max(width, height) > longest:
@@ -364,6 +395,24 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         except BadRecord:
             return False
 
+    def stored_size(self, key: str, fields: Fields) -> Size:
+        if {"width", "height"} <= self.keys.keys():
+            return fields[self.keys["width"]].values[0], fields[self.keys["height"]].values[0]
+        if self.encoding in FILE_ENCODINGS:
+            return decode.open_header(fields[key].values[0]).size
+        height, width = self._pixels(fields[key].values[0], fields).shape[:2]
+        return width, height
+
+    def stored_size_tf(self, key: str, parsed: Values, tf: Any) -> tuple[Any, Any]:
+        if {"width", "height"} <= self.keys.keys():
+            return parsed[self.keys["width"]], parsed[self.keys["height"]]
+        shape = tf.shape(self.decode_tf(key, parsed, tf)[key], tf.int64)
+        return shape[1], shape[0]
+
+    def size_when_opened(self, stored: Size) -> Size:
+        """Returns the size of the picture that a file of this size gives."""
+        return stored
+
     def stored_picture(self, key: str, fields: Fields) -> Picture | None:
         data = fields[key].values[0]
         if self.channels == 1:
@@ -446,6 +495,8 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         if self.resize is None or self.fixed_size:
             return self.fixed_size in (None, (width, height))
         mode, wanted, _ = parse_resize(self.resize)
+        if mode == "buckets":
+            return buckets.is_one((width, height), wanted, upscale=self.upscale)
         side = min(width, height) if mode == "short" else max(width, height)
         return side == wanted or (side < wanted and not self.upscale)
 

@@ -13,10 +13,6 @@ from shardwright.runtime.dtypes import Array
 REASON = "transform"
 
 
-class Skipped(Filtered):
-    """One sample is left out on request. The row's other tiles or frames are still written."""
-
-
 class _Cells(dict[str, str]):
     """A column goes by any spelling that an option would take."""
 
@@ -45,7 +41,7 @@ def applied(pixels: Array, loaded: LoadedRow) -> Array:
         with memory.without_deadline():
             result = code(given, cells)
     except Skip as skip:
-        raise Skipped(REASON, str(skip) or f"{code.name} left it out.") from None
+        raise Filtered(REASON, str(skip) or f"{code.name} left it out.") from None
     except (MemoryError, UsageError):
         raise
     except (Exception, SystemExit) as error:

@@ -8,7 +8,7 @@ from shardwright.errors import UsageError
 from shardwright.features.base import Feature, LoadedRow, Needs
 from shardwright.imaging.geometry import Geometry, Region
 from shardwright.imaging.picture import Picture
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import Row, UnitCount
 
 if TYPE_CHECKING:
     from shardwright.features.collection import Features
@@ -18,17 +18,12 @@ class Unit(NamedTuple):
     """The part of a row's file that gives one sample."""
 
     number: int
-    """Counts the row's units from 0. A tile is known by `tile`, and its number is not kept."""
+    """A frame's number in its file. A tile is known by `tile`, and its number is not kept."""
     tile: Region | None = None
     """The part of the picture, if it is not all of it."""
     frame: Picture | None = None
-    """The picture, if it is not the one that the file opens with. All are of one size."""
-
-
-class UnitCount(NamedTuple):
-    total: int
-    together: int
-    """How many units one worker takes at a time, since it opens the file for each such range."""
+    """The picture, if it is not the one that the file opens with."""
+    time: float = 0.0
 
 
 class Splitter(Feature, frozen=True, kw_only=True):
@@ -58,8 +53,15 @@ class Splitter(Feature, frozen=True, kw_only=True):
         """
         raise NotImplementedError
 
+    def count_first(self, features: "Features", row: Row, paths: dict[str, str]) -> UnitCount:
+        """Counts for the launcher's probe, which needs only a few units of a long file."""
+        return self.count(features, row, paths)
+
     def open(self, features: "Features", loaded: LoadedRow, wanted: slice) -> Iterator[Unit]:
-        """Yields a range of the row's units. Raises `Reject` where the row is at fault."""
+        """Yields a range of the row's units. Raises `Reject` where the row is at fault.
+
+        Where only some units are damaged, it adds a sentence to `loaded.observed.losses` instead.
+        """
         raise NotImplementedError
 
     def unit_of(self, key: str, fields: Fields) -> Unit:

@@ -11,11 +11,11 @@ from shardwright.errors import BadRecord, Reject, UsageError
 from shardwright.features.base import FieldSpec, LoadedRow, Review
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Tiled
-from shardwright.features.splitter import Splitter, Unit, UnitCount
+from shardwright.features.splitter import Splitter, Unit
 from shardwright.imaging import headers, rasters
 from shardwright.imaging.geometry import Geometry, Region, Size, size_of_region
 from shardwright.manifest.columns import fill
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import Row, UnitCount
 from shardwright.runtime import limits
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class TileFeature(Splitter, tag="tile", frozen=True):
         large = {name: rasters.Raster.open(path) for name, path in paths.items()}
         if not (size := own.size if (own := large[name]) else headers.size_of(paths[name])):
             return UnitCount(1, 1)
+        size = picture.size_when_opened(size) if isinstance(picture, ImageFeature) else size
         if isinstance(picture, ImageFeature) and picture.crop:
             size = size_of_region(picture.region_in(size, 1, LoadedRow(row)))
         across, down = self._usable_grid(size)

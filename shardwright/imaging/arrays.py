@@ -92,7 +92,7 @@ def _tiff(data: bytes, name: str, limit: int) -> Array:
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         series = tiff.series[0]
-        if decode.full_pages(tiff) > len(series.pages):
+        if len(decode.full_pages(tiff)) > len(series.pages):
             raise Reject("several_frames", f"{name} holds pages of several sizes or types.")
         _require_room(series.nbytes, name, limit)
         values = series.asarray(maxworkers=1)

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from shardwright.errors import Reject, StorageError
+from shardwright.imaging import video_names
 from shardwright.runtime import limits, memory
 from shardwright.runtime.dtypes import Array
 
@@ -149,14 +150,15 @@ def tiff_pages(data: bytes) -> int:
     import tifffile
 
     with decoding(), tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        return full_pages(tiff)
+        return len(full_pages(tiff))
 
 
-def full_pages(tiff: Any) -> int:
-    """Counts those that are no overview or mask. A slide's further pages are all of that kind."""
+def full_pages(tiff: Any) -> list[Any]:
+    """Returns those that are no overview or mask. A slide's further pages are all of that kind."""
     if tiff.pages.first.is_tiled and tiff.series[0].shape == tiff.pages.first.shape:
-        return 1
-    return max(1, sum(not (page.is_reduced or page.is_mask) for page in tiff.pages))
+        return [tiff.pages.first]
+    pages = [page.aspage() for page in tiff.pages]
+    return [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
 
 
 def to_rgb(image: Image.Image, *, ignores_alpha: bool = False) -> Array:
@@ -268,6 +270,8 @@ def _register_heif() -> bool:
 
 
 def _unidentified(data: bytes) -> Reject:
+    if video_names.starts_so(data):
+        return video_names.needs_frames()
     if data.startswith(b"\x93NUMPY"):
         return Reject("not_a_picture", f"This is a NumPy file. {USE_AN_ARRAY}")
     if data.startswith(TIFF_MAGIC):

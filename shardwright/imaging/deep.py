@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.errors import Reject
-from shardwright.imaging import arrays, bands, decode, windows
+from shardwright.imaging import arrays, bands, decode, dicom_files, windows
 from shardwright.imaging.decoders import dicom, open_picture
 from shardwright.imaging.picture import Picture
 from shardwright.imaging.windows import Window
@@ -77,19 +77,58 @@ def open_through(window: Window, data: bytes, max_pixels: int, max_bytes: int) -
         picture = open_picture(data, max_pixels)
         picture.warning_codes.add("not_windowed")
         return picture
-    values, meaning, orientation = deep
+    picture = _picture(window, *deep, max_pixels)
+    picture.pages = decode.tiff_pages(data) if data.startswith(decode.TIFF_MAGIC) else 1
+    return picture
+
+
+def of_tiff_page(window: Window, page: Any, max_pixels: int) -> Picture | None:
+    """Returns None for a page of 8 bits."""
+    deep = _of_page(page, max_pixels)
+    return _picture(window, *deep, max_pixels) if deep else None
+
+
+def _picture(
+    window: Window, values: Array, meaning: Meaning, orientation: int, max_pixels: int
+) -> Picture:
     if not values.size:
         raise Reject("not_a_picture", "The array is empty. Replace it.")
     size = meaning.colours(values).shape[1::-1]
     decode.admit(size, max_pixels, 3 * values.nbytes / (size[0] * size[1]))
     meaning = meaning.checked(values, warning_codes := set[str]())
     return Picture(
-        size,
-        orientation,
-        lambda _: meaning.pixels(values, window),
-        warning_codes=warning_codes,
-        pages=decode.tiff_pages(data) if data.startswith(decode.TIFF_MAGIC) else 1,
+        size, orientation, lambda _: meaning.pixels(values, window), warning_codes=warning_codes
     )
+
+
+def open_as_it_is(data: bytes, max_pixels: int, max_bytes: int) -> tuple[Array, Picture] | None:
+    """Returns a file's 16-bit or float values, also as a picture, or None if it has 8 bits."""
+    if decode.format_of(data) == "jpeg":
+        return None
+    pages = decode.tiff_pages(data) if data.startswith(decode.TIFF_MAGIC) else 1
+    with decode.decoding():
+        if not dicom_files.is_dicom(data):
+            deep = _values(data, max_pixels, max_bytes)
+        elif (header := dicom_files.read_image(data)).BitsStored > 8:
+            decode.admit((int(header.Columns), int(header.Rows)), max_pixels, 12)
+            rescaled = dicom_files.rescaled(header, dicom_files.stored_values(header, 0))
+            deep, pages = (rescaled.astype(np.float32), Meaning(), 1), dicom_files.frames(header)
+        else:
+            deep = None
+    if not deep:
+        return None
+    values = deep[1]._replace(nodata=None).colours(deep[0])
+    if not values.size:
+        raise Reject("not_a_picture", "The array is empty. Replace it.")
+    decode.admit(values.shape[1::-1], max_pixels, 12 * values.shape[2])
+    values = as_stored(values)
+    return values, Picture(values.shape[1::-1], deep[2], lambda _: values, pages=pages)
+
+
+def as_stored(values: Array) -> Array:
+    """Returns the values in one of the three types that a picture is stored in."""
+    is_unsigned = values.dtype.kind == "u" and values.itemsize <= 2
+    return np.ascontiguousarray(values, f"u{values.itemsize}" if is_unsigned else np.float32)
 
 
 def _values(data: bytes, max_pixels: int, max_bytes: int) -> tuple[Array, Meaning, int] | None:
@@ -115,15 +154,15 @@ def _of_tiff(data: bytes, max_pixels: int) -> tuple[Array, Meaning, int] | None:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        page = tiff.pages.first
-        if page.dtype in (np.uint8, bool) or page.photometric == _PALETTE:
-            return None
-        decode.admit(
-            (page.imagewidth, page.imagelength),
-            max_pixels,
-            page.nbytes / page.imagewidth / page.imagelength,
-        )
-        values = page.asarray(maxworkers=1)
-        turn = int(page.tags.valueof(_ORIENTATION_TAG, 1))
-        values = np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
-        return values, Meaning.of_tiff(page), turn if turn in range(1, 9) else 1
+        return _of_page(tiff.pages.first, max_pixels)
+
+
+def _of_page(page: Any, max_pixels: int) -> tuple[Array, Meaning, int] | None:
+    if page.dtype in (np.uint8, bool) or page.photometric == _PALETTE:
+        return None
+    size = (page.imagewidth, page.imagelength)
+    decode.admit(size, max_pixels, page.nbytes / size[0] / size[1])
+    values = page.asarray(maxworkers=1)
+    turn = int(page.tags.valueof(_ORIENTATION_TAG, 1))
+    values = np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
+    return values, Meaning.of_tiff(page), turn if turn in range(1, 9) else 1

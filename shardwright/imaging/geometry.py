@@ -2,12 +2,14 @@
 
 import functools
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardwright.errors import Reject
+from shardwright.imaging import buckets
 from shardwright.runtime.dtypes import Array
 
 Size = tuple[int, int]
@@ -16,6 +18,7 @@ Region = tuple[int, int, int, int]
 """Left, top, right and bottom, in whole pixels of the upright image."""
 
 LONGEST_SIDE = 65_500
+_OF_ONE_NUMBER = ("short", "long", "buckets")
 
 # EXIF orientation: swap the axes, then mirror left to right, then top to bottom.
 _TURNS = {
@@ -32,20 +35,22 @@ class Resize(NamedTuple):
 
     @property
     def fixed_size(self) -> Size | None:
-        return None if self.mode in ("short", "long") else (self.width, self.height)
+        return None if self.mode in _OF_ONE_NUMBER else (self.width, self.height)
 
 
 @functools.cache
 def parse_resize(text: str) -> Resize:
-    found = re.fullmatch(r"(?:(short|long|crop|pad):)?(\d+)(?:[x×](\d+))?", text.strip().lower())
+    found = re.fullmatch(
+        r"(?:(short|long|crop|pad|buckets):)?(\d+)(?:[x×](\d+))?", text.strip().lower()
+    )
     if found:
         mode, width, height = found[1], int(found[2]), int(found[3] or found[2])
-        complete = (mode or found[3]) and not (mode in ("short", "long") and found[3])
+        complete = (mode or found[3]) and not (mode in _OF_ONE_NUMBER and found[3])
         if complete and 0 < min(width, height) <= max(width, height) <= LONGEST_SIDE:
             return Resize(mode or "stretch", width, height)
     raise ValueError(
-        f"resize {text!r} is not one of short:384, long:512, 331x331, crop:224 or pad:512, "
-        f"with sides from 1 to {LONGEST_SIDE:,}"
+        f"resize {text!r} is not one of short:384, long:512, 331x331, crop:224, pad:512 or "
+        f"buckets:1024, with sides from 1 to {LONGEST_SIDE:,}"
     )
 
 
@@ -93,6 +98,8 @@ class Geometry:
     """The top left corner of a window that is not in the middle."""
     region: Region | None = None
     """The part that is cut out first. No pixel outside it has any effect."""
+    margin: Size | None = None
+    """The padding at the left and the top, where that is not half of all."""
 
     @classmethod
     @functools.lru_cache(256)
@@ -101,6 +108,8 @@ class Geometry:
         if resize is None:
             return cls(orientation, upright, upright, upright, upright)
         mode, wide, high = parse_resize(resize)
+        if mode == "buckets":
+            mode, (wide, high) = "crop", buckets.nearest(upright, wide, upscale=upscale)
         target = (wide, high)
         if mode == "stretch":
             return cls(orientation, upright, upright, target, target)
@@ -116,14 +125,44 @@ class Geometry:
     def placed(self, region: Region, upright: Size, orientation: int) -> "Geometry":
         """Turns the geometry of a part into that of the image which it is cut from."""
         corner = (self.crop[0] + region[0], self.crop[1] + region[1])
-        return Geometry(orientation, upright, self.window, self.scaled, self.canvas, corner, region)
+        return replace(self, orientation=orientation, upright=upright, corner=corner, region=region)
+
+    def in_steps(self, step: int) -> "Geometry":
+        """Returns it with sizes and padding in multiples of `step`, as a fixed canvas must be."""
+        width, height = (max(step, round(side / step) * step) for side in self.scaled)
+        if self.scaled == self.canvas:
+            return replace(self, scaled=(width, height), canvas=(width, height))
+        left, top = ((self.canvas[0] - width) // 2, (self.canvas[1] - height) // 2)
+        return replace(self, scaled=(width, height), margin=(left - left % step, top - top % step))
+
+    def times(self, factor: Fraction, orientation: int) -> "Geometry":
+        """Returns the geometry of a picture so many times as large that stays aligned with it."""
+
+        def whole(values: Any) -> Any:
+            return values and tuple(int(value * factor) for value in values)
+
+        def real(values: Any) -> Any:
+            return values and tuple(
+                value * factor.numerator / factor.denominator for value in values
+            )
+
+        return Geometry(
+            orientation, whole(self.upright), real(self.window), whole(self.scaled),
+            whole(self.canvas), real(self.corner), whole(self.region), whole(self.offset),
+        )  # fmt: skip
 
     @property
     def of_part(self) -> "Geometry":
         """The reverse of `placed`."""
         if not self.region:
             return self
-        return Geometry(1, size_of_region(self.region), self.window, self.scaled, self.canvas)
+        size = size_of_region(self.region)
+        return Geometry(1, size, self.window, self.scaled, self.canvas, margin=self.margin)
+
+    @property
+    def share_cropped(self) -> float:
+        width, height = self.of_part.upright
+        return 1 - self.window[0] * self.window[1] / (width * height)
 
     @property
     def keeps_size(self) -> bool:
@@ -131,6 +170,8 @@ class Geometry:
 
     @property
     def offset(self) -> Size:
+        if self.margin:
+            return self.margin
         return (self.canvas[0] - self.scaled[0]) // 2, (self.canvas[1] - self.scaled[1]) // 2
 
     @property

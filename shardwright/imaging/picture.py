@@ -51,6 +51,11 @@ class Picture:
     def from_pixels(cls, pixels: Array) -> "Picture":
         return cls((pixels.shape[1], pixels.shape[0]), 1, lambda _: pixels)
 
+    def decoded(self) -> "Picture":
+        """Returns a picture that holds its pixels, so that damage shows now."""
+        pixels = self.decode(1)
+        return replace(self, decode=lambda _: pixels)
+
     def in_grey(self) -> "Picture":
         def decode(shrink: int) -> Array:
             quick = self.decode_grey(shrink)
@@ -82,11 +87,17 @@ class Picture:
         """Upright."""
         read = self.cuttable().decode_region
         assert read
+        left, top = region[:2]
+
+        def read_inside(inner: Region) -> Array:
+            return read((left + inner[0], top + inner[1], left + inner[2], top + inner[3]))
+
         return Picture(
             size_of_region(region),
             1,
             lambda _: np.ascontiguousarray(read(region)),
             warning_codes=self.warning_codes,
+            decode_region=read_inside,
         )
 
     def render(self, geometry: Geometry, kernel: Filter = "lanczos", *, fast: bool = True) -> Array:

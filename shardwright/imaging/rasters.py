@@ -58,8 +58,7 @@ class Raster:
         return _reopened, (self._path, self.etag)
 
     def sha256(self) -> str:
-        with memory.without_deadline(), _whole_file:
-            return _sha256(self._path, self.etag)
+        return sha256_of(self._path, self.etag)
 
     def read(self, region: Region) -> Array:
         """Height, width and bands."""
@@ -193,7 +192,7 @@ def _large_page(path: str, _etag: str) -> Any:
             page = tiff.pages.first
             _ = page.decode, page.colormap, page.is_final  # While the file is open.
             wide, high = _segment_size(page)
-            is_whole = decode.full_pages(tiff) == 1
+            is_whole = len(decode.full_pages(tiff)) == 1
             small = wide * high * page.samplesperpixel * page.bitspersample <= 8 * _SEGMENT_BYTES
         except (StorageError, OSError, MemoryError):
             raise
@@ -231,6 +230,12 @@ def _fitted(path: str, etag: str, window: Window) -> Window:
         else:
             found.append(held[:: 1 + len(held) * _SAMPLED // SMALL_PIXELS].flatten())
     return window.fitted(np.concatenate(found))
+
+
+def sha256_of(path: str, etag: str) -> str:
+    """Reads a large file through once in this process, however many of its ranges ask."""
+    with memory.without_deadline(), _whole_file:
+        return _sha256(path, etag)
 
 
 @functools.lru_cache(64)

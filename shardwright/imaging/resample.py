@@ -31,6 +31,8 @@ def resample(pixels: Array, crop: Corners, size: Size, kernel: Filter, *, simd: 
     """Scales the `crop` of grey, RGB or RGBX pixels to `size`."""
     if crop == (0, 0, *size) and pixels.shape[1::-1] == size:
         return pixels
+    if pixels.dtype != np.uint8:
+        return _of_deep_values(pixels, crop, size, kernel)
     if pixels.shape[2:] == (1,):
         if (
             simd
@@ -47,6 +49,17 @@ def resample(pixels: Array, crop: Corners, size: Size, kernel: Filter, *, simd: 
     four = pixels.shape[2:] == (4,)
     image = _as_image(pixels) if four else Image.fromarray(pixels)
     return np.asarray(image.resize(size, Image.Resampling[kernel.upper()], crop))
+
+
+def _of_deep_values(values: Array, crop: Corners, size: Size, kernel: Filter) -> Array:
+    """Scales each band as floats, and keeps the type."""
+    bands = (Image.fromarray(band) for band in np.moveaxis(values.astype(np.float32), 2, 0))
+    scaled = np.dstack(
+        [np.asarray(b.resize(size, Image.Resampling[kernel.upper()], crop)) for b in bands]
+    )
+    if values.dtype.kind == "f":
+        return scaled
+    return np.asarray(np.rint(scaled).clip(0, np.iinfo(values.dtype).max), values.dtype)
 
 
 def move_mask(upright: Array, geometry: Geometry, padding: int) -> Array:

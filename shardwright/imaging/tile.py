@@ -12,6 +12,7 @@ from shardwright.imaging.geometry import Corners
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.runtime.dtypes import Array
 
+_GAP = 2
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
@@ -34,9 +35,18 @@ class Tile:
     boxes: list[tuple[Corners, str]] = field(default_factory=list)
     points: list[Array] = field(default_factory=list)
     """Each is y, x and COCO's visibility."""
+    target: "Tile | None" = None
+    """The second picture of a pair, which is drawn to the right of the first."""
+
+    def for_target(self) -> "Tile":
+        self.target = Tile(self.vocabulary)
+        return self.target
 
     def show(self, pixels: Array) -> None:
-        self.picture = self.picture or Image.fromarray(pixels)
+        if pixels.dtype != np.uint8:
+            self.show_bands(pixels)
+        else:
+            self.picture = self.picture or Image.fromarray(pixels)
 
     def show_bands(self, values: Array) -> None:
         """False colour: the last, middle and first band, each between its 2nd and 98th centile."""
@@ -55,6 +65,17 @@ class Tile:
         self.boxes.append((corners, name))
 
     def render(self, side: int) -> Image.Image | None:
+        if not self.target:
+            return self._render(side)
+        left, right = (one._render((side - _GAP) // 2) for one in (self, self.target))
+        if not (left and right):
+            return left
+        both = Image.new("RGB", (left.width + _GAP + right.width, left.height), "white")
+        both.paste(left)
+        both.paste(right, (left.width + _GAP, 0))
+        return both
+
+    def _render(self, side: int) -> Image.Image | None:
         if self.picture is None:
             return None
         width, height = self.picture.size

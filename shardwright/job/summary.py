@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from shardwright.dataset import bucket_lists
 from shardwright.dataset.metadata import Metadata
 from shardwright.errors import brief
 from shardwright.notices import Notice
@@ -56,6 +57,11 @@ class Summary(msgspec.Struct, frozen=True):
     """The differences from the base, or else from the dataset that was there."""
     warning_codes: list[str] = []
     """The code of each warning."""
+    buckets: dict[str, int] = {}
+    """With aspect buckets, the samples of each size, the fullest first."""
+    cropped: float = 0
+    most_cropped: float = 0
+    """The mean and the largest share of an image that was cut off to fit its bucket."""
 
     @classmethod
     def of_dataset(cls, folder: str, dataset: Metadata) -> "Summary":
@@ -74,6 +80,7 @@ class Summary(msgspec.Struct, frozen=True):
             reasons=dataset.reasons,
             warnings=[],
             label_names=list(dataset.vocabulary)[:NAMES_SHOWN],
+            buckets=bucket_lists.counts(shards),
         )
 
     def notices(self) -> list[Notice]:

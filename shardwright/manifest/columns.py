@@ -142,6 +142,7 @@ class Columns:
     flip_idx: Sequence[int] = ()
     has_empty_masks: bool = False
     """A row without a mask file shows nothing that a mask would mark."""
+    has_caption_lists: bool = False
 
     def has(self, template: str) -> bool:
         return all(name in (*self.names, ID, PATH, SPLIT) for name in columns_in(template))

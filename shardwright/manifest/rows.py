@@ -1,5 +1,6 @@
 """One row of a source, and the issue that lists it where it is left out or adjusted."""
 
+import bisect
 import collections
 import itertools
 import pickle
@@ -66,6 +67,25 @@ class Origin(NamedTuple):
     group_key: int
 
 
+class UnitCount(NamedTuple):
+    """How many tiles or frames a row has, and the ranges of them that a worker takes together."""
+
+    total: int
+    together: int
+    """The most units in a range. The file is opened for each range."""
+    starts: tuple[int, ...] = ()
+    """The units, ascending, at which it is cheap to start a range, such as key frames."""
+    notes: bytes = b""
+    """What counting has learnt about the file, so that no range need learn it again."""
+
+    def range_end(self, start: int) -> int:
+        """Returns the end of the range that a unit lies in."""
+        at = bisect.bisect_right(self.starts, start)
+        first = self.starts[at - 1] if at else 0
+        end = first + ((start - first) // self.together + 1) * self.together
+        return min(end, *self.starts[at : at + 1], self.total)
+
+
 class Row(msgspec.Struct):
     """A layout fills in what it knows. The recipe decides the rest, in `read_rows`."""
 
@@ -92,8 +112,7 @@ class Row(msgspec.Struct):
     """The range of its tiles or frames that this copy stands for. The last has no end."""
     private_id: str = ""
     """The id as it was written, where `id` hides a part of it. It is never stored."""
-    unit_count: tuple[int, int] = (1, 1)
-    """How many tiles or frames it has, and how many of those make a range."""
+    unit_count: UnitCount | None = None
     is_numbered: bool = False
     """Its id only counts the rows, so another version may give it to another picture."""
     origin: Origin | None = None

@@ -82,7 +82,7 @@ def why_it_fails(dataset: Metadata, totals: RunTotals, setting: str, folder: str
     if not too_many and rows.rejected + len(lost) > allowed:
         issue = lost[0]
         return (
-            f"{len(lost):,} image(s) could be read only in part, which counts for --max-rejected "
+            f"{len(lost):,} file(s) could be read only in part, which counts for --max-rejected "
             f"{setting}. The first is row {issue.row}, {issue.path}: {issue.detail} All are listed "
             f"in {folder}/adjusted.csv."
         )

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from shardwright.containers import CONTAINERS
 from shardwright.containers.fields import Field, Fields, Kind
 from shardwright.encoding.samples import EncodedRow
+from shardwright.features.image import ImageFeature
+from shardwright.imaging.geometry import Size
 from shardwright.job.model import Job
 from shardwright.manifest.rows import RowIssue
 from shardwright.planning.plan import ShardId
@@ -37,6 +39,7 @@ class Tally:
     observed: ObservedCounts = field(default_factory=ObservedCounts)
     serialized: int = 0
     """How many samples the records hold."""
+    buckets: list[Size] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: list[EncodedRow], job: Job) -> "Tally":
@@ -57,6 +60,8 @@ class Tally:
             self.cached_rows += 0 if encoded.was_decoded else 1
         for sample in encoded.samples:
             self.ids.append(row.id)
+            if key := features.bucketed:
+                self.buckets.append(features.having(ImageFeature)[key].stored_size(key, sample))
             for number in features.label_numbers(sample):
                 self.labels[number] += 1
             for key in sample.keys() - features.schema.keys() if _has_own_steps(job) else ():
@@ -64,6 +69,7 @@ class Tally:
 
     def merge(self, later: "Tally") -> None:
         self.ids += later.ids
+        self.buckets += later.buckets
         self.etags += later.etags
         self.issues += later.issues
         self.labels.update(later.labels)

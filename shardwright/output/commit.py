@@ -119,6 +119,8 @@ def _summary(
         changes=changed,
         splits_from=plan.splits_from,
         decoded=totals.decoded_rows,
+        cropped=round(totals.observed.cropped / max(1, totals.observed.bucketed), 4),
+        most_cropped=round(totals.observed.most_cropped, 4),
     )
 
 

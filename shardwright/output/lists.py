@@ -10,7 +10,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.dataset import metadata
-from shardwright.encoding.samples import units_left_out
+from shardwright.encoding.samples import units_left_out, units_lost
 from shardwright.features.collection import Features
 from shardwright.job.model import Job
 from shardwright.manifest import spreadsheet
@@ -87,11 +87,6 @@ def files_of(parts: list[ListPart]) -> dict[str, Iterable[bytes]]:
 
     names = sorted({name for part in parts for name in part.compressed_csv})
     return {name: content(name) for name in names}
-
-
-def units_lost(features: Features) -> str:
-    """Returns the reason that lists a row of which some units could not be read."""
-    return f"{features.units_name}_lost"
 
 
 def _one_outcome_a_row(batches: list[IssueBatch], features: Features) -> Iterator[RowIssue]:

@@ -8,7 +8,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.containers.base import Container, index_file
-from shardwright.dataset import metadata
+from shardwright.dataset import bucket_lists, metadata
 from shardwright.dataset.metadata import ShardEntry
 from shardwright.errors import DataError, ShardwrightError
 from shardwright.job.model import Job
@@ -111,7 +111,14 @@ class ShardFile:
         extras = (
             {index_name(name): index_file(self._lengths)} if self._job.recipe.shards.index else {}
         )
-        entry = ShardEntry(name, records, tally.serialized, self._size, f"{self._crc:08x}")
+        entry = ShardEntry(
+            name,
+            records,
+            tally.serialized,
+            self._size,
+            f"{self._crc:08x}",
+            *bucket_lists.pack(tally.buckets),
+        )
         checksums = {extra: checksum_of(data) for extra, data in extras.items()}
         # Nothing is replaced before the swap. Only a first conversion fills in the output itself.
         is_free = not any(storage.exists(workspace.path(n)) for n in (metadata.FILE_NAME, name))

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 
 from shardwright.dataset.metadata import Metadata
+from shardwright.encoding.samples import units_lost
 from shardwright.errors import some
 from shardwright.notices import Notice
-from shardwright.output.lists import units_lost
 from shardwright.output.totals import RunTotals
 
 _VISIBLE_GREY = 50
 # What follows the number of rows, for each code that a feature or a decoder may give a row.
 _OF_IMAGES = {
-    "animation": "file(s) are animations, of which the first frame was stored.",
+    "animation": "file(s) are animations, of which the first frame was stored. --frames all "
+    "stores each.",
+    "high_dynamic_range": "video(s) have a high dynamic range. Their frames were stored without "
+    "tone mapping, so they look pale.",
+    "pair_trimmed": "pair(s) had a picture that was a few pixels past a whole multiple of the "
+    "other. Those were cut off its right and bottom edges.",
     "not_windowed": "image(s) have 8 bits already, so --window left them as they were.",
     "no_window": "DICOM file(s) state no window, so each was scaled from its least to its greatest "
     "value. --window gives all the same one.",
@@ -36,8 +41,8 @@ def warnings(dataset: Metadata, totals: RunTotals) -> Iterator[Notice]:
     if left_out := totals.observed.units_left_out:
         yield Notice(
             f"{units}_left_out",
-            f"{left_out:,} {units.removesuffix('s')}(s) were empty, or skipped by the transform, "
-            "and were left out.",
+            f"{left_out:,} {units.removesuffix('s')}(s) were empty, filtered or skipped, and were "
+            "left out.",
         )
     if (clipped := adjusted.get("box_clipped", 0)) and 3 * clipped >= totals.observed.boxes:
         yield Notice(
@@ -46,7 +51,8 @@ def warnings(dataset: Metadata, totals: RunTotals) -> Iterator[Notice]:
             "adjusted.csv lists them.",
         )
     if lost := adjusted.get(code := units_lost(dataset.features)):
-        message = f"{lost:,} part(s) of large images cannot be read, so their {units} are missing."
+        message = f"{lost:,} part(s) of files are damaged, so their {units} are missing. "
+        message += "adjusted.csv says which."
         yield Notice(code, message)
     if bare := adjusted.get("box_without_mask"):
         message = f"{bare:,} object(s) have a box and no outline, so they cover no pixel."

@@ -11,7 +11,7 @@ import msgspec
 from shardwright import storage
 from shardwright.errors import Reject
 from shardwright.job.model import Job
-from shardwright.manifest.rows import Origin, Row
+from shardwright.manifest.rows import Origin, Row, UnitCount
 from shardwright.notices import Notice
 from shardwright.planning.keys import RowKeys, keys_of
 from shardwright.planning.packed import PackedRows
@@ -104,12 +104,15 @@ def _parse(job: Job, block: SourceBlock) -> RowBlock:
     return RowBlock(block.number, keys_of(rows, job), block.notes, packed)
 
 
-def count_units(job: Job, row: Row) -> tuple[int, int]:
-    """Returns how many samples a row gives, and how many of them are made together."""
+def count_units(job: Job, row: Row, *, only_first: bool = False) -> UnitCount:
+    """Returns how many samples a row gives, and which of them are made together."""
     features = job.recipe.features
     if features.splitter and not row.problem:
+        count = features.splitter.count_first if only_first else features.splitter.count
         # If the row is at fault, the worker that encodes it will say why.
-        with contextlib.suppress(Reject, storage.Missing, storage.MissingOrDenied):
-            total, together = features.splitter.count(features, row, job.paths(row))
-            return max(total, 1), max(together, 1)
-    return 1, 1
+        with contextlib.suppress(
+            Reject, storage.Missing, storage.MissingOrDenied, storage.TooLarge
+        ):
+            found = count(features, row, job.paths(row))
+            return found._replace(total=max(found.total, 1), together=max(found.together, 1))
+    return UnitCount(1, 1)

@@ -104,7 +104,9 @@ def keys_of(rows: Sequence[Row], job: Job) -> RowKeys:
         named_in_exclude=excluding.named_rows(job, rows),
     )
     if job.recipe.features.splitter:
-        keys.units = np.array([row.unit_count[0] for row in rows], np.int32)
+        keys.units = np.array(
+            [row.unit_count.total if row.unit_count else 1 for row in rows], np.int32
+        )
     return keys
 
 

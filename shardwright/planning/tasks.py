@@ -49,7 +49,7 @@ class ShardTask(ShardHeader, ShardPiece):
         ):
             row = Row.unpack(packed)
             row.index, row.split = index, self.id.split
-            if row.unit_count[0] == 1:
+            if not row.unit_count or row.unit_count.total == 1:
                 yield row
             else:
                 yield from _ranges(row, self.span.start - position, self.span.stop - position)
@@ -82,10 +82,11 @@ def rows_in(span: range, positions: Array) -> slice:
 
 def _ranges(row: Row, start: int, stop: int) -> Iterator[Row]:
     """Yields the row once for each range. Its last has no end, so a wrong count loses no unit."""
-    total, together = row.unit_count
+    assert row.unit_count
+    total = row.unit_count.total
     start, stop = max(start, 0), min(stop, total)
     while start < stop:
-        end = min(stop, (start // together + 1) * together)
+        end = min(stop, row.unit_count.range_end(start))
         yield msgspec.structs.replace(row, first_unit=start, end_unit=end if end < total else None)
         start = end
 

@@ -12,6 +12,7 @@ from shardwright.dataset.metadata import Metadata
 from shardwright.errors import UsageError, some
 from shardwright.features.base import Feature
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
 from shardwright.features.column import EMPTY_CELLS, ColumnFeature
@@ -33,11 +34,11 @@ from shardwright.workspace import locations
 
 _USUAL_COLUMNS = {
     *usual.IMAGE_COLUMNS, *usual.LABEL_COLUMNS, *usual.MASK_COLUMNS, *usual.ID_COLUMNS,
-    *usual.SPLIT_COLUMNS,
+    *usual.SPLIT_COLUMNS, "caption", "captions", "txt",
 }  # fmt: skip
 _OF_THE_SOURCE = {
     "from", "crop", "crop_format", "min_side", "max_aspect", "max_pixels", "source_dtype",
-    "source_dtypes", "source_shape", "member", "frames",
+    "source_dtypes", "source_shape", "member", "frames", "half",
 }  # fmt: skip
 
 
@@ -67,6 +68,9 @@ def recipe_of(dataset: Metadata, name: object, given: Mapping[str, Any]) -> Reci
     features = recipe.features.changed(
         Feature, lambda key, feature: None if key in kept_anew else _unbound(feature)
     )
+    if features.keys() >= {"image", "id"} and "caption" not in features.keys() | kept_anew:
+        # It is left out again if the source has no captions.
+        features = Features(features | {"caption": CaptionFeature()})
     source = recipe.source.replace(
         layout="auto",
         text_encoding=UTF8,
@@ -90,7 +94,7 @@ def _unusual(column: str | None) -> str | None:
 def _unbound(feature: Feature) -> Feature:
     if isinstance(feature, ImageFeature):
         return feature.replace(source=_unusual(feature.source), found=None, as_found=False)
-    if isinstance(feature, LabelFeature | MaskFeature):
+    if isinstance(feature, LabelFeature | MaskFeature | CaptionFeature):
         return feature.replace(source=_unusual(feature.source))
     if isinstance(feature, CategoryFeature):
         return feature.replace(labels=None)  # The dataset's are added when the source's are known.

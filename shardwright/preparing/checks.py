@@ -56,6 +56,11 @@ def check_recipe(recipe: Recipe) -> None:
         raise UsageError("Boxes and masks need an image feature beside them.")
     if recipe.source.max_per_label and not (features.having(Labelled) or features.outlined):
         raise UsageError("--max-per-label needs labels, and there is no label column of classes.")
+    if sum(not one.as_found for one in features.having(Splitter).values()) > 1:
+        raise UsageError(
+            "A row is split into frames or into tiles, and not both. --frames first goes with "
+            "--tile."
+        )
     if features.splitter:
         features.splitter.check_recipe(features)
     if features.having(Splitter) and recipe.source.finds_near_copies:

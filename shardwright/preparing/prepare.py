@@ -12,7 +12,10 @@ from shardwright.dataset.metadata import Metadata
 from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.features.base import Feature
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.collection import Features
+from shardwright.features.frames import FrameFeature
+from shardwright.features.pair import PairFeature
 from shardwright.job.model import Job, Output
 from shardwright.job.resources import Resources
 from shardwright.manifest.columns import ID_COLUMNS, MASK_COLUMNS, SPLIT_COLUMNS, column_name
@@ -25,6 +28,7 @@ from shardwright.preparing import (
     box_check,
     checks,
     mask_levels,
+    pairs,
     records,
     source_warnings,
     user_code,
@@ -44,12 +48,13 @@ from shardwright.workspace.folder import Workspace
 
 _ROWS_SEARCHED = 200
 _USUAL_ROW_BYTES = 50
-_OF_THE_SOURCE = ("layout", "text_encoding", "columns", "annotations")
+_OF_THE_SOURCE = ("layout", "text_encoding", "columns", "annotations", "caption", "target")
+"""These can decide the layout, so they are applied before it is recognised."""
 _OF_PLAIN_TABLES = ("label_encoding", "multi_label")
 """With one of these, a table's rows are records, whatever other columns it has."""
 _IMPLIED = {
     "rle": "segmentation", "mask": "segmentation", "mask_threshold": "segmentation",
-    "box_format": "detection",
+    "box_format": "detection", "target": "pairs",
 }  # fmt: skip
 
 
@@ -131,6 +136,11 @@ def make_job(
     if appended_to:
         recipe = append.with_inherited_renames(recipe, appended_to)
         recipe = append.with_named_splits(recipe, source, table, given)
+    is_target_given = bool(given.get("target") or appended_to) or any(
+        one.half for one in recipe.features.having(PairFeature).values()
+    )
+    if not own_features:
+        recipe = pairs.with_columns(recipe, table.offered(source.location))
     recipe = _for_measuring(recipe, one_split or bool(given.get("labels"))) if measuring else recipe
     root = storage.absolute(source.image_root) if source.image_root else table.root
     job = Job(
@@ -166,9 +176,10 @@ def make_job(
     if output and not (recipe_name or appended_to or given.get("label_encoding")):
         source_warnings.refuse_quantities(job, head)
     job, inferred = mask_levels.with_threshold(job, head)
+    job, of_pairs = pairs.fitted(job, head, is_target_given=is_target_given)
     box_check.require_right_form(job, head, table.box_format)
     job, not_found = try_rows(job, head)
-    warnings += inferred
+    warnings += inferred + of_pairs
     if appended_to:
         job, filled = append.fit(job, appended_to)
         warnings += filled
@@ -252,6 +263,8 @@ def _base_recipe(
     better = suitable_recipe(source, recipe, was_named=bool(name))
     if better == "detection" and given.get("crop"):  # Its table's boxes are the crops.
         better = None
+    if better == "pairs" and given.get("image") and not source.is_folder:  # One column is meant.
+        better = None
     return load(better) if better else (recipe, folder)
 
 
@@ -270,6 +283,8 @@ def _fitted(job: Job, table: Table) -> tuple[Job, list[Notice]]:
         for name, new in feature.fit(key, survey).items():
             if name == key or name not in job.recipe.features:
                 features[name] = new
+    if features.having(CaptionFeature):
+        features = Features(features | {k: f for k, f in table.kept.items() if k not in features})
     if survey.classes:
         table.vocabulary = label_files.listed(list(survey.classes), job.recipe.labels.first)
     return dataclasses.replace(job, recipe=job.recipe.replace(features=features)), survey.warnings
@@ -278,8 +293,11 @@ def _fitted(job: Job, table: Table) -> tuple[Job, list[Notice]]:
 def _for_measuring(recipe: Recipe, some_rows: bool) -> Recipe:
     some_rows = some_rows or bool(recipe.source.limit or recipe.splits.drop)
     roles = ("picture", "boxes", "label") if some_rows else ("picture", "boxes")
-    kept = Features(
-        {key: f for key, f in recipe.features.items() if f.role in roles or getattr(f, "rle", None)}
+    kept = recipe.features.changed(
+        Feature,
+        lambda _, f: (
+            f if f.role in roles or getattr(f, "rle", None) or isinstance(f, FrameFeature) else None
+        ),
     )
     if some_rows:
         return recipe.replace(features=kept)

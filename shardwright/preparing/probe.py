@@ -61,7 +61,7 @@ def _for_the_web(job: Job, head: list[Row]) -> Job:
     if features.having(ArrayFeature):
         probes = _probes(job, head)  # Arrays have no usual size.
         return (_after_probes(job, probes) if probes else job).with_resources(slow_files=True)
-    size = sum(image.usual_bytes for image in features.having(ImageFeature).values())
+    size = sum(image.usual_bytes() for image in features.having(ImageFeature).values())
     return dataclasses.replace(job, sample_bytes=size).with_resources(
         source_bytes=_WEB_BYTES, slow_files=True, from_web=True
     )
@@ -123,10 +123,12 @@ def _unit_sizes(job: Job, probes: list[LoadedRow]) -> tuple[list[int], list[int]
     """
     features, held = job.recipe.features, []
     for probe in probes:
-        total, together = count_units(job, probe.row)
-        first = max(0, total // 2 - 2)
-        probe.row = msgspec.structs.replace(probe.row, first_unit=first, end_unit=first + 4)
-        held.append((sum(map(len, probe.files.values())), together))
+        count = count_units(job, probe.row, only_first=True)
+        first = max(0, count.total // 2 - 2)
+        probe.row = msgspec.structs.replace(
+            probe.row, first_unit=first, end_unit=first + 4, unit_count=count
+        )
+        held.append((sum(map(len, probe.files.values())), count.together))
     with_empty = features.changed(TileFeature, lambda _, tiles: tiles.replace(skip_empty=False))
     job = dataclasses.replace(job, recipe=job.recipe.replace(features=with_empty))
     results = for_each_row(

@@ -16,7 +16,7 @@ from shardwright.sources.table import Source
 
 _FIXED_IN_RECORDS = (
     "recipe", "image", "label", "keep", "label_encoding", "multi_label", "stats", "mask",
-    "colour_map", "no_label", "rle", "sha256", "tile", "window",
+    "colour_map", "no_label", "rle", "sha256", "tile", "window", "frames", "caption", "target",
 )  # fmt: skip
 _ARRANGING = ("seed", "shards", "records_per_shard", "batch", "split", "folds", "limit")
 _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from shardwright.errors import UsageError, some
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.protocols import Labelled
 from shardwright.job.model import Job
 from shardwright.manifest import survey
@@ -28,7 +29,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
     """`written` is the recipe before it chose its columns. `head` has all its cells."""
     bound, features, columns = job.recipe, job.recipe.features, list(filter(None, table.columns))
     spare = [] if job.all_cells else _spare(bound, table)
-    if written.features.in_role("label") and not features.in_role("label"):
+    has_captions = features.having(CaptionFeature)
+    if written.features.in_role("label") and not (features.in_role("label") or has_captions):
         flags = [table.titles.get(name, name) for name in survey.flag_columns(spare, head)]
         remedy = "Name one with --label, or pass --no-label."
         if flags and len(listed := ",".join(flags)) < 200:
@@ -59,7 +61,11 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
                 f"The source was split by the group {group!r}, and the new splits cut those "
                 "groups. --group takes a key that the records hold.",
             )
-    if (template := table.inferred.get("image")) not in (None, "url", *table.embedded):
+    if (template := table.inferred.get("image")) not in (
+        None,
+        "url",
+        *table.embedded,
+    ) and not features.pair:
         yield Notice(
             "image_column_inferred",
             f"The images are named by {template!r}, judged from the cells. --image chooses.",

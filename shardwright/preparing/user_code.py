@@ -29,6 +29,8 @@ def with_code(
     }
     if not runs:
         features = _named(recipe.features, None).changed(Splitter, lambda *_: None)
+        if recipe.features.reads_videos:
+            features = features.changed(ImageFeature, lambda _, one: one.replace(frames="first"))
         return recipe.replace(features=features), None
     if not names:
         return recipe, None

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, choices
 from shardwright.features.base import Values
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.category import CategoryFeature
 from shardwright.features.collection import Features
 from shardwright.features.instances import InstancesFeature
+from shardwright.features.pair import PairFeature
 from shardwright.features.protocols import Labelled
 from shardwright.imaging.geometry import Resize, parse_resize
 from shardwright.manifest.rows import CORNERS
@@ -29,6 +31,8 @@ Scale = str | Scaling | None
 MIXED_SIZES = (
     "These images may differ in size, so a batch of them needs `resize`, as in resize='crop:224'."
 )
+CAPTION_BITS = 21
+"""Of a sample's random number, the bits from here up draw its caption. Lower ones crop and flip."""
 # They are for 8 bits, and grow with the range of a deeper type.
 _SCALES: dict[str, Scaling] = {
     "0-1": ([0.0], [255.0]),
@@ -51,21 +55,24 @@ class Ops(Protocol):
 
 
 class Axis(NamedTuple):
-    """`window` pixels from `start` of `size` become `scaled`, in the middle of `canvas`."""
+    """`window` pixels from `start` of `size` become `scaled`, at `offset` in `canvas`."""
 
     size: Any
     start: Any
     window: Any
     scaled: Any
     canvas: Any
+    offset: Any
+
+    def times(self, factor: int) -> "Axis":
+        return Axis(*(part * factor for part in self))
 
     def within(self, ops: Ops, fractions: Any) -> Any:
         """Turns fractions of the picture into fractions of the window."""
         return (ops.cast(fractions, "float64") * self.size - self.start) / self.window
 
     def placed(self, ops: Ops, within: Any) -> Any:
-        offset = ops.floor((self.canvas - self.scaled) / 2)
-        pixels = offset + ops.minimum(ops.maximum(within, 0.0), 1.0) * self.scaled
+        pixels = self.offset + ops.minimum(ops.maximum(within, 0.0), 1.0) * self.scaled
         return ops.cast(pixels / self.canvas, "float32")
 
 
@@ -75,7 +82,7 @@ class Options:
     random_crop: bool = False
     flip: bool = False
     scale: Scale = None
-    pairs: bool = False
+    pairs: bool | str = False
     multi_hot: bool = False
     channels_first: bool = False
 
@@ -97,9 +104,21 @@ class Augmentation:
             raise UsageError("These options need an image or an array, and the records have none.")
         if isinstance(options.scale, str) and options.scale not in _SCALES:
             raise UsageError("scale is '0-1', 'imagenet', or a pair of means and deviations.")
+        if isinstance(options.pairs, str) and options.pairs not in features.schema:
+            raise UsageError(f"pairs names no key. {choices(options.pairs, features.schema)}")
+        if self.resize and self.resize.mode == "buckets":
+            raise UsageError(
+                "Buckets are made by `convert`. Read them with `batch`, and no resize."
+            )
+        if self.resize and any(side % self._step for side in self.resize[1:]):
+            raise UsageError(
+                f"The image is {self._step} times as large as its target, so the sides of "
+                f"`resize` must be multiples of {self._step}."
+            )
         if options.pairs and not self._targets:
             raise UsageError(
-                "pairs=True needs a label, a mask, boxes or an id, and this split has none."
+                "pairs=True needs a label, a mask, boxes, a caption or an id, and this split has "
+                "none."
             )
         if options.multi_hot and not self.classes:
             raise UsageError("multi_hot needs a dataset that knows its labels.")
@@ -161,17 +180,43 @@ class Augmentation:
         labels = (key for key in self.features.having(Labelled) if key not in self.boxes)
         return [key for key in labels if not getattr(self.features[key], "one_hot", False)]
 
+    @functools.cached_property
+    def target(self) -> str:
+        """The key of a pair's second picture, or an empty one."""
+        return self.features.pair[1] if self.features.pair else ""
+
+    @functools.cached_property
+    def measurements(self) -> list[str]:
+        """The pictures whose values are neither mixed nor scaled, such as a depth map."""
+        return [key for key, one in self.features.having(PairFeature).items() if one.is_measurement]
+
+    @functools.cached_property
+    def drawn_caption(self) -> str:
+        """The key of the captions of which `pairs` draws one, or an empty one."""
+        own = self.features.having(CaptionFeature)
+        key = self._targets if self.options.pairs and isinstance(self._targets, str) else ""
+        return key if key in own and own[key].several else ""
+
+    @functools.cached_property
+    def _step(self) -> int:
+        """How many of the first picture's pixels lie along one pixel of a smaller target."""
+        return next((one.scale for one in self.features.having(PairFeature).values()), 1)
+
     @property
     def is_random(self) -> bool:
-        return self.options.random_crop or self.options.flip
+        return self.options.random_crop or self.options.flip or bool(self.drawn_caption)
 
     @property
     def reshapes(self) -> bool:
-        return bool(self.resize) or self.is_random
+        return bool(self.resize) or self.options.random_crop or self.options.flip
 
     @property
     def moves_points(self) -> bool:
-        return bool(self.resize and self.resize.mode in ("crop", "pad")) or self.is_random
+        return (
+            bool(self.resize and self.resize.mode in ("crop", "pad"))
+            or self.options.random_crop
+            or self.options.flip
+        )
 
     @functools.cached_property
     def scalings(self) -> dict[str, Scaling]:
@@ -182,7 +227,7 @@ class Augmentation:
         scale, scalings = self.options.scale, dict[str, Scaling]()
         if not scale:
             return scalings
-        for key in self.pictures:
+        for key in (key for key in self.pictures if key not in self.measurements):
             dtype = np.dtype(getattr(self.features[key], "dtype", None) or "uint8")
             if not isinstance(scale, str):
                 scalings[key] = scale
@@ -204,7 +249,18 @@ class Augmentation:
 
     def axes(self, ops: Ops, height: Any, width: Any, place: Any) -> tuple[Axis, Axis]:
         """Down and across, in whole pixels held as float64. `place` is random, from 0 to 1."""
-        mode, wide, high = self.resize or Resize("", 1, 1)
+        down, across = self._axes(ops, height / self._step, width / self._step, place)
+        return down.times(self._step), across.times(self._step)
+
+    def axes_of_target(self, first: tuple[Axis, Axis]) -> tuple[Axis, Axis]:
+        """Returns the image's axes in the pixels of its target, so that the two stay aligned."""
+        scale = self.features.having(PairFeature)[self.target].scale
+        down, across = (Axis(*(part / self._step * scale for part in axis)) for axis in first)
+        return down, across
+
+    def _axes(self, ops: Ops, height: Any, width: Any, place: Any) -> tuple[Axis, Axis]:
+        mode, wide, high = self.resize or Resize("", self._step, self._step)
+        wide, high = wide // self._step, high // self._step
         window = scaled = sizes = [height, width]
         if mode == "crop" or self.options.random_crop:
             aspect = (high, wide) if mode == "crop" else (1, 1)
@@ -221,8 +277,12 @@ class Augmentation:
         canvas = [height * 0 + side for side in (high, wide)] if mode == "pad" else scaled
         rooms = [size - side for size, side in zip(sizes, window, strict=True)]
         starts = [ops.floor(place * (r + 1) if self.options.random_crop else r / 2) for r in rooms]
+        offsets = [
+            ops.floor((whole - side) / 2) for whole, side in zip(canvas, scaled, strict=True)
+        ]
         down, across = (
-            Axis(*parts) for parts in zip(sizes, starts, window, scaled, canvas, strict=True)
+            Axis(*parts)
+            for parts in zip(sizes, starts, window, scaled, canvas, offsets, strict=True)
         )
         return down, across
 
@@ -278,6 +338,8 @@ class Augmentation:
     @functools.cached_property
     def _targets(self) -> str | dict[str, str] | None:
         features = self.features
+        if isinstance(self.options.pairs, str) or self.target:
+            return self.options.pairs if isinstance(self.options.pairs, str) else self.target
         labels, own = features.in_role("label")[:1], list(features.having(CategoryFeature))
         if own and (labels or not self.name_key):
             apart = [features[key].templates() for key in own]
@@ -293,7 +355,7 @@ class Augmentation:
             names |= {"masks": "mask"} if f"{key}/mask" in self.mask_stacks else {}
             names |= {"keypoints": "keypoints"} if getattr(features[key], "keypoints", None) else {}
             return {name: f"{key}/{part}" for name, part in names.items()}
-        return self.name_key
+        return next(iter(features.having(CaptionFeature)), self.name_key)
 
 
 def _moved_keypoints(

@@ -19,6 +19,7 @@ from shardwright.readers.augmentation import Options, Resizing, Scale
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from shardwright.readers.torch_batches import TorchBatches
     from shardwright.readers.torch_reader import TorchDataset
 
 
@@ -86,7 +87,7 @@ class Dataset:
         random_crop: bool = False,
         flip: bool = False,
         scale: Scale = None,
-        pairs: bool = False,
+        pairs: bool | str = False,
         multi_hot: bool = False,
         channels_first: bool = False,
         seed: int | None = None,
@@ -107,7 +108,7 @@ class Dataset:
         resize: Resizing = None,
         flip: bool = False,
         scale: Scale = None,
-        pairs: bool = False,
+        pairs: bool | str = False,
         multi_hot: bool = False,
         batch: int | None = None,
         drop_remainder: bool = False,
@@ -134,18 +135,31 @@ class Dataset:
         random_crop: bool = False,
         flip: bool = False,
         scale: Scale = None,
-        pairs: bool = False,
+        pairs: bool | str = False,
         multi_hot: bool = False,
         channels_first: bool = False,
-    ) -> "TorchDataset":
-        """An `IterableDataset` that gives each sample once an epoch over all workers and ranks."""
+        batch: int | None = None,
+        drop_remainder: bool = False,
+    ) -> "TorchDataset | TorchBatches":
+        """An `IterableDataset` that gives each sample once an epoch over all workers and ranks.
+
+        With `batch` it gives whole batches of one shape, and each rank equally many.
+        """
         with _needs("torch"):
+            from shardwright.readers import ranks
+            from shardwright.readers.torch_batches import TorchBatches
             from shardwright.readers.torch_reader import TorchDataset
 
         options = Options(resize, random_crop, flip, scale, pairs, multi_hot, channels_first)
-        return TorchDataset(
-            self._dataset, split, shuffle, seed, equal_length, rank, world_size, transform, options
-        )
+        share = ranks.given(rank, world_size)
+        if batch is None:
+            if drop_remainder:
+                raise UsageError("drop_remainder needs `batch`.")
+            return TorchDataset(
+                self._dataset, split, shuffle, seed, equal_length, share, transform, options
+            )
+        source = random_access.SampleSource(self._dataset, split, options, seed, one_form=True)
+        return TorchBatches(source, batch, drop_remainder, bool(shuffle), seed, share, transform)
 
     def preview(
         self,

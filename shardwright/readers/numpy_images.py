@@ -12,7 +12,7 @@ from shardwright.features.image import ImageFeature
 from shardwright.imaging.encode import damage_as_bad_record
 from shardwright.imaging.geometry import Geometry
 from shardwright.imaging.picture import Picture
-from shardwright.readers.augmentation import Augmentation, Axis, Options
+from shardwright.readers.augmentation import CAPTION_BITS, Augmentation, Axis, Options
 from shardwright.runtime.dtypes import Array
 
 _NONE = Options()
@@ -41,6 +41,9 @@ def decoded(changes: Augmentation, fields: Fields, chance: int) -> Any:
         values[label] = np.isin(np.arange(changes.classes), values[label]).astype(np.float32)
     for plane in (*changes.pictures, *changes.masks) if options.channels_first else ():
         values[plane] = np.ascontiguousarray(np.moveaxis(np.atleast_3d(values[plane]), -1, 0))
+    if key := changes.drawn_caption:
+        captions = values[key].tolist() or [b""]
+        values[key] = captions[(chance >> CAPTION_BITS) % len(captions)]
     return changes.paired(values)
 
 
@@ -55,10 +58,14 @@ def _reshaped(changes: Augmentation, fields: Fields, chance: int) -> Values:
         width, height = map(float, picture.size if picture else values[key].shape[1::-1])
         if first is None:
             axes = first = changes.axes(_OPS, height, width, place)
+        elif key == changes.target:
+            axes = changes.axes_of_target(first)
         else:
             axes = changes.axes_beside(_OPS, first, height, width, place)
         if picture:
             values[key] = _rendered(picture, _geometry(*axes), flipped)
+        elif key in changes.measurements:
+            values[key] = _mirrored(_classes(values[key], _geometry(*axes), 0), flipped)
         else:
             bands = _bands(values[key], _geometry(*axes), is_resized=bool(changes.resize))
             values[key] = _mirrored(bands, flipped)
@@ -98,10 +105,10 @@ def _moved_masks(
 
 
 def _geometry(down: Axis, across: Axis) -> Geometry:
-    size, start, window, scaled, canvas = (
+    size, start, window, scaled, canvas, offset = (
         (int(x), int(y)) for x, y in zip(across, down, strict=True)
     )
-    return Geometry(1, size, window, scaled, canvas, start)
+    return Geometry(1, size, window, scaled, canvas, start, margin=offset)
 
 
 def _bands(values: Array, geometry: Geometry, *, is_resized: bool) -> Array:

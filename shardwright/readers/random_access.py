@@ -24,23 +24,31 @@ from shardwright.dataset.selection import Choice
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, UsageError
 from shardwright.manifest.privacy import public_name
-from shardwright.readers import batching, numpy_images
+from shardwright.readers import batch_plan, batching, numpy_images
 from shardwright.readers.augmentation import Options
 from shardwright.readers.preparing import changes_for
-from shardwright.runtime import parallel
+from shardwright.runtime import executor, parallel
 from shardwright.runtime.dtypes import Array
 from shardwright.storage.base import disk_errors
 
 
 class SampleSource:
     def __init__(
-        self, dataset: StoredDataset, split: Choice, options: Options, seed: int | None
+        self,
+        dataset: StoredDataset,
+        split: Choice,
+        options: Options,
+        seed: int | None,
+        *,
+        one_form: bool = False,
     ) -> None:
         self._dataset, self._split, self._seed = dataset, split, seed
         # In shared memory, so that workers which persist between epochs see it change.
         self._epoch = multiprocessing.RawValue(ctypes.c_int64, 0)
         self._chosen = selection.choose(dataset, split)
-        self._changes = changes_for(dataset, self._chosen, options, one_form=options.pairs)
+        self._changes = changes_for(
+            dataset, self._chosen, options, one_form=one_form or bool(options.pairs)
+        )
         self._starts = [*itertools.accumulate(selection.lengths(dataset, self._chosen), initial=0)]
         self._forget()
 
@@ -71,13 +79,30 @@ class SampleSource:
         return self._starts[-1]
 
     def __getitem__(self, index: Any) -> Any:
-        return self._samples([index])[0]
+        return self.samples([index], self.epoch)[0]
 
-    def _samples(self, indices: Sequence[Any]) -> list[Any]:
+    @property
+    def epoch(self) -> int:
+        return self._epoch.value
+
+    def shapes(self) -> Array:
+        """Returns a number for each sample, which is equal for those that can share a batch."""
+        if batch_plan.has_several_shapes(self._changes):
+            return batch_plan.shapes_of(self._chosen)
+        return np.zeros(len(self), np.uint16)
+
+    def samples(self, indices: Sequence[Any], epoch: int, threads: int = 1) -> list[Any]:
         numbers = [*map(self._number, indices)]
         is_slow = len(numbers) > 1 and storage.at(self._chosen[0].shard.path).slow
         each: Any = parallel.fetch if is_slow else map
-        samples = list(each(self._sample, numbers))
+        stored = zip(numbers, list(each(self._fields, numbers)), strict=True)
+        decode = functools.partial(self._decoded, epoch)
+        if threads == 1:
+            samples = list(map(decode, stored))
+        else:
+            samples = list(
+                executor.Threads(threads).map_items(decode, stored, executor.BATCH_BYTES)
+            )
         parts = {bisect.bisect_right(self._starts, at) - 1 for at in numbers}
         list(each(self._confirm, [self._chosen[part].shard for part in parts]))
         return samples
@@ -97,17 +122,15 @@ class SampleSource:
             return self.index_of(index)
         return range(len(self))[operator.index(index)]
 
-    def _sample(self, at: int) -> Any:
-        chance = 0
+    def _decoded(self, epoch: int, stored: tuple[int, Fields]) -> Any:
+        (at, fields), chance = stored, 0
         if self._changes.is_random:
-            seeded = self._seed is not None and random.Random(
-                f"{self._seed}:{self._epoch.value}:{at}"
-            )
+            seeded = self._seed is not None and random.Random(f"{self._seed}:{epoch}:{at}")
             chance = (seeded or random.SystemRandom()).getrandbits(32)
-        return numpy_images.decoded(self._changes, self._fields(at), chance)
+        return numpy_images.decoded(self._changes, fields, chance)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        samples = self._samples(indices)
+        samples = self.samples(indices, self.epoch)
         if batching.calling_loader().stacks:
             batching.require_one_size(samples, self._changes.picture, self._changes.boxes)
         return samples

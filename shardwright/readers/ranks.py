@@ -5,12 +5,22 @@ from typing import NamedTuple
 
 import torch.distributed
 
+from shardwright.errors import UsageError
+
 _ACCELERATES_LOADERS = "accelerate.data_loader"
 
 
 class Share(NamedTuple):
     rank: int = 0
     world_size: int = 1
+
+
+def given(rank: int | None, world_size: int | None) -> Share | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None or not 0 <= rank < world_size:
+        raise UsageError("Give both rank and world_size, with 0 <= rank < world_size.")
+    return Share(rank, world_size)
 
 
 def current() -> Share | None:

@@ -1,12 +1,14 @@
 """The readers' options as graph ops."""
 
 import types
+from fractions import Fraction
 from typing import Any
 
 import tensorflow as tf
 
 from shardwright.features.base import Values
-from shardwright.readers.augmentation import Augmentation, Axis
+from shardwright.features.pair import PairFeature
+from shardwright.readers.augmentation import CAPTION_BITS, Augmentation, Axis
 
 
 def _keep(a: Any, kept: Any) -> Any:
@@ -32,6 +34,9 @@ def changed(changes: Augmentation, values: Values, chance: Any) -> Any:
         values[key] = (tf.cast(values[key], tf.float32) - list(mean)) / list(deviation)
     for key in changes.index_labels if changes.options.multi_hot else ():
         values[key] = tf.reduce_sum(tf.one_hot(tf.reshape(values[key], [-1]), changes.classes), 0)
+    if key := changes.drawn_caption:
+        count = tf.maximum(tf.size(values[key], tf.int64), 1)
+        values[key] = tf.concat([values[key], [b""]], 0)[chance // 2**CAPTION_BITS % count]
     return changes.paired(values)
 
 
@@ -43,6 +48,13 @@ def _reshaped(changes: Augmentation, values: Values, chance: Any) -> Values:
     for key in (changes.picture, *changes.masks):
         values[key] = _moved(changes, values[key], axes, flipped, changes.masks.get(key))
     for key in changes.pictures[1:]:
+        if key == changes.target:
+            padding = 0 if key in changes.measurements else None
+            factor = changes.features.having(PairFeature)[key].factor
+            values[key] = _moved(
+                changes, values[key], changes.axes_of_target(axes), flipped, padding, factor
+            )
+            continue
         own = tf.cast(tf.shape(values[key])[:2], tf.float64)
         beside = changes.axes_beside(_OPS, axes, own[0], own[1], place)
         values[key] = _moved(changes, values[key], beside, flipped, None)
@@ -54,9 +66,14 @@ def _reshaped(changes: Augmentation, values: Values, chance: Any) -> Values:
 
 
 def _moved(
-    changes: Augmentation, plane: Any, axes: tuple[Axis, Axis], flipped: Any, padding: int | None
+    changes: Augmentation,
+    plane: Any,
+    axes: tuple[Axis, Axis],
+    flipped: Any,
+    padding: int | None,
+    factor: Fraction = Fraction(1),
 ) -> Any:
-    """A mask has a `padding`, and a picture has none."""
+    """A mask has a `padding`, and a picture has none. A pair's target has a `factor`."""
     if plane.shape.rank == 2:
         return _moved(changes, plane[..., None], axes, flipped, padding)[..., 0]
     down, across = (Axis(*(tf.cast(part, tf.int32) for part in axis)) for axis in axes)
@@ -68,15 +85,15 @@ def _moved(
     if resize and padding is None:
         plane = tf.image.resize(plane, [down.scaled, across.scaled], antialias=True)
     elif resize:
-        wide = tf.image.resize(tf.cast(plane, tf.int32), [down.scaled, across.scaled], "nearest")
-        plane = tf.cast(wide, plane.dtype)
+        wide = tf.cast(plane, tf.float32 if plane.dtype.is_floating else tf.int32)
+        plane = tf.cast(tf.image.resize(wide, [down.scaled, across.scaled], "nearest"), plane.dtype)
     if resize and resize.mode == "pad":
-        gaps = [axis.canvas - axis.scaled for axis in (down, across)]
-        margins = [*([gap // 2, gap - gap // 2] for gap in gaps), [0, 0]]
+        margins = [[one.offset, one.canvas - one.scaled - one.offset] for one in (down, across)]
+        margins.append([0, 0])
         plane = tf.pad(plane, margins, constant_values=tf.cast(padding or 0, plane.dtype))
     if changes.options.flip:
         plane = tf.cond(flipped, lambda: tf.reverse(plane, [1]), lambda: plane)
-    size = resize.fixed_size if resize else None
+    size = tuple(int(side * factor) for side in resize.fixed_size or ()) if resize else None
     if not resize and changes.options.random_crop and before[:2].is_fully_defined():
         size = (min(before[:2]),) * 2
     return tf.ensure_shape(plane, [size[1], size[0], before[-1]]) if size else plane

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from shardwright import storage
@@ -19,7 +20,8 @@ from shardwright.dataset.selection import Choice, ShardSlice
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import UsageError
 from shardwright.features.base import FieldSpec, Values
-from shardwright.readers import tf_images
+from shardwright.features.image import ImageFeature
+from shardwright.readers import batch_plan, tf_images
 from shardwright.readers.augmentation import MIXED_SIZES, Augmentation, Options
 from shardwright.readers.preparing import changes_for
 from shardwright.runtime import parallel, temporary
@@ -48,6 +50,8 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
     features, workers = changes.features, _workers()
     schema = features.schema
     by_files = workers and len(shards) >= workers and not changes.is_random
+    in_buckets = bool(order.batch) and batch_plan.has_several_shapes(changes)
+    by_files = by_files and not in_buckets  # Workers would get unequal numbers of batches.
     by_files = by_files and all(piece.stop is None for piece in chosen)
     # TensorFlow shares out files only where it finds its own op for reading them.
     by_files = by_files and all(shard.format == DEFAULT_FORMAT for shard in shards)
@@ -76,9 +80,15 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
         data = tf.data.Dataset.zip(
             data, tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True)
         )
-    data = data.map(decode, num_parallel_calls=tf.data.AUTOTUNE)
-    if order.batch:
-        data = _batched(data, order, changes)
+    if in_buckets:
+        data = _by_bucket(data, dataset, order, changes, decode)
+        if not order.repeat:
+            counts = np.bincount(batch_plan.shapes_of(chosen))
+            batches = batch_plan.count_batches(counts, order.batch or 1, order.drop_remainder)
+            data = data.apply(tf.data.experimental.assert_cardinality(batches))
+    else:
+        data = data.map(decode, num_parallel_calls=tf.data.AUTOTUNE)
+        data = _batched(data, order, changes) if order.batch else data
     # Sharing by files fails with too few of them, and would share the random numbers as well.
     sharing = tf.data.Options()
     if workers == 1 or not by_files:
@@ -107,6 +117,26 @@ def _can_count(chosen: list[ShardSlice]) -> bool:
     return all(parallel.fetch(lambda shard: shard.container.stated_count(shard.path), unknown))
 
 
+def _by_bucket(
+    data: Any, dataset: StoredDataset, order: Order, changes: Augmentation, decode: Any
+) -> Any:
+    """Gathers batches of one shape. Samples wait for their batch as they are stored."""
+    key, schema = changes.features.bucketed, changes.features.schema
+
+    def shape_of(item: Any, _chance: Any = None) -> Any:
+        parsed = item if dataset.batch else _parse(item, schema)
+        width, height = changes.features.having(ImageFeature)[key].stored_size_tf(key, parsed, tf)
+        return width * 2**32 + height
+
+    def batch_of(_shape: Any, waiting: Any) -> Any:
+        samples = waiting.map(decode, num_parallel_calls=tf.data.AUTOTUNE)
+        fill = tf.nest.map_structure(_filler, samples.element_spec)
+        drop = order.drop_remainder or order.repeat is True
+        return samples.padded_batch(order.batch, padding_values=fill, drop_remainder=drop)
+
+    return data.group_by_window(shape_of, batch_of, order.batch)
+
+
 def _batched(data: Any, order: Order, changes: Augmentation) -> Any:
     drop = order.drop_remainder or order.repeat is True
     specs = tf.nest.flatten(data.element_spec)
@@ -130,9 +160,13 @@ def _batched(data: Any, order: Order, changes: Augmentation) -> Any:
 
 
 def _padding(spec: Any) -> Any:
-    """Lists of numbers are padded with -1, since 0 is a label."""
     if spec.shape.rank is None or (spec.shape.rank > 2 and not spec.shape[1:].is_fully_defined()):
         raise UsageError(MIXED_SIZES)
+    return _filler(spec)
+
+
+def _filler(spec: Any) -> Any:
+    """Lists of numbers are padded with -1, since 0 is a label."""
     return tf.constant(-1, tf.int64) if spec.dtype == tf.int64 else tf.zeros([], spec.dtype)
 
 

@@ -47,21 +47,16 @@ class TorchDataset(IterableDataset[Any]):
         shuffle: bool | int,
         seed: int,
         equal_length: str | None,
-        rank: int | None,
-        world_size: int | None,
+        share: Share | None,
         transform: Callable[[Any], Any] | None,
         options: Options,
     ) -> None:
-        self._given, self._found = None, Share()
-        if rank is not None or world_size is not None:
-            if rank is None or world_size is None or not 0 <= rank < world_size:
-                raise UsageError("Give both rank and world_size, with 0 <= rank < world_size.")
-            self._given = Share(rank, world_size)
+        self._given, self._found = share, Share()
         if equal_length not in (None, "drop", "pad"):
             raise UsageError("equal_length is 'drop', 'pad' or None.")
         chosen = selection.choose(dataset, split)
         self._dataset = dataset
-        self._changes = changes_for(dataset, chosen, options, one_form=options.pairs)
+        self._changes = changes_for(dataset, chosen, options, one_form=bool(options.pairs))
         self._shards = list(zip(chosen, selection.lengths(dataset, chosen), strict=True))
         self._buffer = _SHUFFLE_BUFFER if shuffle is True else int(shuffle)
         self._seed, self._transform = seed, transform
@@ -124,7 +119,7 @@ class TorchDataset(IterableDataset[Any]):
             if loader.stacks and not self._transform:
                 batch = [*batch[:1], sample] if progress.done % loader.batch_size else [sample]
                 batching.require_one_size(batch, changes.picture, changes.boxes)
-            result = self._transform(_tensors(sample)) if self._transform else _tensors(sample)
+            result = self._transform(as_tensors(sample)) if self._transform else as_tensors(sample)
             progress.done += 1
             yield result
 
@@ -196,12 +191,12 @@ def _shuffled(items: Iterable[T], size: int, chance: random.Random) -> Iterator[
     yield from buffer
 
 
-def _tensors(value: Any) -> Any:
+def as_tensors(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: one if type(one) is bytes else _tensors(one) for key, one in value.items()}
+        return {key: one if type(one) is bytes else as_tensors(one) for key, one in value.items()}
     if kind is np.ndarray:
         return value.tolist() if value.dtype.hasobject else torch.from_numpy(value)
     if kind is tuple:
-        return tuple(map(_tensors, value))
+        return tuple(map(as_tensors, value))
     return value if kind is bytes else torch.from_numpy(np.asarray(value))

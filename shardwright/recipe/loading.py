@@ -16,7 +16,7 @@ from shardwright.storage.text import UTF8, read_text
 
 _PACKAGED = Path(__file__).parent / "packaged"
 # A conversion fills these in. They are accepted, since stored recipes hold them, but not offered.
-_DERIVED = ("as_found", "found", "classes")
+_DERIVED = ("as_found", "found", "classes", "is_target", "scales")
 
 
 def packaged() -> list[str]:

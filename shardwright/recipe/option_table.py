@@ -34,6 +34,8 @@ GROUPS: dict[str, dict[str, Option]] = {
             "<label>.from", "text", "COLUMN[,...]", "default: the one with a usual name"
         ),
         "no_label": Option("", "switch", "", "store no label; boxes are all one class"),
+        "caption": Option("<caption>.from", "text", "COLUMN", "default: the one with a usual name"),
+        "target": Option("", "text", "COLUMN|FOLDER|left|right", "the second picture of a pair"),
         "id": Option("source.id", "text", "COLUMN", "default: a column named id, or the path"),
         "keep": Option(
             "", "list", "COLUMN[:TYPE]", "store a column as text, int, float, bool, list or label"
@@ -79,9 +81,12 @@ GROUPS: dict[str, dict[str, Option]] = {
     },
     "images": {
         "resize": Option(
-            "<image>.resize", "word", "MODE", "short:384, long:512, 331x331, crop:224 or pad:512"
+            "<image>.resize",
+            "word",
+            "MODE",
+            "short:384, long:512, 331x331, crop:224, pad:512 or buckets:1024",
         ),
-        "upscale": Option("<image>.upscale", "switch", "", "let short and long enlarge"),
+        "upscale": Option("<image>.upscale", "switch", "", "let short, long and buckets enlarge"),
         "filter": Option(
             "<image>.filter", "word", "NAME", "lanczos (default), bicubic, bilinear, box or nearest"
         ),
@@ -117,7 +122,10 @@ GROUPS: dict[str, dict[str, Option]] = {
             "bring 16-bit and float images to 8 bits",
         ),
         "frames": Option(
-            "<image>.frames", "word", "first", "take only that page of a TIFF or frame of a DICOM"
+            "<image>.frames",
+            "word",
+            "first|all|every:N|Nfps",
+            "a record for each such frame of a video, GIF or DICOM file, or page of a TIFF",
         ),
         "crop": Option(
             "<image>.crop", "text", "XMIN,YMIN,XMAX,YMAX", "cut to the box in these columns"

@@ -18,6 +18,12 @@ from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
 Table = dict[str, Any]
 
 _BOXES = ("boxes", "instances")
+_FIRST_FRAME = {
+    "frame/index": {"type": "column", "value": "0", "dtype": "int"},
+    "frame/time": {"type": "column", "value": "0", "dtype": "float"},
+}
+# These say how a picture is opened and stored, so they apply to both pictures of a pair.
+_OF_BOTH_PICTURES = ("encoding", "quality", "channels", "window", "filter", "frames", "max_pixels")
 _COLUMN_TYPES = {
     "str": "text",
     "string": "text",
@@ -57,13 +63,16 @@ def _set(written: Table, name: str, value: Any, **others: Any) -> list[str]:
     else:
         table = written.setdefault(section, {}) if section else written
     table.update({key: value, **others})
+    if table.get("type") == "pair" and name in _OF_BOTH_PICTURES:
+        for feature in written["features"].values():
+            feature.update({key: value} if feature["type"] == "pair" else {})
     return [f"{section}.{key}".lstrip(".")]
 
 
 def _feature(written: Table, types: list[str], name: str) -> tuple[str, Table]:
     for wanted in types:
         for key, feature in written["features"].items():
-            if feature["type"] == wanted:
+            if feature["type"] == wanted or (feature["type"], wanted) == ("pair", "image"):
                 return f"features.{key}", feature
     raise UsageError(f"{flag(name)} needs a feature of type {' or '.join(types)}; there is none.")
 
@@ -90,6 +99,22 @@ def _label(written: Table, name: str, value: Any) -> list[str]:
     if "label" not in types:
         written["features"]["label"] = {"type": "label"}
     return _set(written, name, value, optional=False)
+
+
+def _caption(written: Table, name: str, value: Any) -> list[str]:
+    if not any(feature["type"] == "caption" for feature in written["features"].values()):
+        if "caption" in written["features"]:
+            raise UsageError("--caption: the records have a key named `caption` already.")
+        written["features"]["caption"] = {"type": "caption"}
+    return _set(written, name, value)
+
+
+def _target(written: Table, name: str, value: Any) -> list[str]:
+    pair = [key for key, feature in written["features"].items() if feature["type"] == "pair"]
+    if len(pair) != 2:
+        raise UsageError("--target names the second picture of a pair, with --recipe pairs.")
+    written["features"][pair[1]]["from"] = value
+    return [f"features.{pair[1]}.from"]
 
 
 def _no_label(written: Table, name: str, value: Any) -> list[str]:
@@ -136,11 +161,13 @@ def _keep(written: Table, name: str, value: Any) -> list[str]:
     keys = []
     for item in _items(value):
         column, _, dtype = item.partition(":")
-        if column in written["features"]:
+        taken = written["features"].get(column)
+        if taken and (taken["type"] != "caption" or taken.get("from")):
             raise UsageError(f"--keep {column}: the records have a key of that name already.")
         dtype = _COLUMN_TYPES.get(dtype.lower(), dtype.lower()) or "text"
         kind = {"list": "list", "label": "category"}.get(dtype)
         typed = {"type": kind} if kind else {"type": "column", "dtype": dtype}
+        written["features"].pop(column, None)
         written["features"][column] = typed | {"from": column}
         keys.append(f"features.{column}.dtype")
     return keys
@@ -152,6 +179,22 @@ def _tile(written: Table, name: str, value: Any) -> list[str]:
             written["features"]["tiles"] = {"type": "tile"}
         written["features"].setdefault("tile", {"type": "tile"})
     return _set(written, name, value)
+
+
+def _frames(written: Table, name: str, value: Any) -> list[str]:
+    """The first frame needs no splitting, so it goes with tiles, boxes and all else."""
+    features, take = written["features"], str(value).lower().replace(" ", "")
+    for key in [key for key, feature in features.items() if feature["type"] == "frames"]:
+        del features[key]
+    for key in _FIRST_FRAME:
+        features.pop(key, None)
+    if take == "first":
+        features |= _FIRST_FRAME
+        return _set(written, name, take)
+    if "frame" in features:
+        raise UsageError("--frames needs the name `frame`, which another feature has.")
+    features["frame"] = {"type": "frames", "take": take}
+    return [*_set(written, name, None), "features.frame"]
 
 
 def _of_tiles(written: Table, name: str, value: Any) -> list[str]:
@@ -237,6 +280,9 @@ _SPECIAL: dict[str, Callable[[Table, str, Any], list[str]]] = {
     "keep": _keep,
     "split": _split,
     "format": lambda written, name, value: _set(written, name, format_name(value)),
+    "frames": _frames,
+    "caption": _caption,
+    "target": _target,
     "tile": _tile,
     "tile_overlap": _of_tiles,
     "skip_empty_tiles": _of_tiles,

@@ -23,4 +23,5 @@ PARQUET_TEXT_MB = 128  # In any 1,024 rows, beyond what the file's own size expl
 PARQUET_FILES_MB = 512  # Beyond `INFLATION` times the file's size.
 DOWNLOAD_MB = 64
 TILES = 10_000_000
+FRAMES = 10_000_000
 LISTED_PAST_LIMIT = 1000  # With more rows past --limit, they are only counted.

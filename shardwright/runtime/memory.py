@@ -117,6 +117,19 @@ def without_deadline() -> Iterator[None]:
         reservation.since = time.monotonic()
 
 
+def renew_deadline() -> None:
+    """Tells that decoding has got on, so that a long video is not taken for a hung decoder."""
+    if (reservation := current()).since:
+        reservation.since = time.monotonic()
+
+
+def start_next_frame() -> None:
+    """Gives back what the last frame has reserved, which would add up over a video."""
+    if (reservation := current()).held and not reservation.alone:
+        release(reservation)
+    renew_deadline()
+
+
 def reserve(size: float) -> None:
     """Waits for room. The oldest holder never waits, so that some work always goes on."""
     reservation: Reservation | None = getattr(_current, "reservation", None)

@@ -10,7 +10,7 @@ from shardwright.sources.annotations import (
     voc,
     yolo,
 )
-from shardwright.sources.folders import class_folders, masks
+from shardwright.sources.folders import captions, class_folders, masks, pairs
 from shardwright.sources.records import stored_records
 from shardwright.sources.table import Layout
 from shardwright.sources.tables import manifests
@@ -28,6 +28,9 @@ LAYOUTS: dict[str, Layout] = {
     "createml": createml.LAYOUT,
     "open-images": open_images.LAYOUT,
     "manifest": manifests.LAYOUT,
+    "pairs": pairs.LAYOUT,
     "masks": masks.LAYOUT,
+    "coco-captions": coco_folder.CAPTIONS,
+    "captions": captions.LAYOUT,
     "folders": class_folders.CLASSES,
 }

@@ -10,7 +10,7 @@ from shardwright.imaging.decoders import IMAGE_SUFFIXES
 BARE = "\0"
 """Stands, in a list of suffixes, for a name that has none."""
 PACKED = (".gz", ".xz", ".bz2")
-ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".jsonl", ".parquet")
+ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".caption", ".csv", ".tsv", ".jsonl", ".parquet")
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|leftimg8bit", re.IGNORECASE)
 
 

@@ -46,7 +46,10 @@ def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str |
         explains = LAYOUTS[name].explains if name in LAYOUTS and not was_named else None
         reading = explains(source, recipe) if explains else None
         fallback = "detection" if explains and LAYOUTS[name].claims else None
-        return reading.recipe if reading else {"masks": "segmentation"}.get(name, fallback)
+        usual = {} if was_named else {"pairs": "pairs"}
+        return (
+            reading.recipe if reading else (usual | {"masks": "segmentation"}).get(name, fallback)
+        )
     if _certain(source, recipe) or (was_named and not source.is_folder):
         return None
     readings = _readings(source, recipe)
@@ -87,6 +90,8 @@ def _needs(recipe: Recipe) -> str:
     features = recipe.features
     if features.having(BoxesFeature):
         return "boxes"
+    if features.pair:
+        return "pairs"
     return "masks" if any(f.role == "mask" and f.needs_geometry for f in features.values()) else ""
 
 
@@ -106,11 +111,13 @@ def _winner(source: Source, recipe: Recipe, readings: dict[str, Reading]) -> str
     needs = _needs(recipe)
     fitting = (
         {name: one for name, one in readings.items() if one.kind == needs}
-        or {name: one for name, one in readings.items() if needs and one.kind == "boxes"}
-        or {name: one for name, one in readings.items() if one.kind != "list"}
+        or {name: one for name, one in readings.items() if needs == "masks" and one.kind == "boxes"}
+        or {name: one for name, one in readings.items() if one.kind not in ("list", "captions")}
         or readings
     )
-    fitting = {name: one for name, one in fitting.items() if one.yields_to not in fitting}
+    if needs == "pairs" and not any(one.kind == needs for one in fitting.values()):
+        return "manifest" if "manifest" in readings or not source.is_folder else "pairs"
+    fitting = {name: one for name, one in fitting.items() if not _yields(one, fitting)}
     if not source.is_folder:
         return next(iter(fitting), "manifest")
     if len(fitting) == 2 and "manifest" in fitting and _table_repeats(source, recipe, fitting):
@@ -124,6 +131,12 @@ def _winner(source: Source, recipe: Recipe, readings: dict[str, Reading]) -> str
     if not needs and recipe.features.having(ImageFeature):
         _refuse_doubts(source, name, best)
     return name or {"boxes": "voc", "masks": "masks"}.get(needs, "folders")
+
+
+def _yields(reading: Reading, others: dict[str, Reading]) -> bool:
+    """Folders of pairs give way only to a table that pairs them too."""
+    other = others.get(reading.yields_to)
+    return bool(other and (reading.kind != "pairs" or other.kind == "pairs"))
 
 
 def _table_repeats(source: Source, recipe: Recipe, readings: dict[str, Reading]) -> bool:

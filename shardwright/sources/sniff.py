@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from shardwright import storage
 from shardwright.containers import format_by_name
 from shardwright.dataset import metadata
+from shardwright.imaging import video_names
 from shardwright.manifest.split_names import split_of_folder
 from shardwright.runtime import parallel
 from shardwright.sources import files
@@ -31,6 +32,7 @@ class Sniffed:
     folders: list[str] = field(default_factory=list)
     images: dict[str, list[str]] = field(default_factory=dict)
     """The names of the images in each folder that has any."""
+    videos: dict[str, list[str]] = field(default_factory=dict)
     heads: dict[str, bytes] = field(default_factory=dict)
     """The first bytes of some files that may hold annotations, as UTF-8."""
     others: dict[str, list[str]] = field(default_factory=dict)
@@ -59,6 +61,8 @@ def look(folder: str, encoding: str) -> Sniffed:
         names = [name for name in names if not files.is_junk(name)]
         if images := list(filter(files.is_wanted, names)):
             found.images[here] = images
+        if videos := list(filter(video_names.is_named_so, names)):
+            found.videos[here] = videos
         bare = [here + name for name in names if files.is_bare(name)]
         found.bare += bare[:: len(bare) // 2 + 1]
         found.has_records |= not images and any(map(format_by_name, names))

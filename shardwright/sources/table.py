@@ -13,6 +13,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.errors import UsageError
+from shardwright.features.base import Feature
 from shardwright.features.collection import Features
 from shardwright.manifest.columns import Columns
 from shardwright.manifest.rows import Row
@@ -127,6 +128,9 @@ class Table:
     has_empty_masks: bool = False
     box_format: str = ""
     """The form in which the four numbers of a box were read, if another is conceivable."""
+    has_caption_lists: bool = False
+    kept: dict[str, Feature] = field(default_factory=dict)
+    """The features for columns that the layout has made, which are stored without --keep."""
 
     def offered(self, source: str) -> Columns:
         return Columns(
@@ -138,6 +142,7 @@ class Table:
             self.inferred,
             self.flip_idx,
             self.has_empty_masks,
+            self.has_caption_lists,
         )
 
     def peek(self, count: int = 200) -> list[Row]:
@@ -154,7 +159,7 @@ class Reading(NamedTuple):
 
     files: frozenset[str]
     """The annotation files of the look that it would use, and the folders of masks."""
-    kind: Literal["boxes", "masks", "labels", "list"]
+    kind: Literal["boxes", "masks", "labels", "pairs", "captions", "list"]
     """What it would take from them. A `list` only names the images."""
     recipe: str | None = None
     """The packaged recipe that keeps it all, where the default does not."""

@@ -169,10 +169,10 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
 
-def open_in_parts(store: Store, path: str) -> IO[bytes]:
+def open_in_parts(store: Store, path: str, part_bytes: int = 1 << 14) -> IO[bytes]:
     """Opens a large file for reading a little of it, such as its table of contents."""
     if store.slow and store.has_ranges(path):
-        return io.BufferedReader(_Ranges(store, path), 1 << 14)
+        return io.BufferedReader(_Ranges(store, path), part_bytes)
     return store.open(path)
 
 

@@ -8,7 +8,7 @@ import msgspec
 from shardwright.features.collection import Features
 from shardwright.features.protocols import Labelled
 from shardwright.job.model import Job
-from shardwright.manifest.rows import CARRIED, Origin, Row
+from shardwright.manifest.rows import CARRIED, Origin, Row, UnitCount
 from shardwright.update.cache import Match
 from shardwright.update.recognise_files import MatchedRow
 from shardwright.workspace import ledger
@@ -49,7 +49,7 @@ def carry(job: Job, kept: list[LedgerEntry], entries: list[LedgerEntry]) -> Iter
             index=_BEFORE_THE_SOURCE + (first.shard[1] << 32) + first.first,
             split=sample.split,
             lacks_label=bool(dataset.features.in_role("label")) and not has_label,
-            unit_count=(sum(entry.samples for entry in own), _SAMPLES_TOGETHER),
+            unit_count=UnitCount(sum(entry.samples for entry in own), _SAMPLES_TOGETHER),
             origin=Origin(b"", first.group_key),
             carried=ledger.pack([template]),
         )

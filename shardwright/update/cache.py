@@ -141,6 +141,7 @@ class ImageCache:
                 frozenset(entry.mask_values),
                 entry.boxes,
                 entry.units_left_out,
+                entry.losses,
             ),
             content=(entry.source.pictures, entry.source.others, entry.source.original),
         )

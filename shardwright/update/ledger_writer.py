@@ -74,6 +74,8 @@ class LedgerWriter:
                 return path
             if storage.is_url(path):
                 return urls.identity(path)
+            if video := loaded.video(name):
+                return str(video.checksum())
             if name in loaded.files:
                 return xxhash.xxh3_128_digest(loaded.files[name])
             raster = Raster.open(path)
@@ -114,6 +116,7 @@ class LedgerWriter:
             units_left_out=observed.units_left_out,
             is_blank=all(map(self._features.is_blank, samples)),
             group_key=group_key_of(row),
+            losses=observed.losses,
         )
 
     def _carried(self, loaded: LoadedRow, samples: list[Fields]) -> LedgerEntry:

@@ -16,6 +16,7 @@ from shardwright.errors import Reject
 from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
+from shardwright.imaging.frames.video_file import Video
 from shardwright.imaging.rasters import Raster
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
@@ -70,10 +71,13 @@ def find_sources(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -
 def _read_local_files(
     job: Job, row: Row, paths: dict[str, str], etags: list[str | None]
 ) -> LoadedRow:
-    """Reads no download, and no file that is read a tile at a time."""
-    loaded = LoadedRow(row, paths=paths, etags=list(etags))
+    """Reads no download, and no file that is read a part at a time."""
+    features = job.recipe.features
+    loaded = LoadedRow(row, paths=paths, etags=list(etags), reads_videos=features.reads_videos)
     for at, (name, path) in enumerate(paths.items()):
-        if not (storage.is_url(path) or (job.recipe.features.tiles and Raster.open(path))):
+        if video := Video.at(path):
+            loaded.videos[name] = video
+        elif not (storage.is_url(path) or (features.tiles and Raster.open(path))):
             limit = job.recipe.source.max_file_mb << 20
             loaded.files[name], loaded.etags[at] = storage.at(path).read(path, limit)
     if row.record:

@@ -97,9 +97,9 @@ def _by_magnitude(counts: list[int]) -> Bars:
     ]
 
 
-def _gallery(dataset: StoredDataset, labels: list[str]) -> dict[str, list[tuple[str, str]]]:
-    """Pictures as data, by label, from the first samples of each split."""
-    found: dict[str, list[tuple[str, str]]] = {label: [] for label in labels or [""]}
+def _gallery(dataset: StoredDataset, labels: list[str]) -> dict[str, list[tuple[str, str, str]]]:
+    """By label, the picture as data, the id and the caption of some of each split's first."""
+    found: dict[str, list[tuple[str, str, str]]] = {label: [] for label in labels or [""]}
     wanted = _PICTURES_PER_LABEL if labels else _UNLABELLED_PICTURES
     for split in dataset.splits[:3]:
         stored = itertools.chain.from_iterable(map(dataset.samples, dataset.select(split)))
@@ -113,7 +113,10 @@ def _gallery(dataset: StoredDataset, labels: list[str]) -> dict[str, list[tuple[
                 if label is not None and (
                     image := preview.picture(dataset, fields, _THUMBNAIL * (1 if labels else 2))
                 ):
-                    found[label].append((thumbnails.as_data(image), dataset.id_of(fields) or ""))
+                    caption = preview.caption_of(dataset.features, fields)
+                    found[label].append(
+                        (thumbnails.as_data(image), dataset.id_of(fields) or "", caption)
+                    )
                 if all(len(pictures) >= wanted for pictures in found.values()):
                     break
     return {label: pictures for label, pictures in sorted(found.items()) if pictures}

@@ -1,5 +1,6 @@
 """A captioned grid of samples."""
 
+import copy
 import dataclasses
 import io
 import itertools
@@ -16,7 +17,9 @@ from shardwright.encoding.load import load_row
 from shardwright.encoding.samples import encode_row
 from shardwright.errors import DataError, Reject, UsageError, choices, some
 from shardwright.features.base import LoadedRow
+from shardwright.features.caption import CaptionFeature
 from shardwright.features.collection import Features
+from shardwright.features.frames import FrameFeature
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Drawn, Measured, Tabulated, Tiled
 from shardwright.features.tiles import TileFeature
@@ -27,6 +30,7 @@ from shardwright.job.model import Job
 from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import Row
 from shardwright.manifest.vocabulary import Vocabulary
+from shardwright.planning.blocks import count_units
 from shardwright.views.text import printable
 from shardwright.workspace.finished import with_ids
 
@@ -35,7 +39,7 @@ Cell = tuple[Image.Image | None, str, str]
 Named = tuple[str, Fields]
 SIGNATURE = b"Shardwright preview"
 _LONGEST_GRID_SIDE = 30
-_GAP, _CAPTION = 8, 32
+_GAP, _LINE, _CAPTION_LINES = 8, 16, 4
 
 
 class Wanted(NamedTuple):
@@ -139,12 +143,27 @@ def beside_sources(
         if row and is_cut:
             cells += _cut_cells(dataset, job, row, fields, side)[: each - 1]
         else:
-            cells += [_source_cell(dataset, job, row, side)] * (each - 1)
+            cells += [_source_cell(dataset, job, row and _at_its_frame(job, row, fields), side)] * (
+                each - 1
+            )
         title = _titled(
             image.transform if image and image.transform else "record", dataset.label_names(fields)
         )
+        title = ": ".join(filter(None, [title, caption_of(dataset.features, fields)]))
         cells.append((picture(dataset, fields, side), title, dataset.with_place(name, fields)))
     return _compose(dataset, cells, columns, side)
+
+
+def _at_its_frame(job: Job, row: Row, fields: Fields) -> Row:
+    """Returns the row with the range of the one frame that a record holds."""
+    features = job.recipe.features
+    if not isinstance(frames := features.splitter, FrameFeature):
+        return row
+    number, row = frames.unit_of(features.splitter_key, fields).number, copy.copy(row)
+    row.unit_count = count_units(job, row)
+    row.first_unit = frames.place_of(features, load_row(job, row), number)
+    row.end_unit = row.first_unit + 1
+    return row
 
 
 def _source_cell(dataset: StoredDataset, job: Job, row: Row | None, side: int) -> Cell:
@@ -213,7 +232,8 @@ def _parse(shape: str, dataset: StoredDataset) -> tuple[int, int, int]:
     if not dataset.features.in_role("picture"):
         raise DataError(f"{dataset.target} holds no image or array. See `shardwright inspect`.")
     columns, rows = int(found[1]), int(found[2])
-    return columns, rows, max(128, min(384, 1400 // columns))
+    side = max(128, min(384, 1400 // columns))
+    return columns, rows, side * 3 // 2 if dataset.features.pair else side
 
 
 def _in_turn(streams: Iterable[Iterator[Named]]) -> Iterable[Named]:
@@ -221,8 +241,19 @@ def _in_turn(streams: Iterable[Iterator[Named]]) -> Iterable[Named]:
 
 
 def _labels(dataset: StoredDataset, fields: Fields) -> str:
-    cells = (f.cell(key, fields) for key, f in dataset.features.having(Tabulated).items())
-    return ", ".join(dict.fromkeys(filter(None, [*dataset.label_names(fields), *cells])))
+    features = dataset.features
+    others = features.having(Tabulated).keys() - features.having(CaptionFeature).keys()
+    cells = (f.cell(key, fields) for key, f in features.having(Tabulated).items() if key in others)
+    labels = ", ".join(dict.fromkeys(filter(None, [*dataset.label_names(fields), *cells])))
+    return ": ".join(filter(None, [labels, caption_of(features, fields)]))
+
+
+def caption_of(features: Features, fields: Fields) -> str:
+    """Returns a sample's first caption on one line, after the number of all if it has several."""
+    texts = features.captions(fields)
+    if not texts:
+        return "(no caption)" if features.having(CaptionFeature) else ""
+    return (f"(1 of {len(texts)}) " if len(texts) > 1 else "") + " ".join(texts[0].split())
 
 
 def _compose(dataset: StoredDataset, cells: list[Cell], columns: int, side: int) -> Image.Image:
@@ -230,26 +261,41 @@ def _compose(dataset: StoredDataset, cells: list[Cell], columns: int, side: int)
         raise DataError(f"{dataset.target} holds no records.")
     columns = min(columns, len(cells))
     tallest = max((image.height for image, _, _ in cells if image), default=side)
-    wide, high = side + _GAP, tallest + _CAPTION + _GAP
+    most = _CAPTION_LINES if dataset.features.having(CaptionFeature) else 1
+    titles = [_wrapped(title, 13, side, most) for _, title, _ in cells]
+    wide, high = side + _GAP, tallest + _LINE * (1 + max(1, *map(len, titles))) + _GAP
     sheet = Image.new(
         "RGB", (columns * wide + _GAP, -(-len(cells) // columns) * high + _GAP), "white"
     )
     pen = ImageDraw.Draw(sheet)
-    for index, (image, title, subtitle) in enumerate(cells):
+    for index, ((image, _, subtitle), lines) in enumerate(zip(cells, titles, strict=True)):
         left, top = _GAP + index % columns * wide, _GAP + index // columns * high
         pen.rectangle((left, top, left + side - 1, top + tallest - 1), "#f0f0f0")
         if image:
             sheet.paste(
                 image, (left + (side - image.width) // 2, top + (tallest - image.height) // 2)
             )
-        pen.text((left, top + tallest + 2), _shortened(title, 13, side), "black", font(13))
+        for at, line in enumerate(lines):
+            pen.text((left, top + tallest + 2 + at * _LINE), line, "black", font(13))
         pen.text(
-            (left, top + tallest + 2 + (16 if title else 0)),
+            (left, top + tallest + 2 + len(lines) * _LINE),
             _shortened(subtitle, 11, side),
             "#666",
             font(11),
         )
     return sheet
+
+
+def _wrapped(text: str, size: int, width: int, most: int) -> list[str]:
+    """Breaks text between words. The last of the `most` lines takes the rest, and is cut short."""
+    lines: list[str] = []
+    for word in text[: 200 * most].split(" ") if text else ():
+        joined = f"{lines[-1]} {word}" if lines else ""
+        if lines and (len(lines) == most or font(size).getlength(printable(joined)) <= width):
+            lines[-1] = joined
+        else:
+            lines.append(word)
+    return [_shortened(line, size, width) for line in lines]
 
 
 def _shortened(text: str, size: int, width: int) -> str:

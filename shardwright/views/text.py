@@ -26,6 +26,8 @@ KINDS_OF_FINDING = {
     "blurry": "no sharp edge",
     "tiny": "far smaller than the rest",
     "odd_aspect": "far more oblong than the rest",
+    "empty_caption": "images without a caption",
+    "repeated_caption": "one caption on very many images",
     "rare_label": "very few images",
     "imbalance": "the largest and the smallest class",
     "label_shift": "shares that differ between splits",
@@ -86,6 +88,11 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
     yield f"  {splits}; {labels if done.labels else 'no class labels'}"
     origin = f"splits from {printable(done.splits_from)}" if done.splits_from else "no splits given"
     yield f"  layout {done.layout}; {origin}"
+    if done.buckets:
+        fullest = some((f"{name} {count:,}" for name, count in done.buckets.items()), 8)
+        yield f"  {counted(len(done.buckets), 'bucket')}: {fullest}"
+    if done.most_cropped:
+        yield f"  cropped {done.cropped:.1%} on average, and {done.most_cropped:.1%} at most"
     if changes := done.changes:
         counts = {kind: getattr(changes, kind) for kind in _KINDS_OF_CHANGE}
         yield f"  changes: {_changes(counts)}; decoded {done.decoded:,}"

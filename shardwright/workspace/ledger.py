@@ -66,6 +66,7 @@ class LedgerEntry(msgspec.Struct, array_like=True, gc=False):
     units_left_out: int = 0
     is_blank: bool = False
     group_key: int = 0
+    losses: tuple[str, ...] = ()
 
     @property
     def version(self) -> int:

@@ -19,6 +19,10 @@ class ObservedCounts(msgspec.Struct):
     units_left_out: int = 0
     first_rows: dict[str, str] = {}
     """The least id among the rows that have a code or a mask value, by that code or value."""
+    bucketed: int = 0
+    cropped: float = 0
+    most_cropped: float = 0
+    """The samples put into buckets, and the sum and the largest of the shares cut off them."""
 
     def add(self, observed: Observed, row: Row) -> None:
         """A row whose units are encoded in several ranges counts for a warning only once."""
@@ -29,6 +33,10 @@ class ObservedCounts(msgspec.Struct):
         self.mask_values |= observed.mask_values
         self.boxes += observed.boxes
         self.units_left_out += observed.units_left_out
+        if observed.cropped:
+            self.bucketed += len(observed.cropped)
+            self.cropped += sum(observed.cropped)
+            self.most_cropped = max(self.most_cropped, *observed.cropped)
 
     def _note(self, sign: str, name: str) -> None:
         self.first_rows[sign] = min(name, self.first_rows.get(sign, name))
@@ -41,6 +49,9 @@ class ObservedCounts(msgspec.Struct):
         self.mask_values |= other.mask_values
         self.boxes += other.boxes
         self.units_left_out += other.units_left_out
+        self.bucketed += other.bucketed
+        self.cropped += other.cropped
+        self.most_cropped = max(self.most_cropped, other.most_cropped)
 
 
 class Receipt(msgspec.Struct, rename={"shard_id": "slot", "issues": "notes"}):

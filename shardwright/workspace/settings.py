@@ -18,7 +18,7 @@ from shardwright.workspace import locations
 # The packages whose versions decide a shard's bytes.
 _CODECS = (
     "shardwright", "pillow", "simplejpeg", "cykooz.resizer", "pillow-heif", "numpy", "protobuf",
-    "tifffile", "imagecodecs", "pydicom",
+    "tifffile", "imagecodecs", "pydicom", "av",
 )  # fmt: skip
 NOT_RECORDED = "not recorded"
 RULES = 3

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardwright.containers.base import Column
 from shardwright.containers.parquet import dtype_of
-from shardwright.containers.webdataset import CHECK, KEYS, members_of
+from shardwright.containers.webdataset import CAPTION, CHECK, KEYS, list_of_captions, members_of
 from shardwright.dataset import metadata
 from shardwright.dataset.columns import columns_of
 from shardwright.dataset.exports import hugging_face
@@ -52,6 +52,7 @@ def _card(dataset: metadata.Metadata) -> bytes:
         {"name": CHECK, "dtype": "int64"},
     ]
     features = [_feature(members[c.key], c, dtype_of(c)) for c in columns if c.key in members]
+    features += [{"name": CAPTION, "dtype": "string"}] if list_of_captions(columns) else []
     features += [
         {"name": "json", "struct": others},
         *({"name": n, "dtype": "string"} for n in ("__key__", "__url__")),

@@ -1,4 +1,4 @@
-"""A DICOM file's first frame, as a viewer shows it."""
+"""A DICOM file's frames, as a viewer shows it."""
 
 import functools
 from collections.abc import Callable
@@ -20,17 +20,21 @@ def open_picture(data: bytes, max_pixels: int, window: Window | None = None) -> 
     if not dicom_files.is_dicom(data):
         return None
     with decode.decoding():
-        header = dicom_files.read_image(data)
+        return picture_of(dicom_files.read_image(data), max_pixels, window, 0)
+
+
+def picture_of(header: Any, max_pixels: int, window: Window | None, frame: int) -> Picture:
+    with decode.decoding():
         size = (int(header.Columns), int(header.Rows))
         decode.admit(size, max_pixels, 12 * int(header.get("SamplesPerPixel") or 1))
         warning_codes = {"burned_in"} if header.get("BurnedInAnnotation") == "YES" else set()
         tallness, pages = _pixel_aspect(header), dicom_files.frames(header)
 
     def stored() -> Array:
-        values = dicom_files.stored_values(header, 0)
+        values = dicom_files.stored_values(header, frame)
         is_palette = header.PhotometricInterpretation == "PALETTE COLOR"
         if values.ndim == 2 and not is_palette:
-            return _grey(header, values, window, warning_codes)[..., None]
+            return _grey(header, frame, values, window, warning_codes)[..., None]
         is_shallow = is_palette or header.BitsStored <= 8
         if window and is_shallow:
             warning_codes.add("not_windowed")
@@ -65,10 +69,12 @@ def _from_palette(header: Any, values: Array) -> Array:
     return np.asarray(colours >> 8 if is_deep or colours.max() > 255 else colours, np.uint8)
 
 
-def _grey(header: Any, values: Array, window: Window | None, warning_codes: set[str]) -> Array:
-    rescaled = functools.partial(dicom_files.rescaled, header)
+def _grey(
+    header: Any, frame: int, values: Array, window: Window | None, warning_codes: set[str]
+) -> Array:
+    rescaled = functools.partial(dicom_files.rescaled, header, frame=frame)
     padding = dicom_files.is_padding(header, values)
-    shares = None if window else _own_window(header)
+    shares = None if window else _own_window(header, frame)
     if not (shares or window) and values.itemsize == 1:
         ends = np.array([0, 2**header.BitsStored - 1]) - (128 if values.dtype.kind == "i" else 0)
         shares = windows.MINMAX.fitted(rescaled(ends)).shares
@@ -98,9 +104,9 @@ def _may_be_negative(header: Any) -> bool:
     return bool(dicom_files.rescaled(header, np.array([least, least + count - 1])).min() < 0)
 
 
-def _own_window(header: Any) -> Shares | None:
+def _own_window(header: Any, frame: int) -> Shares | None:
     """The first that the file gives. A table goes before a centre and a width."""
-    own = dicom_files.settings(header, "FrameVOILUTSequence", 0)
+    own = dicom_files.settings(header, "FrameVOILUTSequence", frame)
     if tables := own.get("VOILUTSequence"):
         count, first, bits = tables[0].LUTDescriptor
         if _may_be_negative(header):

@@ -21,6 +21,13 @@ def open_picture(data: bytes, max_pixels: int) -> Picture:
     with decode.decoding():
         if pages == 1 and image.format in _ANIMATIONS and getattr(image, "is_animated", False):
             warning_codes.add("animation")
+    picture = picture_of(image, data, warning_codes)
+    picture.pages = pages
+    return picture
+
+
+def picture_of(image: Image.Image, data: bytes, warning_codes: set[str]) -> Picture:
+    """Returns the page or frame that the image is at."""
 
     def pixels(_shrink: int) -> Array:
         with decode.decoding():
@@ -36,7 +43,7 @@ def open_picture(data: bytes, max_pixels: int) -> Picture:
         return rgb
 
     orientation = decode.orientation_of(image)
-    return Picture(image.size, orientation, pixels, warning_codes=warning_codes, pages=pages)
+    return Picture(image.size, orientation, pixels, warning_codes=warning_codes)
 
 
 def _has_measured_band(image: Image.Image) -> bool:

@@ -17,6 +17,7 @@ from shardwright.manifest.rows import UNANNOTATED, Annotation, Box, BoxAttribute
 from shardwright.manifest.vocabulary import Vocabulary, told_apart
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
+from shardwright.sources.annotations import coco_captions
 from shardwright.sources.box_formats import LARGEST_FRACTION
 from shardwright.sources.files import folder_of
 from shardwright.sources.table import Source, Table
@@ -69,11 +70,8 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
             data, type=_File[_Shaped] if shaped else _File[_Object], strict=False
         )
     except (msgspec.MsgspecError, UnicodeError) as error:
-        if b'"caption"' in data and b'"category_id"' not in data:
-            message = (
-                f"{path} holds COCO's captions, which are not supported. Give a file of boxes."
-            )
-            raise UsageError(message) from error
+        if coco_captions.are_in(data):
+            return _of_captions(path, data, recipe, source)
         raise DataError(
             f"{path} is not COCO JSON: {error}. A manifest in JSON is a list of objects, "
             "or has one object a line and the suffix .jsonl."
@@ -110,6 +108,27 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
         keypoints=keypoints.names if keypoints else (),
         box_format="xywh",
     )
+
+
+def _of_captions(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
+    if recipe.features.is_annotated:
+        raise UsageError(
+            f"{path} holds COCO's captions, and no boxes. Give that file as the source, with "
+            "--recipe default."
+        )
+    try:
+        coco = msgspec.json.decode(data, type=_File[coco_captions.Caption], strict=False)
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        raise DataError(f"{path} is not a file of COCO's captions: {error}.") from error
+    warnings: list[Notice] = []
+    root = (
+        folder_of(path) if source.image_root else _image_folder(path, coco.images, source, warnings)
+    )
+    table = Table(
+        ["id", "image", "caption"], coco_captions.rows(coco.images, coco.annotations), root
+    )
+    table.warnings, table.inferred["caption"], table.has_caption_lists = warnings, "caption", True
+    return table
 
 
 def require_same_keypoints(first: Table, other: Table, files: str) -> None:

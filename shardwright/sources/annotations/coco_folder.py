@@ -5,23 +5,40 @@ import posixpath
 from collections.abc import Iterator
 
 from shardwright.errors import Reject
+from shardwright.features.caption import CaptionFeature
 from shardwright.manifest.rows import Row
 from shardwright.recipe.model import Recipe
-from shardwright.sources.annotations import coco, export
+from shardwright.sources import pairing
+from shardwright.sources.annotations import coco, coco_captions, export
 from shardwright.sources.table import Layout, Reading, Source, Table
 
 
 def _claims(name: str, head: bytes) -> bool:
     base = posixpath.basename(name).lower()
-    if not base.endswith(".json") or base.startswith(("captions_", "panoptic_")):
+    if (
+        not base.endswith(".json")
+        or base.startswith("panoptic_")
+        or coco_captions.claims(name, head)
+    ):
         return False
     pairs = (b'"images"', b'"file_name"'), (b'"annotations"', b'"category_id"')
     return head.startswith(b"{") and any(one in head and other in head for one, other in pairs)
 
 
-def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    found = export.ExportFolder(source, recipe, "COCO", "coco")
-    names = found.claimed(".json", _claims)
+def _read_boxes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    return _read(export.ExportFolder(source, recipe, "COCO", "coco"), _claims)
+
+
+def _read_captions(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
+    found = export.ExportFolder(source, recipe, "COCO caption", "coco-captions")
+    table = _read(found, coco_captions.claims)
+    table.columns.append("caption")
+    table.box_attributes, table.inferred["caption"], table.has_caption_lists = None, "caption", True
+    return table
+
+
+def _read(found: export.ExportFolder, claims: export.Claims) -> Table:
+    source, recipe, names = found.source, found.recipe, found.claimed(".json", claims)
     # COCO's own download describes each image several times.
     names = [name for name in names if posixpath.basename(name).startswith("instances_")] or names
     files = found.by_split(names)
@@ -63,10 +80,28 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
     return table
 
 
-def _explains(source: Source, _recipe: Recipe) -> Reading | None:
+def _explains_boxes(source: Source, recipe: Recipe) -> Reading | None:
     """A COCO file that is given by its name is a manifest."""
-    files = export.claimed_in(source, _claims) if source.is_folder else frozenset()
-    return Reading(files, "boxes", "detection") if files else None
+    if not source.is_folder:
+        return None
+    files, chosen = export.claimed_in(source, _claims), recipe.source.annotations or ()
+    captions = export.claimed_in(source, coco_captions.claims)
+    wants_captions = any(one.source for one in recipe.features.having(CaptionFeature).values()) or (
+        any(pairing.is_chosen(name, chosen) for name in captions)
+        and not any(pairing.is_chosen(name, chosen) for name in files)
+    )
+    return (
+        Reading(files, "boxes", "detection")
+        if files and not (captions and wants_captions)
+        else None
+    )
 
 
-LAYOUT = Layout(None, _read, explains=_explains, claims=_claims)
+def _explains_captions(source: Source, recipe: Recipe) -> Reading | None:
+    files = export.claimed_in(source, coco_captions.claims) if source.is_folder else frozenset()
+    better = None if recipe.features.having(CaptionFeature) else "default"
+    return Reading(files, "captions", better) if files else None
+
+
+LAYOUT = Layout(None, _read_boxes, explains=_explains_boxes, claims=_claims)
+CAPTIONS = Layout(None, _read_captions, explains=_explains_captions)

@@ -26,6 +26,7 @@ from shardwright.sources.table import Layout, Reading, Source, Table
 from shardwright.storage.text import UTF8, not_text, read_as_utf8, to_utf8
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Claims = Callable[[str, bytes], bool]
 
 FOLDERS, FILES = "the folders' names", "the names of the files and their folders"
@@ -88,7 +89,7 @@ class ExportFolder:
             self.note("shapes_unused", f"outline(s) were stored as their boxes. {KEEP_THEM}")
         return box._replace(outlines=tuple(outlines)) if self.keeps_shapes else box
 
-    def each(self, work: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
+    def each(self, work: Callable[[Item], T], names: Iterable[Item]) -> Iterator[T]:
         return parallel.fetch(work, names) if storage.at(self.folder).slow else map(work, names)
 
     def candidates(self, suffix: str) -> list[str]:

@@ -1,11 +1,12 @@
 """Folders as manifests: a folder for each class, or a folder for each sample."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError, some
 from shardwright.features.image import ImageFeature
+from shardwright.imaging import video_names
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import is_usual_split
@@ -28,13 +29,24 @@ from shardwright.sources.table import Layout, Source, Table
 _FILES_LOOKED_AT = 12
 
 
-def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
-    """`[split/][class/]file`. Folders below a class belong to that class."""
-    folder, features = source.location, recipe.features
+def suffixes_for(source: Source, recipe: Recipe) -> tuple[str, ...]:
+    """Returns the suffixes of the files that become rows."""
+    features = recipe.features
     readers = (features[key] for key in (*features.having(ImageFeature), *features))
     suffixes = next((f.suffixes for f in readers if f.suffixes), IMAGE_SUFFIXES)
     if any(is_dicom(f"{source.folder}/{name}") for name in source.seen.bare):
         suffixes += (BARE,)
+    return suffixes + video_names.SUFFIXES if features.reads_videos else suffixes
+
+
+def read_classes(
+    source: Source, recipe: Recipe, _scratch: str | None, used: Collection[str] = ()
+) -> Table:
+    """`[split/][class/]file`. Folders below a class belong to that class.
+
+    `used` are the files beside the images that another layout reads.
+    """
+    folder, suffixes = source.location, suffixes_for(source, recipe)
     tree = Tree(folder, suffixes, literal=recipe.source.layout == "folders")
     if tree.doubtful and not recipe.splits.column:
         if recipe.source.layout != "folders":
@@ -63,7 +75,7 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 and not (name[-1].isdecimal() or is_dicom(f"{folder}/{name}"))
             )
             if is_other or not is_wanted(name, suffixes):
-                if not any(name.endswith(one) for one in lists):
+                if name not in used and not any(name.endswith(one) for one in lists):
                     skipped.append(name)
                 continue
             text = _printable(name)
@@ -75,7 +87,9 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             )
             yield Row(str(next(numbers)), cells, None if text == name else problem)
         visible = accounting.without_outputs(skipped)
-        if is_auto and (unused := _one_of_each_kind(visible)):
+        if videos := [n for n in visible if video_names.is_named_so(n) and n[-3:] != ".ts"]:
+            _speak_of_videos(folder, videos, next(numbers) - 1, warnings, is_auto=is_auto)
+        if is_auto and not used and (unused := _one_of_each_kind(visible)):
             # That module knows every layout, this one too.
             from shardwright.sources.recognition import refuse_if_missed
 
@@ -98,9 +112,21 @@ def _classes(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
             )
 
     table = Table(columns, rows(), folder, warnings=warnings, splits_from="the folders' names")
-    is_auto = recipe.source.layout == "auto"
-    lists = split_lists.apply(source, table, "path", recipe.source.text_encoding) if is_auto else []
+    is_auto, reads_lists = recipe.source.layout == "auto", recipe.source.layout != "folders"
+    lists = (
+        split_lists.apply(source, table, "path", recipe.source.text_encoding) if reads_lists else []
+    )
     return table
+
+
+def _speak_of_videos(
+    folder: str, videos: list[str], images: int, warnings: list[Notice], *, is_auto: bool
+) -> None:
+    found = f"{len(videos):,} video(s): {accounting.places(map(_printable, videos))}"
+    if not images or (is_auto and len(videos) > images):
+        others = " --layout folders takes only the images." if images else ""
+        raise UsageError(f"{folder} holds {found}. {video_names.USE_FRAMES}{others}")
+    warnings.append(Notice("videos_unused", f"Skipped {found}. {video_names.USE_FRAMES}"))
 
 
 def _one_of_each_kind(names: list[str]) -> list[str]:
@@ -122,4 +148,4 @@ def _printable(name: str) -> str:
 
 
 SAMPLES = Layout(lambda source, r: source.is_folder and r.source.layout == "samples", _samples)
-CLASSES = Layout(None, _classes)
+CLASSES = Layout(None, read_classes)

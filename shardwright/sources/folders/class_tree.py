@@ -15,7 +15,7 @@ _SPLIT_WORD = re.compile(
 _OTHER_SPLIT = re.compile(r"fold|dev|eval|extra|holdout|pred|unlabel|unsup|test|val|train", re.I)
 _OF_IMAGES = re.compile(rf"^({IMAGE_FOLDER.pattern})$|images[_-]?(part)?[_-]?\d+$", re.IGNORECASE)
 _WRAPPER_WORD = re.compile(
-    r"image|img|photo|picture|(?<![a-z])(pics?|data(set)?s?|files?|frames?|raw|all|archive|download"
+    r"image|img|photo|picture|(?<![a-z])(videos?|clips)$|(?<![a-z])(pics?|data(set)?s?|files?|frames?|raw|all|archive|download"
     r"s?|export|jpe?gs?|pngs?|tiffs?|dcim|originals?|resized|samples?|scans?|input|main|master"
     r"|unlabell?ed|unknown|new folder|untitled folder)(?![a-z])|[a-z][_ -]\d{3}",
     re.IGNORECASE,

@@ -139,6 +139,10 @@ def _by_pixels(source: Source, groups: dict[Group, list[str]]) -> Iterator[tuple
                 break
 
 
+def is_a_mask(path: str) -> bool:
+    return _looks_like_a_mask(path)[0]
+
+
 def _looks_like_a_mask(path: str) -> tuple[bool, tuple[int, int], int]:
     """Also returns its size, and how many bands it has."""
     with contextlib.suppress(Reject, storage.Missing, storage.TooLarge, storage.Unreadable):

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 
 from shardwright.manifest.columns import LABEL_COLUMNS, MASK_COLUMNS, label_name
 from shardwright.manifest.rows import Row
+from shardwright.recipe.model import Recipe
 from shardwright.sources import pairing
 from shardwright.sources.files import is_wanted, stem_of
 from shardwright.sources.folders import mask_search
 from shardwright.sources.folders.class_tree import classes_among
 from shardwright.sources.table import Reading, Source, Table
-from shardwright.sources.tables import box_columns, run_table
+from shardwright.sources.tables import box_columns, run_table, special_columns
 
 _NAMES_LABELS = re.compile(r"label|annot|truth|class|target|^train|^metadata", re.IGNORECASE)
 _OF_THE_HUB = re.compile(r"metadata\.(csv|jsonl|parquet)")
 
 
-def reading_of(source: Source, names: list[str], table: Table) -> Reading | None:
+def reading_of(source: Source, recipe: Recipe, names: list[str], table: Table) -> Reading | None:
     """`table` is the first of the tables that have these names."""
     files, head, columns = (
         frozenset(names),
@@ -33,7 +34,20 @@ def reading_of(source: Source, names: list[str], table: Table) -> Reading | None
     if "mask" in table.embedded or any(is_wanted(posixpath.basename(cell)) for cell in masks):
         folders = mask_search.search(source).folders if source.is_folder else set()
         return Reading(files | folders, "masks", "labelled-masks" if has_labels else "segmentation")
-    reading = Reading(files, "labels" if has_labels else "list")
+    if special_columns.holds_pairs(table) or (
+        recipe.features.pair and len(special_columns.picture_columns(table)) > 1
+    ):
+        # Its pictures' folders are explained too, so no other layout takes them for masks or pairs.
+        here, cells = (
+            posixpath.dirname(names[0]),
+            _cells(special_columns.picture_columns(table), head),
+        )
+        folders = {
+            posixpath.dirname(posixpath.normpath(posixpath.join(here, c))) + "/" for c in cells
+        }
+        return Reading(files | folders, "pairs", None if recipe.features.pair else "pairs")
+    has_captions = special_columns.of_captions(table, recipe)
+    reading = Reading(files, "labels" if has_labels else "captions" if has_captions else "list")
     if not source.is_folder or len(classes_among(source.seen.images)) < 2:
         return reading
     return _beside_class_folders(source, names[0], table, head, reading)
@@ -65,6 +79,9 @@ def _beside_class_folders(
         base.endswith(".parquet") or ("file_name" in table.columns and has_labels)
     ):
         return reading
+    if reading.kind == "captions":
+        is_of_the_hub = _OF_THE_HUB.fullmatch(base)
+        return reading._replace(doubt="" if is_of_the_hub else "beside folders that may be classes")
     is_titled = _NAMES_LABELS.search(base) and len(table.columns) > 1
     if not (has_labels or is_titled) or _repeats_the_folders(source, table, head):
         return None

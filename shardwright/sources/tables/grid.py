@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shardwright import storage
 from shardwright.errors import DataError, Filtered, Reject, UsageError
-from shardwright.imaging import arrays
+from shardwright.imaging import arrays, video_names
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import ID_COLUMNS, IMAGE_COLUMNS, column_name
 from shardwright.manifest.rows import Row
@@ -20,7 +20,7 @@ Line = tuple[int, list[str]]
 LINES_EXAMINED = 60
 AUTOML_BOXES = ["split", "image", "label", "xmin", "ymin", "", "", "xmax", "ymax", "", ""]
 _NUMBER = re.compile(r"-?\d+\.?\d*")
-_FILE_SUFFIXES = IMAGE_SUFFIXES + arrays.SUFFIXES
+_FILE_SUFFIXES = IMAGE_SUFFIXES + arrays.SUFFIXES + video_names.SUFFIXES
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,17 @@ import re
 
 from shardwright import storage
 from shardwright.errors import Reject, UsageError, some
+from shardwright.imaging import video_names
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest.columns import ID_COLUMNS, IMAGE_COLUMNS, column_name, fill
 from shardwright.manifest.split_names import split_of_folder, split_of_list, usual_order
 from shardwright.sources.files import is_wanted, subfolders, suffix_of
 from shardwright.sources.sniff import Sniffed
 from shardwright.sources.table import Source, Table
-from shardwright.sources.tables import grid
+from shardwright.sources.tables import grid, typed_tables
 
 _IMAGE_NAME = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)).encode(), re.IGNORECASE)
+_VIDEO_NAME = re.compile("|".join(map(re.escape, video_names.SUFFIXES)).encode(), re.IGNORECASE)
 _OF_THE_HUB = re.compile(r"-\d{5}-of-\d{5}")
 _FIRST_CELL = re.compile(r'^"?([^,;\t"\r\n]+)"?(?:[,;\t\r]|$)', re.MULTILINE)
 
@@ -25,6 +27,8 @@ def tables_in(seen: Sniffed) -> list[str]:
         if name.endswith(".parquet") and (not seen.images or _OF_THE_HUB.search(name)):
             return True
         if not seen.images and re.search(rb"https?://", head):
+            return True
+        if not seen.images and _VIDEO_NAME.search(head):
             return True
         if _IMAGE_NAME.search(head) or name.endswith("metadata.parquet"):
             return True
@@ -42,10 +46,18 @@ def tables_in(seen: Sniffed) -> list[str]:
         name
         for name, head in seen.heads.items()
         if name.count("/") < 2
-        and suffix_of(name) in (".csv", ".tsv", ".jsonl", ".parquet")
+        and _is_table(name, head)
         and "submission" not in name.lower()
         and names_images(name, head)
     ]
+
+
+def _is_table(name: str, head: bytes) -> bool:
+    if suffix_of(name) == ".txt":  # Flickr8k's captions.txt is CSV.
+        titles = header_of(head)
+        return "caption" in titles and not {*IMAGE_COLUMNS}.isdisjoint(titles)
+    is_lines = suffix_of(name) == ".json" and typed_tables.has_object_on_each_line(head)
+    return is_lines or suffix_of(name) in (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 def header_of(head: bytes) -> list[str]:
@@ -93,6 +105,8 @@ def image_template(source: Source, table: Table) -> str | None:
     ]
     local = [name for name in naming if not storage.is_url(head[0].get(name, ""))]
     naming = local or naming
+    stills = [name for name in naming if not video_names.is_named_so(head[0].get(name, ""))]
+    naming = stills or naming  # A table of frames may say which video each is of.
     is_searched = source.is_folder or not (source.image_root or source.is_from_memory)
     if naming or len(usual) > 1 or not is_searched:
         return naming[0] if len(naming) == 1 and not usual else None

@@ -15,7 +15,7 @@ from shardwright.features.category import CategoryFeature
 from shardwright.features.image import ImageFeature
 from shardwright.features.mask import MaskFeature
 from shardwright.features.protocols import Labelled
-from shardwright.imaging import arrays
+from shardwright.imaging import arrays, video_names
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.manifest import columns, survey
 from shardwright.manifest.rows import Row
@@ -23,10 +23,11 @@ from shardwright.manifest.split_names import split_name, split_of_list, usual_or
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import accounting, blocks
-from shardwright.sources.annotations import coco, export, labelme, yolo
+from shardwright.sources.annotations import coco, coco_captions, export, labelme, yolo
 from shardwright.sources.files import folder_of, is_wanted, suffix_of
 from shardwright.sources.folders.class_tree import classes_among
 from shardwright.sources.folders.mask_names import is_named_as_mask
+from shardwright.sources.sniff import head_of
 from shardwright.sources.table import Layout, Reading, Source, Table
 from shardwright.sources.tables import (
     box_columns,
@@ -37,6 +38,7 @@ from shardwright.sources.tables import (
     locating,
     parquet,
     run_table,
+    special_columns,
     typed_tables,
     vertex,
     webdataset,
@@ -59,7 +61,10 @@ def _explains(source: Source, recipe: Recipe) -> Reading | None:
     if not source.is_folder:
         paths = source.files()
         head = next(iter(source.heads.values()), b"")
-        if suffix_of(paths[0]) == ".json" and head.startswith(b"{"):  # COCO's, which may be large.
+        is_object = head.startswith(b"{") and not typed_tables.has_object_on_each_line(head)
+        if suffix_of(paths[0]) == ".json" and is_object:  # COCO's, which may be large.
+            if coco_captions.is_its_file(paths[0], head):
+                return Reading(frozenset(source.heads), "captions")
             return Reading(frozenset(source.heads), "boxes", "detection")
         names = list(source.heads) or paths
     elif names := locating.tables_in(source.seen):
@@ -68,7 +73,7 @@ def _explains(source: Source, recipe: Recipe) -> Reading | None:
     else:
         return None
     try:
-        return explaining.reading_of(source, names, _file(paths[0], source, recipe))
+        return explaining.reading_of(source, recipe, names, _file(paths[0], source, recipe))
     except (UsageError, DataError):  # Reading it for good will say what is wrong with it.
         is_alone = not source.is_folder or len(classes_among(source.seen.images)) < 2
         return Reading(frozenset(names), "list") if is_alone else None
@@ -116,10 +121,12 @@ def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool)
     first = _file(paths[0], source, recipe)
     if first.box_attributes is None:
         first.spare = list(filter(None, first.columns))
+        if features.pair:
+            first.inferred |= special_columns.of_pair(source.location, first, recipe)
         if (
             key
             and not image
-            and not first.inferred
+            and "image" not in first.inferred
             and (found := locating.image_template(source, first))
         ):
             first.inferred["image"] = found
@@ -141,6 +148,7 @@ def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool)
         table.class_columns = rest if survey.flag_columns(rest, table.peek()) == rest else []
     if not key or table.box_attributes is not None:
         return table
+    table = special_columns.with_captions(table, recipe, template)
     for mask in (feature for feature in features.values() if isinstance(feature, MaskFeature)):
         if mask.rle:
             return run_table.group(source.location, table, image, recipe, mask)
@@ -264,7 +272,8 @@ def _account_for_folder(
 
 def _file(path: str, source: Source, recipe: Recipe) -> Table:
     suffix, encoding = suffix_of(path), recipe.source.text_encoding
-    if suffix in (".jsonl", ".ndjson"):
+    is_lines = suffix == ".json" and typed_tables.has_object_on_each_line(head_of(path, encoding))
+    if is_lines or suffix in (".jsonl", ".ndjson"):
         table = typed_tables.json_lines(path, encoding)
         return vertex.as_plain_table(path, table) if vertex.is_its_table(table) else table
     if suffix == ".json":
@@ -285,11 +294,18 @@ def _file(path: str, source: Source, recipe: Recipe) -> Table:
         raise UsageError(
             f"{path} is one of several zips. Give one of them, or unpack them together."
         )
+    if suffix in video_names.SUFFIXES:
+        return _of_one_video(path)
     if suffix in _OLD_WORKBOOKS:
         raise UsageError(f"{path}: this kind of workbook is not read. Save it as .xlsx or CSV.")
     if suffix in (*IMAGE_SUFFIXES, *arrays.SUFFIXES, ".xml", ".7z", ".rar", ".zst"):
         raise UsageError(f"{path} is not a manifest. Give a folder of such files, unpacked.")
     return delimited.read(path, encoding, _expected(recipe))
+
+
+def _of_one_video(path: str) -> Table:
+    """A video that is given by its name, or by a pattern, is a table of one row."""
+    return Table(["path"], iter([Row("1", {"path": posixpath.basename(path)})]), folder_of(path))
 
 
 def _require_alike(first: Table, table: Table, first_path: str, path: str, may_lack: bool) -> None:
@@ -344,7 +360,7 @@ def _expected(recipe: Recipe) -> grid.Expected:
     templates += filter(None, (recipe.source.id, recipe.splits.group, recipe.splits.column))
     names = {name for template in templates for name in columns.columns_in(template)}
     names |= {*columns.IMAGE_COLUMNS, *columns.LABEL_COLUMNS, *columns.MASK_COLUMNS, "url"}
-    names |= {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS}
+    names |= {*columns.ID_COLUMNS, *columns.SPLIT_COLUMNS, "caption"}
     boxes = bool(recipe.features.having(BoxesFeature))
     names |= {*run_table.COLUMNS} if recipe.features.in_role("mask") else set()
     return grid.Expected(

@@ -37,6 +37,12 @@ def reading(path: str, what: str) -> Iterator[None]:
         raise DataError(f"{path} cannot be read as {what} ({error}). Save it again.") from error
 
 
+def has_object_on_each_line(head: bytes) -> bool:
+    """ControlNet's `prompt.json`, and others, are JSON Lines under another suffix."""
+    first, second, *_ = [*head.split(b"\n", 2), b""]
+    return first.startswith(b"{") and first.rstrip().endswith(b"}") and second.startswith(b"{")
+
+
 def json_lines(path: str, encoding: str) -> Table:
     def cut() -> Iterator[blocks.Block]:
         first = 1

@@ -1,0 +1,1 @@
+"""The frames of videos, and the pages of the image files that hold several."""
