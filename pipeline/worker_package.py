@@ -41,7 +41,7 @@ def requirements() -> list[str]:
     needed = [one for one in declared if "extra" not in str(one.marker or "")]
     needed += (
         Requirement(extra)
-        for extra in ("pillow-heif", "pydicom", "array-record")
+        for extra in ("pillow-heif", "pydicom", "array-record", "av")
         if extra in pinned
     )
     if importlib.util.find_spec("boto3"):

@@ -10,6 +10,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import videos
 from helpers import ROOT, encoded, photo, put, succeed, write_csv
 from PIL import Image
 
@@ -34,6 +35,15 @@ def desk(tmp_path, monkeypatch):
         "boxes.csv": [("image", "label", "x", "y", "w", "h"), (paths[0], "cat", 1, 2, 30, 20)],
     }.items():
         write_csv(tmp_path / name, table)
+    for number in range(6):
+        size = (64, 48) if number % 3 else (36, 64)
+        put(tmp_path / f"captioned/{number}.jpg", encoded(photo(number, size)))
+        put(tmp_path / f"captioned/{number}.txt", f"blurred colours, number {number}")
+    for number in range(4):
+        for folder, side in (("LR", 32), ("HR", 64)):
+            picture = encoded(photo(number, (side, side)), "PNG")
+            put(tmp_path / f"super-resolution/{folder}/{number}.png", picture)
+        videos.write(tmp_path / f"clips/{('jump', 'walk')[number % 2]}/{number}.mp4", 46 + number)
     put(tmp_path / "list.txt", "".join(f"{path} 3\n" for path in paths))
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
         for name in ("train.csv", *paths):
