@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pandas
 import pydicom
 import pytest
 import tifffile
@@ -21,7 +22,8 @@ from videos import number_in, spelling
 
 import shardwright
 from shardwright.features import frames as frames_feature
-from shardwright.imaging.frames import choice, video_decoding
+from shardwright.imaging.frames import choice
+from shardwright.imaging.frames.video_file import Demuxer
 
 
 def stored(out):
@@ -180,8 +182,14 @@ def test_the_dataset_of_videos_through_its_life(tmp_path, out, cli):
     assert cli("preview", out, "-o", tmp_path / "p.png", "--against-sources").status == 0
     assert cli("extract", out, tmp_path / "x").status == 0
     assert len(list((tmp_path / "x").rglob("*.jpg"))) == 43
+    listed = pandas.read_csv(tmp_path / "x/manifest.csv").set_index("id").loc["a/new.mp4@10"]
+    assert [*listed[["source_id", "frame/index", "frame/time"]]] == ["a/new.mp4", 10, 0.4]
+    assert cli("preview", out, "-o", tmp_path / "p.png", "--ids", "a/new.mp4@10").status == 0
+    with pytest.raises(shardwright.UsageError, match=r"whole files\. Write 'a/new.mp4'"):
+        shardwright.convert(source, out, exclude=put(tmp_path / "e", "a/new.mp4@10"), **options)
     for format in ("arrayrecord", "webdataset", "parquet"):
-        shardwright.convert(out, tmp_path / format, format=format)
+        done = shardwright.convert(out, tmp_path / format, format=format)
+        assert "repeated_ids" not in done.warning_codes
         assert shardwright.diff(out, tmp_path / format).same
     for reader in (shardwright.open(out).tf(), shardwright.open(out).torch()):
         assert all(number_in(np.asarray(one["image"])) == one["frame/index"] for one in reader)
@@ -257,7 +265,8 @@ def test_damage_costs_the_frames_up_to_the_next_key_frame(tmp_path, out, name, p
         shardwright.convert(path.parent, out, **options)
     done = shardwright.convert(path.parent, out, max_rejected=1, **options)
     lost = {*range(48)} - {*numbers(out)}
-    assert lost and lost <= {*range(10, 24)} and done.written == 1
+    # Without timestamps, nothing tells which frames come after the damage.
+    assert lost and lost <= {*range(10, 48 if name == "a.avi" else 24)} and done.written == 1
     for one in stored(out):  # No frame that the damage has touched is stored.
         assert np.abs(one["image"].astype(int) - intact[one["frame/index"]][0]).max() <= 3
     listed = notes(out, "adjusted")
@@ -276,7 +285,7 @@ def test_a_video_that_is_cut_short_says_so(tmp_path, out, name):
     path = videos.write(tmp_path / "in" / name, noisy(48), options={"bf": "0"}, **muxing)
     put(path, path.read_bytes()[: videos.packets(path)[30][0] + 40])
     shardwright.convert(path.parent, out, frames="all", max_rejected=1)
-    assert numbers(out) == [*range(30)]
+    assert numbers(out) == [*range(24 if name == "a.avi" else 30)]  # Its frames are counted.
     assert any("cut short" in line["detail"] for line in notes(out, "adjusted"))
 
 
@@ -289,6 +298,110 @@ def test_a_hole_in_the_container_is_not_passed_over(tmp_path, out):
     assert all(number_in(one["image"]) == round(one["frame/time"] * 25) for one in stored(out))
     assert 36 <= len(stored(out)) < 48
     assert any("missing" in line["detail"] for line in notes(out, "adjusted"))
+
+
+@pytest.mark.parametrize("start", [25, 41, 66])
+@pytest.mark.parametrize(
+    ("name", "settings_of_it"),
+    [
+        ("a.ts", {}),
+        ("a.flv", {}),
+        ("a.mp4", {"movflags": "frag_keyframe+empty_moov"}),
+        ("a.avi", {"codec": "mpeg4", "options": {"bf": "0"}}),
+        ("a.mxf", {"codec": "mpeg2video"}),
+    ],
+)
+def test_a_zeroed_block_never_gives_a_wrong_time_in_silence(
+    tmp_path, out, name, settings_of_it, start
+):
+    data = bytearray(videos.write(tmp_path / name, noisy(60), **settings_of_it).read_bytes())
+    start, length = len(data) * start // 100, len(data) // 12
+    data[start : start + length] = bytes(length)
+    shardwright.convert(put(tmp_path / "in" / name, data).parent, out, frames="all", max_rejected=1)
+    assert all(number_in(one["image"]) == round(one["frame/time"] * 25) for one in stored(out))
+    assert 8 < len(stored(out)) < 60
+    assert {line["reason"] for line in notes(out, "adjusted")} == {"frames_lost"}
+
+
+def test_a_flash_video_that_ends_between_two_packets_says_so(tmp_path, out):
+    path = videos.write(tmp_path / "in/a.flv", 60)
+    put(path, path.read_bytes()[: videos.packets(path)[30][0]])
+    shardwright.convert(path.parent, out, frames="all", max_rejected=1)
+    assert len(numbers(out)) > 25 and "cut short" in notes(out, "adjusted")[0]["detail"]
+
+
+def test_joined_recordings_are_whole_and_each_has_its_own_pixel_aspect(tmp_path, out):
+    def recording(numbers_in_it, aspect, stamps=None):
+        def prepare(stream):
+            stream.codec_context.sample_aspect_ratio = Fraction(aspect)
+
+        frames = [spelling(number) for number in numbers_in_it]
+        return videos.write(tmp_path / "x.ts", frames, stamps=stamps, prepare=prepare).read_bytes()
+
+    put(tmp_path / "in/a.ts", recording(range(200), 1) + recording(range(200, 224), 2))
+    assert shardwright.convert(tmp_path / "in", out, frames="all").reasons == {}
+    assert numbers(out) == [*range(224)]
+    assert [one["image"].shape[1] for one in stored(out)] == [96] * 200 + [192] * 24
+
+
+def test_two_frames_of_one_time_leave_the_other_times_alone(tmp_path, out):
+    stamps = [*range(0, 300, 30), *range(1000, 6000, 500)]
+    path = videos.write(tmp_path / "x.webm", len(stamps), "libvpx", stamps=stamps)
+    with av.open(str(path)) as source, av.open(str(tmp_path / "a.webm"), "w") as tied:
+        stream = tied.add_stream_from_template(source.streams.video[0])
+        for packet in (one for one in source.demux(video=0) if one.size):
+            packet.stream, packet.pts = stream, 120 if packet.pts == 150 else packet.pts
+            packet.dts = packet.pts
+            tied.mux(packet)
+    shardwright.convert(tmp_path / "a.webm", out, frames="all")
+    assert numbers(out) == [*range(20)] and stored(out)[-1]["frame/time"] == 5.5
+
+
+@pytest.mark.parametrize("name", ["a.mts", "a.mp4", "a.mkv"])
+@pytest.mark.parametrize("fields_in_a_packet", [1, 2])
+def test_two_fields_make_one_frame(tmp_path, out, name, fields_in_a_packet):
+    path = videos.write_fields(tmp_path / name, 36, fields_in_a_packet)
+    assert [number_in(pixels) for pixels, _ in videos.by_opencv(path)] == [*range(36)]
+    assert shardwright.convert(path, out, frames="5fps").reasons == {}
+    assert numbers(out) == [*range(0, 36, 5)]
+
+
+def test_a_recording_that_starts_within_intra_refresh_is_not_damaged(tmp_path, out):
+    data = videos.write(tmp_path / "x.ts", 60, **KINDS["refresh.mp4"]).read_bytes()
+    path = put(tmp_path / "a.ts", data[videos.packets(tmp_path / "x.ts")[14][0] :])
+    assert shardwright.convert(path, out, frames="all").reasons == {}
+    shown = [number_in(one["image"]) for one in stored(out)]
+    assert len(shown) > 20 and shown == [*range(60 - len(shown), 60)]
+
+
+def test_a_cover_picture_is_no_frame(tmp_path, out):
+    with av.open(str(put(tmp_path / "in/a.mp4", "")), "w") as container:
+        sound, cover = container.add_stream("aac", 8000), container.add_stream("mjpeg")
+        cover.width, cover.height, cover.pix_fmt = 96, 64, "yuvj420p"
+        cover.disposition = av.stream.Disposition.attached_pic
+        silence = av.AudioFrame.from_ndarray(np.zeros((2, 2048), np.float32), "fltp")
+        silence.sample_rate = 8000
+        container.mux(cover.encode(av.VideoFrame.from_ndarray(spelling(7).copy(), "rgb24")))
+        container.mux([*sound.encode(silence), *sound.encode()])
+    with pytest.raises(shardwright.DataError, match="holds no video"):
+        shardwright.convert(tmp_path / "in", out, frames="all")
+
+
+def test_colours_that_ffmpeg_cannot_convert_are_not_called_damage(tmp_path, out):
+    def tag(stream):
+        stream.codec_context.colorspace = 8
+
+    with pytest.raises(shardwright.DataError, match="colour matrix 8"):
+        shardwright.convert(videos.write(tmp_path / "a.mp4", 2, prepare=tag), out, frames="all")
+
+
+def test_a_preview_shows_a_crop_beside_its_own_frame(tmp_path, out, cli):
+    videos.write(tmp_path / "a.mp4", [np.full((64, 96, 3), one, np.uint8) for one in (60, 180)])
+    table = write_csv(tmp_path / "m.csv", [("path", "box"), ("a.mp4", "8 8 56 56")])
+    shardwright.convert(table, out, frames="all", crop="box", box_format="xyxy")
+    cli("preview", out, "-o", tmp_path / "p.png", "--against-sources", "--ids", "a.mp4@1")
+    grey = np.asarray(Image.open(tmp_path / "p.png").convert("L")).astype(int)
+    assert (abs(grey - 60) < 4).sum() < 0.02 * (abs(grey - 180) < 4).sum()
 
 
 def test_a_file_that_is_no_video_costs_its_row(tmp_path, out):
@@ -331,10 +444,8 @@ def test_a_playlist_opens_no_file_and_no_address(tmp_path, out, monkeypatch):
 def test_ranges_decode_each_packet_about_once(
     tmp_path, out, in_this_process, monkeypatch, key_frames
 ):
-    decoded, ranges, decode = [], [], video_decoding._decoded
-    monkeypatch.setattr(
-        video_decoding, "_decoded", lambda d, p: (decoded.append(1), decode(d, p))[1]
-    )
+    decoded, ranges, decode = [], [], Demuxer.decode
+    monkeypatch.setattr(Demuxer, "decode", lambda d, p: (decoded.append(1), decode(d, p))[1])
     monkeypatch.setattr(frames_feature, "_BYTES_OF_A_RANGE", 80_000)
     frames_of = frames_feature.video.frames
     monkeypatch.setattr(
@@ -381,6 +492,23 @@ def test_an_animation_has_its_times(tmp_path, out, kind):
     done = shardwright.convert(tmp_path / "in", out, frames="2fps", shards=2)
     assert numbers(out) == [0, 2, 3] and "animation" not in done.warning_codes
     assert [one["frame/time"] for one in stored(out)] == [0, 0.5, 1]
+
+
+def test_the_still_picture_before_an_animation_is_no_frame(tmp_path, out):
+    still, *frames = (Image.fromarray(spelling(number)) for number in (77, 0, 1, 2))
+    data = encoded(still, "PNG", save_all=True, append_images=frames, default_image=True)
+    shardwright.convert(put(tmp_path / "in/a.png", data).parent, out, frames="all")
+    assert numbers(out) == [0, 1, 2]
+
+
+def test_a_tiff_whose_pages_cannot_all_be_reached_is_rejected(tmp_path, out):
+    stack = np.stack([spelling(number)[..., 0] for number in range(6)])
+    tifffile.imwrite(whole := put(tmp_path / "in/whole.tif", ""), stack, imagej=True)
+    tifffile.imwrite(tmp_path / "in/one_page.tif", stack, imagej=True, truncate=True)
+    put(tmp_path / "in/cut.tif", whole.read_bytes()[: stack.size // 2])
+    done = shardwright.convert(tmp_path / "in", out, frames="all", max_rejected=2)
+    assert done.reasons == {"rejected": {"several_frames": 1, "undecodable": 1}}
+    assert numbers(out) == [*range(6)]
 
 
 def test_the_pages_of_a_tiff(tmp_path, out):

@@ -1,6 +1,7 @@
 """Writes videos whose frames spell their own numbers, and reads videos with OpenCV."""
 
 import io
+import re
 from fractions import Fraction
 
 import av
@@ -71,3 +72,60 @@ def packets(path):
     with av.open(str(path)) as container:
         found = container.demux(video=0)
         return [(one.pos, one.size, one.pts, one.is_keyframe) for one in found if one.size]
+
+
+class _Bits:
+    """Spells a unit of H.264. `golomb` is the standard's code for a number of any size."""
+
+    def __init__(self):
+        self.text = ""
+
+    def fixed(self, width, *values):
+        self.text += "".join(f"{value:0{width}b}" for value in values)
+        return self
+
+    def golomb(self, *values):
+        for value in values:
+            self.fixed(2 * (value + 1).bit_length() - 1, value + 1)
+        return self
+
+    def aligned(self):
+        self.text += "0" * (-len(self.text) % 8)
+        return self
+
+    def unit(self, header):
+        text = self.fixed(1, 1).aligned().text
+        data = int(text, 2).to_bytes(len(text) // 8)
+        return bytes([0, 0, 0, 1, header]) + re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", data)
+
+
+def _field(number, is_bottom):
+    """One field of a 96x64 frame, in uncompressed macroblocks."""
+    in_group = number % 12
+    is_key = in_group == 0 and not is_bottom
+    bits = _Bits().golomb(0, 7, 0).fixed(8, in_group).fixed(1, 1, is_bottom)
+    bits.golomb(*[number // 12] * is_key).fixed(8, 2 * in_group + is_bottom)
+    bits.fixed(1 + is_key, 0).golomb(0)
+    luma = np.where(spelling(number)[is_bottom::2, :, 0] > 127, 235, 16)
+    for block in luma.reshape(2, 16, 6, 16).swapaxes(1, 2).reshape(12, 256):
+        bits.golomb(25).aligned().fixed(8, *block, *[128] * 128)
+    sequence = _Bits().fixed(8, 77, 0, 30).golomb(0, 4, 0, 4, 2).fixed(1, 0).golomb(5, 1)
+    sequence.fixed(1, 0, 0, 1, 0, 1, 0, 0, 0, 0, 1).fixed(32, 1, 50).fixed(1, 1, 0, 0, 0, 0)
+    slices = _Bits().golomb(0, 0).fixed(2, 0).golomb(0, 0, 0).fixed(3, 0).golomb(0, 0, 0)
+    settings = sequence.unit(0x67) + slices.fixed(3, 0).unit(0x68)
+    return b"\0\0\0\1\x09\xf0" + settings * is_key + bits.unit(0x65 if is_key else 0x61)
+
+
+def write_fields(path, count, fields_in_a_packet):
+    """Codes each frame as two fields, as AVCHD cameras do and x264 cannot."""
+    fields = [_field(number, is_bottom) for number in range(count) for is_bottom in (0, 1)]
+    kind = "mpegts" if path.suffix == ".mts" else None
+    with av.open(io.BytesIO(b"".join(fields))) as plain, av.open(str(path), "w", kind) as container:
+        stream = container.add_stream_from_template(plain.streams.video[0])
+        for at in range(0, len(fields), fields_in_a_packet):
+            packet = av.Packet(b"".join(fields[at : at + fields_in_a_packet]))
+            packet.pts = packet.dts = at
+            packet.stream, packet.time_base = stream, Fraction(1, 50)
+            packet.duration, packet.is_keyframe = fields_in_a_packet, at % 24 == 0
+            container.mux(packet)
+    return path

@@ -93,6 +93,11 @@ class Features(dict[str, Feature]):
         return self.having(Splitter).get(self.splitter_key)
 
     @property
+    def was_split(self) -> bool:
+        """True if the rows are stored tiles or frames. Those of one file share its id."""
+        return any(one.as_found for one in self.having(Splitter).values())
+
+    @property
     def units_name(self) -> str:
         """The word for what the samples stand for: "rows", or else the splitter's units."""
         return self.splitter.units_name if self.splitter else "rows"

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 # A range's samples are held together. It also ends at a key frame once it has decoded so many
 # pixels, which takes about a second, so that all workers have some.
 _BYTES_OF_A_RANGE, _PIXELS_OF_A_RANGE = 16 << 20, 400_000_000
+# Each range of a file of pages reads the whole file, and of an animation also decodes all earlier
+# frames. So those ranges are larger, and at least as large as the file.
+_BYTES_OF_A_RANGE_OF_PAGES = 96 << 20
 _PACKETS_PROBED = 300
 _ONE = UnitCount(1, 1)
 
@@ -68,45 +71,33 @@ class FrameFeature(Splitter, tag="frames", frozen=True, kw_only=True):
         if not (found := Video.at(path)):
             data, _ = storage.at(path).read(path, limits.FILE_MB << 20)
             if not (found := Video.in_memory(name, data)):
-                if not (stack := pages.of(data, image.max_pixels, None)):
-                    return _ONE
-                chosen = choice.parse(self.take).among(stack.total, stack.times())
-                return UnitCount(len(chosen), _frames_that_fit(image, stack.size))
+                return self._count_pages(image, data)
         scanned = timeline.scan(found, most)
         chosen = choice.parse(self.take).among(len(scanned.stamps), scanned.times)
-        together = _frames_that_fit(image, scanned.size)
+        together = _frames_that_fit(image, scanned.size, _BYTES_OF_A_RANGE)
         return UnitCount(len(chosen), together, _starts(scanned, chosen, together), scanned.pack())
+
+    def _count_pages(self, image: ImageFeature, data: bytes) -> UnitCount:
+        with pages.of(data, image.max_pixels, None) as stack:
+            if not stack:
+                return _ONE
+            chosen = choice.parse(self.take).among(stack.total, stack.times())
+        room = max(_BYTES_OF_A_RANGE_OF_PAGES, len(data))
+        return UnitCount(len(chosen), _frames_that_fit(image, stack.size, room))
 
     def open(self, features: "Features", loaded: LoadedRow, wanted: slice) -> Iterator[Unit]:
         image, name = _image_and_name(features, loaded.row)
-        missing: Iterable[str] = ()
         if found := loaded.video(name):
-            scanned = _timeline_of(found, loaded.row)
-            frames = video.frames(
-                found, scanned, choice.parse(self.take), wanted, loaded.max_pixels
-            )
+            scanned, take = _timeline_of(found, loaded.row), choice.parse(self.take)
+            frames = video.frames(found, scanned, take, wanted, loaded.max_pixels)
             missing = _missing(scanned) if wanted.stop is None else ()  # The last range says it.
-        elif stack := pages.of(
-            loaded.files[name],
-            image.max_pixels,
-            windows.parse(image.window) if image.window else None,
-        ):
-            frames = self._of_pages(stack, wanted)
-        else:
-            yield from [Unit(0)][wanted]
+            yield from _intact(loaded, frames, missing)
             return
-        has_any = False
-        for is_intact, group in itertools.groupby(frames, lambda frame: bool(frame.picture)):
-            if not is_intact:
-                loaded.observed.losses += (_lost(list(group)),)
-                continue
-            for frame in group:
-                has_any = True
-                yield Unit(frame.number, frame=frame.picture, time=frame.time)
-                memory.start_next_frame()
-        loaded.observed.losses += tuple(missing)
-        if loaded.observed.losses and not has_any:
-            raise Reject("undecodable", " ".join(loaded.observed.losses))
+        window = windows.parse(image.window) if image.window else None
+        with pages.of(loaded.files[name], image.max_pixels, window) as stack:
+            yield from (
+                _intact(loaded, self._of_pages(stack, wanted)) if stack else [Unit(0)][wanted]
+            )
 
     def place_of(self, features: "Features", loaded: LoadedRow, number: int) -> int:
         """Returns the place of a frame among the chosen ones, or 0 if the file is at fault."""
@@ -116,9 +107,10 @@ class FrameFeature(Splitter, tag="frames", frozen=True, kw_only=True):
                 scanned = _timeline_of(found, loaded.row)
                 total, times = len(scanned.stamps), scanned.times
                 return int(choice.parse(self.take).among(total, times).searchsorted(number))
-            if stack := pages.of(loaded.files[name], image.max_pixels, None):
-                chosen = choice.parse(self.take).among(stack.total, stack.times())
-                return int(chosen.searchsorted(number))
+            with pages.of(loaded.files[name], image.max_pixels, None) as stack:
+                if stack:
+                    chosen = choice.parse(self.take).among(stack.total, stack.times())
+                    return int(chosen.searchsorted(number))
         return 0
 
     def _of_pages(self, stack: pages.Pages, wanted: slice) -> Iterator[Frame]:
@@ -150,6 +142,24 @@ class FrameFeature(Splitter, tag="frames", frozen=True, kw_only=True):
             raise BadRecord("the frame lies before the start of its source", "bad_frame")
 
 
+def _intact(
+    loaded: LoadedRow, frames: Iterable[Frame], missing: Iterable[str] = ()
+) -> Iterator[Unit]:
+    """Yields a unit for each frame that could be decoded, and notes the others as losses."""
+    has_any = False
+    for is_intact, group in itertools.groupby(frames, lambda frame: bool(frame.picture)):
+        if not is_intact:
+            loaded.observed.losses += (_lost(list(group)),)
+            continue
+        for frame in group:
+            has_any = True
+            yield Unit(frame.number, frame=frame.picture, time=frame.time)
+            memory.start_next_frame()
+    loaded.observed.losses += tuple(missing)
+    if loaded.observed.losses and not has_any:
+        raise Reject("undecodable", " ".join(loaded.observed.losses))
+
+
 def _image_and_name(features: "Features", row: Row) -> tuple[ImageFeature, str]:
     (image,) = features.having(ImageFeature).values()
     return image, fill(image.source or "", row)
@@ -164,9 +174,9 @@ def _timeline_of(found: Video, row: Row) -> Timeline:
     return scanned
 
 
-def _frames_that_fit(image: ImageFeature, size: Size) -> int:
+def _frames_that_fit(image: ImageFeature, size: Size, room: int) -> int:
     stored = Geometry.plan((max(size[0], 1), max(size[1], 1)), 1, image.resize, image.upscale)
-    return min(1000, _BYTES_OF_A_RANGE // (1000 + image.usual_bytes(stored.canvas)))
+    return min(1000, room // (1000 + image.usual_bytes(stored.canvas)))
 
 
 def _starts(scanned: Timeline, chosen: Array, together: int) -> tuple[int, ...]:
@@ -194,8 +204,8 @@ def _missing(scanned: Timeline) -> Iterator[str]:
     if scanned.gaps:
         seconds = (scanned.gaps[0] - scanned.stamps[0]) * scanned.seconds_of_a_tick
         yield (
-            f"Frames are missing at {len(scanned.gaps):,} place(s), first before {seconds:.2f} s, "
-            "and frame/index does not count them. Replace the file."
+            f"Parts of the file are missing, first at about {seconds:.2f} s, and frame/index does "
+            "not count the frames that were there. Replace the file."
         )
     if scanned.is_cut_short:
         yield (

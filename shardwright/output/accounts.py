@@ -83,7 +83,7 @@ def why_it_fails(dataset: Metadata, totals: RunTotals, setting: str, folder: str
         issue = lost[0]
         return (
             f"{len(lost):,} file(s) could be read only in part, which counts for --max-rejected "
-            f"{setting}. The first is row {issue.row}, {issue.path}: {issue.detail} All are listed "
+            f"{setting}. One is row {issue.row}, {issue.path}: {issue.detail} All are listed "
             f"in {folder}/adjusted.csv."
         )
     if first and (too_many or not rows.written):

@@ -131,7 +131,7 @@ def list_issues(job: Job, packed: PackedRows, placement: Placement) -> IssueBatc
             original = f"{(row.copies or {}).get(original, 'a picture')} in {original}"
         reject = explain(row, status, job.recipe, placement.unknown_labels, original)
         batch.issues.append(job.issue(row, reject))
-    if placement.repeats:
+    if placement.repeats and not job.recipe.features.was_split:
         for row, _ in rows_at(placement.index == placement.repeats.first):
             message = (
                 f"{placement.repeats.rows:,} row(s) repeat an earlier id, such as {row.id!r}"

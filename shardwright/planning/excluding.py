@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from shardwright.notices import Notice
 from shardwright.sources import exclusions
 from shardwright.sources.exclusions import Marks
 from shardwright.web import urls
+
+_PART = re.compile(r"@\d+(,\d+)?$")  # The name of a frame or a tile ends so.
 
 
 class ExcludedRow(NamedTuple):
@@ -55,6 +58,12 @@ def excluded_rows(job: Job, named: list[ExcludedRow]) -> tuple[list[int], list[N
     ]
     if not (absent := [name for name in marks if name not in by_name]):
         return excluded, []
+    if parts := [name for name in absent if _PART.search(name) and job.recipe.features.splitter]:
+        raise UsageError(
+            f"{path} names single {job.recipe.features.units_name}, such as {parts[0]!r}, but "
+            f"--exclude leaves out whole files. Write {parts[0].rpartition('@')[0]!r} to leave "
+            "out that file."
+        )
     message = (
         f"{len(absent):,} id(s) in {path} are not in the source: {some(map(repr, absent), 3)}."
     )

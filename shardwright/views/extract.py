@@ -11,6 +11,7 @@ from shardwright.dataset import metadata, selection
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import DataError, UsageError
 from shardwright.features.boxes import BoxesFeature
+from shardwright.features.frames import FrameFeature
 from shardwright.features.protocols import Extracted, Labelled, Tabulated
 from shardwright.imaging import arrays
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
@@ -80,6 +81,13 @@ def _write_sample(
         row |= {"label": "[]"} if dataset.features.having(Labelled) and not _boxes(dataset) else {}
     for key, tabulated in dataset.features.having(Tabulated).items():
         row.setdefault(key, tabulated.cell(key, fields))
+    for key, frames in dataset.features.having(FrameFeature).items():
+        unit = frames.unit_of(key, fields)
+        row |= {
+            "source_id": dataset.id_of(fields) or "",
+            f"{key}/index": unit.number,
+            f"{key}/time": round(unit.time, 4),
+        }
     return row | {"split": split, "id": name}
 
 

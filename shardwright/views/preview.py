@@ -14,7 +14,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset import selection
 from shardwright.dataset.stored import StoredDataset
 from shardwright.encoding.load import load_row
-from shardwright.encoding.samples import encode_row
+from shardwright.encoding.samples import encode_row, units_of
 from shardwright.errors import DataError, Reject, UsageError, choices, some
 from shardwright.features.base import LoadedRow
 from shardwright.features.caption import CaptionFeature
@@ -22,6 +22,7 @@ from shardwright.features.collection import Features
 from shardwright.features.frames import FrameFeature
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Drawn, Measured, Tabulated, Tiled
+from shardwright.features.splitter import Unit
 from shardwright.features.tiles import TileFeature
 from shardwright.imaging import encode
 from shardwright.imaging.geometry import Region, size_of_region
@@ -57,10 +58,11 @@ class Wanted(NamedTuple):
         fitting = (
             (name, fields)
             for name, fields in samples
-            if (not ids or name in ids) and (not labels or labels & {*dataset.label_names(fields)})
+            if (not ids or ids & {name, dataset.with_place(name, fields)})
+            and (not labels or labels & {*dataset.label_names(fields)})
         )
         chosen = list(itertools.islice(fitting, most))
-        names = {name for name, _ in chosen}
+        names = {one for name, f in chosen for one in (name, dataset.with_place(name, f))}
         names |= {name for name in ids if public_name(name) in names}
         absent = sorted(n for text, own in parts.items() if text not in names for n in own - names)
         if (absent and len(chosen) < most) or (labels and not chosen):
@@ -139,13 +141,11 @@ def beside_sources(
     found = {row.id: row for row in job.open().rows if row.id in names}
     cells: list[Cell] = []
     for name, fields in chosen:
-        row = found.get(name)
+        row = _at_its_frame(job, found[name], fields) if name in found else None
         if row and is_cut:
             cells += _cut_cells(dataset, job, row, fields, side)[: each - 1]
         else:
-            cells += [_source_cell(dataset, job, row and _at_its_frame(job, row, fields), side)] * (
-                each - 1
-            )
+            cells += [_source_cell(dataset, job, row, side)] * (each - 1)
         title = _titled(
             image.transform if image and image.transform else "record", dataset.label_names(fields)
         )
@@ -190,6 +190,8 @@ def _cut_cells(dataset: StoredDataset, job: Job, row: Row, fields: Fields, side:
     try:
         if loaded.problem:
             raise loaded.problem
+        if isinstance(features.splitter, FrameFeature):
+            loaded.frame = next(iter(units_of(features, loaded)), Unit(0)).frame
         (width, height), region = features.having(Tiled)[key].extent(key, loaded)
         for name, tiles in features.having(TileFeature).items():
             region = tiles.tile_of(name, fields)

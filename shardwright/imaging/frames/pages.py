@@ -1,9 +1,10 @@
 """The pages of a TIFF or HEIC file, and the frames of a DICOM file or an animation."""
 
+import contextlib
 import dataclasses
 import functools
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,22 +32,32 @@ class Pages(NamedTuple):
     """Opens a page. Its pixels must be taken before another is opened."""
 
 
-def of(data: bytes, max_pixels: int, window: Window | None) -> Pages | None:
-    """Returns None for a file of one picture."""
+@contextlib.contextmanager
+def of(data: bytes, max_pixels: int, window: Window | None) -> Iterator[Pages | None]:
+    """Gives None for a file of one picture.
+
+    The readers refer to themselves, so unless they are closed they hold the file's bytes for long.
+    """
     if decode.format_of(data) == "jpeg" or data.startswith((b"\x93NUMPY", b"PK")):
-        return None
-    is_tiff = data.startswith(decode.TIFF_MAGIC)
-    read = _of_dicom if dicom_files.is_dicom(data) else _of_tiff if is_tiff else _of_animation
-    with decode.decoding():
-        pages = read(data, max_pixels, window)
-    if pages.total > limits.FRAMES:
-        raise Reject("too_many_frames", f"The file has over {limits.FRAMES:,} frames. Cut it up.")
-
-    def open_page(number: int) -> Picture:
+        yield None
+        return
+    with contextlib.ExitStack() as files:
         with decode.decoding():
-            return dataclasses.replace(pages.open(number), pages=1)
+            if dicom_files.is_dicom(data):
+                pages = _of_dicom(data, max_pixels, window)
+            elif data.startswith(decode.TIFF_MAGIC):
+                pages = _of_tiff(data, max_pixels, window, files)
+            else:
+                pages = _of_animation(data, max_pixels, window, files)
+        if pages.total > limits.FRAMES:
+            detail = f"The file has over {limits.FRAMES:,} frames. Cut it up."
+            raise Reject("too_many_frames", detail)
 
-    return pages._replace(open=open_page) if pages.total > 1 else None
+        def open_page(number: int) -> Picture:
+            with decode.decoding():
+                return dataclasses.replace(pages.open(number), pages=1)
+
+        yield pages._replace(open=open_page) if pages.total > 1 else None
 
 
 def _of_dicom(data: bytes, max_pixels: int, window: Window | None) -> Pages:
@@ -67,11 +78,17 @@ def _of_dicom(data: bytes, max_pixels: int, window: Window | None) -> Pages:
     return Pages(total, (int(header.Columns), int(header.Rows)), times, open_frame)
 
 
-def _of_tiff(data: bytes, max_pixels: int, window: Window | None) -> Pages:
+def _of_tiff(
+    data: bytes, max_pixels: int, window: Window | None, files: contextlib.ExitStack
+) -> Pages:
     import tifffile
 
-    pages: list[Any] = decode.full_pages(tifffile.TiffFile(io.BytesIO(data)))
-    image = functools.cache(lambda: decode.open_image(data, max_pixels))
+    tiff = tifffile.TiffFile(files.enter_context(io.BytesIO(data)))
+    pages: list[Any] = decode.full_pages(tiff)
+    _require_all_pages(tiff, data)
+    image = functools.cache(
+        lambda: files.enter_context(contextlib.closing(decode.open_image(data, max_pixels)))
+    )
 
     def open_page(number: int) -> Picture:
         if window and (found := deep.of_tiff_page(window, pages[number], max_pixels)):
@@ -81,18 +98,36 @@ def _of_tiff(data: bytes, max_pixels: int, window: Window | None) -> Pages:
     return Pages(len(pages), (pages[0].imagewidth, pages[0].imagelength), lambda: None, open_page)
 
 
-def _of_animation(data: bytes, max_pixels: int, window: Window | None) -> Pages:
-    image = decode.open_image(data, max_pixels)
-    total = int(getattr(image, "n_frames", 1))
+def _require_all_pages(tiff: Any, data: bytes) -> None:
+    """tifffile only logs it when the chain of pages breaks off."""
+    found, link = len(tiff.pages), tiff.pages.next_page_offset
+    if link is None or data[link : link + tiff.tiff.offsetsize] != bytes(tiff.tiff.offsetsize):
+        detail = f"The file is cut short or damaged after page {found - 1:,}. Replace it."
+        raise Reject("undecodable", detail)
+    if (stated := (tiff.imagej_metadata or {}).get("images", 1)) > found == 1:
+        raise Reject(
+            "several_frames",
+            f"The file holds {stated:,} images in one page, as ImageJ saves a very large stack. "
+            "--frames first stores the first.",
+        )
+
+
+def _of_animation(
+    data: bytes, max_pixels: int, window: Window | None, files: contextlib.ExitStack
+) -> Pages:
+    image = files.enter_context(contextlib.closing(decode.open_image(data, max_pixels)))
+    # A PNG may start with a still picture for programs that play no animation.
+    first = int(bool(image.info.get("default_image")))
+    total = int(getattr(image, "n_frames", 1)) - first
 
     def times() -> Array | None:
         if image.format == "HEIF":
             return None
-        own, lengths = decode.open_header(data), [0.0]
+        own, lengths = files.enter_context(contextlib.closing(decode.open_header(data))), [0.0]
         try:
             with decode.decoding():
                 for number in range(total - 1):
-                    own.seek(number)
+                    own.seek(first + number)
                     own.load()  # WebP tells a frame's duration only then.
                     stated = own.info.get("duration") or 0
                     lengths.append(stated if stated > _QUICKEST_MS else _USUAL_MS)
@@ -100,7 +135,9 @@ def _of_animation(data: bytes, max_pixels: int, window: Window | None) -> Pages:
             lengths += [_USUAL_MS] * (total - len(lengths))
         return np.asarray(np.cumsum(lengths) / 1000)
 
-    return Pages(total, image.size, times, lambda at: _seek(image, at, data, max_pixels, window))
+    return Pages(
+        total, image.size, times, lambda at: _seek(image, first + at, data, max_pixels, window)
+    )
 
 
 def _seek(

@@ -1,24 +1,24 @@
-"""The time of each of a video's frames, and its key frames. Finding them decodes nothing."""
+"""The time of each of a video's frames, and its key frames. The packets tell them."""
 
-import array
 import functools
 import itertools
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from shardwright.errors import Reject
-from shardwright.imaging.frames import nal_units
+from shardwright.imaging.frames import container_damage, packet_table
 from shardwright.imaging.frames.video_file import Demuxer, Video
 from shardwright.imaging.geometry import Size
-from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
 
 # These stamp a packet with the time at which it is decoded, which need not be when it is shown.
 _WITHOUT_SHOWING_TIMES = ("avi", "asf", "mpeg")
+# FFmpeg stamps some or all of their packets by counting, so a hole shifts every later time.
+_STAMPED_BY_COUNTING = ("avi", "mpeg", "mxf")
+_PROGRESSIVE = 1  # FFmpeg's number for that order of fields.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Timeline:
     is_stamped: bool
     """If not, a packet's timestamp does not tell its frame. Frames are then counted from 0."""
     gaps: tuple[int, ...]
-    """The timestamps of the packets before which others are missing."""
+    """The timestamps of the packets that are damaged, or before which others are missing."""
     is_cut_short: bool
 
     @functools.cached_property
@@ -42,6 +42,9 @@ class Timeline:
 
     def key_before(self, stamp: int) -> int:
         return int(self.keys[max(0, int(self.keys.searchsorted(stamp, "right")) - 1)])
+
+    def is_key(self, stamp: int) -> bool:
+        return self.key_before(stamp) == stamp
 
     def pack(self) -> bytes:
         """Frames follow each other evenly, so an hour of them takes a few kilobytes."""
@@ -64,53 +67,86 @@ def unpack(packed: bytes) -> Timeline:
 
 def scan(video: Video, most: int | None = None) -> Timeline:
     """Reads through the packets once. With `most`, it stops after so many."""
-    stamps, keys, gaps = array.array("q"), array.array("q"), list[int]()
-    packets, lacks_stamps, is_cut_short = 0, False, False
     with video.opened() as demuxer:
-        stream, codec = demuxer.stream, demuxer.stream.codec_context
-        for packet, follows_damage in itertools.islice(demuxer.packets(), most):
-            if packet is None:
-                is_cut_short = True
-                break
-            if (packets := packets + 1) > limits.FRAMES:
-                detail = f"The video has over {limits.FRAMES:,} frames. Cut it into parts."
-                raise Reject("too_many_frames", detail)
-            lacks_stamps |= packet.pts is None
-            stamp = (packet.dts or 0) if packet.pts is None else packet.pts
-            if packet.is_keyframe and (not keys or nal_units.starts_afresh(packet, codec)):
-                keys.append(stamp)
-            if follows_damage:
-                gaps.append(stamp)
-            if keys and _is_shown(demuxer, packet):
-                stamps.append(stamp)
-        is_cut_short |= packets != most and _ends_early(demuxer, packets, stamps)
-        is_stamped = not lacks_stamps and not (
-            demuxer.container.format.name in _WITHOUT_SHOWING_TIMES
-            and (codec.has_b_frames or codec.name in ("h264", "hevc"))
-        )
-        size, tick = (codec.width, codec.height), float(stream.time_base)
-        rate = float(stream.guessed_rate or 25)
-    # A recording that starts in the middle of a stream has frames that need earlier ones.
-    shown = np.sort(np.array(stamps, np.int64))
-    is_ordered = bool((np.diff(shown) > 0).all() and (np.diff(keys) > 0).all())
-    shown = shown[shown >= keys[0]] if keys and is_ordered else np.arange(len(shown))
-    if not len(shown):
+        table, codec = packet_table.read(demuxer, most), demuxer.stream.codec_context
+        rows = _require_a_key_frame(table.rows)
+        is_damaged = container_damage.damaged(demuxer, rows)
+        is_gap = is_damaged | container_damage.after_holes(demuxer, table)
+        is_cut_short = container_damage.ends_early(demuxer, table)
+        size = (codec.width, codec.height)
+        stamps, tick, is_stamped = _clock(demuxer, rows)
+        if is_gap.any() and (not is_stamped or demuxer.format in _STAMPED_BY_COUNTING):
+            # Nothing tells the time of a frame after the hole, so the video ends before it.
+            keys_before = np.flatnonzero(rows["is_key"][: is_gap.argmax()])
+            rows = _require_a_key_frame(rows[: keys_before.max(initial=0)])
+            is_damaged = is_gap = np.zeros(len(rows), bool)
+            (stamps, tick, is_stamped), is_cut_short = _clock(demuxer, rows), True
+        elif is_cut_short and is_stamped:
+            # A frame that is shown after the first missing packet is due would get a wrong number.
+            intact = rows["decoded_at"][~is_damaged]
+            last = np.nanmax(intact, initial=stamps[0])
+            stamps, is_gap = stamps[stamps <= last], is_gap & (rows["stamp"] <= last)
+    is_start = rows["starts_afresh"] & ~is_damaged
+    is_start[rows["is_key"].argmax()] = True
+    keys = rows["stamp"][is_start] if is_stamped else stamps[:1]
+    gaps = tuple(rows["stamp"][is_gap].tolist())
+    return Timeline(video.etag, size, tick, stamps, keys, is_stamped, gaps, is_cut_short)
+
+
+def _require_a_key_frame(rows: Array) -> Array:
+    if not _shown(rows).size:
         raise Reject("undecodable", "The video holds no frame that can be decoded. Replace it.")
-    if not is_ordered:  # Joined recordings count their time anew, so the frame rate must tell.
-        tick, is_stamped = 1 / rate, False
-    starts = np.array(keys, np.int64) if is_stamped else shown[:1]
-    return Timeline(video.etag, size, tick, shown, starts, is_stamped, (*gaps,), is_cut_short)
+    return rows
 
 
-def _is_shown(demuxer: Demuxer, packet: Any) -> bool:
-    """A trimmed video keeps packets that it does not show, and VP8 has hidden frames."""
-    is_hidden = demuxer.stream.codec_context.name == "vp8" and not memoryview(packet)[0] & 0x10
-    return not (packet.is_discard or is_hidden)
+def _shown(rows: Array) -> Array:
+    """A recording that starts in the middle of a stream has packets that need earlier ones."""
+    return np.asarray(rows[rows["is_shown"] & (rows["is_key"].cumsum() > 0)])
 
 
-def _ends_early(demuxer: Demuxer, packets: int, stamps: "array.array[int]") -> bool:
-    """True if the file's header promises frames that are not there."""
-    stream, name = demuxer.stream, demuxer.container.format.name
-    if name == "avi":  # It counts the frames that a camera has dropped, and so do its stamps.
-        return bool(stamps) and max(stamps) + 3 < stream.frames
-    return name.startswith("mov") and packets < len(stream.index_entries)
+def _clock(demuxer: Demuxer, rows: Array) -> tuple[Array, float, bool]:
+    """Returns the frames' timestamps, the seconds of a tick, and whether packets tell frames."""
+    stream, codec = demuxer.stream, demuxer.stream.codec_context
+    tick, keys = float(stream.time_base), rows[rows["is_key"]]
+    of_packets = np.sort(_shown(rows)["stamp"])
+    has_showing_times = rows["has_stamp"].all() and not (
+        demuxer.format in _WITHOUT_SHOWING_TIMES
+        and (codec.has_b_frames or codec.name in ("h264", "hevc"))
+    )
+    restarts = any(
+        (np.diff(column) * tick < -0.5).any() for column in (keys["stamp"], rows["decoded_at"])
+    )
+    stamps = _without_second_fields(demuxer, of_packets)
+    is_ordered = (np.diff(stamps) > 0).all() and (np.diff(keys["stamp"]) > 0).all()
+    if restarts or not (is_ordered or has_showing_times):
+        # Joined recordings count their time anew, so the frame rate must tell.
+        has_fields = len(stamps) < len(of_packets)
+        count = len(of_packets) // 2 if has_fields else len(of_packets)
+        rate = codec.framerate if has_fields else stream.guessed_rate or 25
+        return np.arange(count or 1), 1 / float(rate), False
+    is_stamped = has_showing_times and is_ordered and len(stamps) == len(of_packets)
+    # After a key frame of intra refresh, only the decoder knows which frame is the first whole one.
+    is_stamped &= keys["starts_afresh"][0]
+    from_first_key = stamps[stamps >= min(keys["stamp"][0], stamps[-1])]
+    return from_first_key, tick, bool(is_stamped)
+
+
+def _without_second_fields(demuxer: Demuxer, stamps: Array) -> Array:
+    """Interlaced H.264, as from an AVCHD camera, may have a packet for each half of a frame."""
+    codec = demuxer.stream.codec_context
+    if codec.name != "h264" or codec.field_order == _PROGRESSIVE or not codec.framerate:
+        return stamps
+    most_of_a_frame = 0.75 / (codec.framerate * demuxer.stream.time_base)
+    firsts = stamps[:1].tolist()
+    for stamp in stamps.tolist():
+        if stamp - firsts[-1] > most_of_a_frame:
+            firsts.append(stamp)
+    return np.array(firsts) if len(firsts) < len(stamps) and _has_fields(demuxer) else stamps
+
+
+def _has_fields(demuxer: Demuxer) -> bool:
+    """Only decoding tells fields from frames that follow each other sooner than they should."""
+    demuxer.rewind()
+    first = list(itertools.islice(demuxer.packets_from_a_key_frame(), 16))
+    frames = sum(len(demuxer.decode(packet) or ()) for packet in [*first, None])
+    return frames <= 0.75 * len(first)

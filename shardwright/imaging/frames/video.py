@@ -76,20 +76,34 @@ def _frames_from(
     with video.opened() as demuxer:
         from av.video.reformatter import VideoReformatter
 
-        converter, ratio = VideoReformatter(), demuxer.stream.sample_aspect_ratio
+        converter = VideoReformatter()
         decoded = video_decoding.decode(demuxer, timeline, chosen, start)
         for number, frame in zip(chosen[start:], decoded, strict=False):
-            picture = None if frame is None else _picture(frame, converter, ratio or 1)
+            picture = (
+                None
+                if frame is None
+                else _picture(frame, converter, demuxer.width_of_a_pixel(frame))
+            )
             yield Frame(int(number), float(timeline.times[number]), picture)
 
 
 def _picture(frame: Any, converter: Any, width_of_a_pixel: float) -> Picture:
     def pixels(_shrink: int) -> Array:
-        with decode.decoding():
+        import av
+
+        try:
             converted = converter.reformat(
                 frame, format="rgba", src_color_range=frame.color_range, threads=1
             )
-            return np.ascontiguousarray(converted.to_ndarray())
+        except MemoryError:
+            raise
+        except av.FFmpegError:
+            raise Reject(
+                "undecodable",
+                f"FFmpeg cannot turn the video's colours into RGB ({frame.format.name}, colour "
+                f"matrix {int(frame.colorspace)}). Export it with the matrix BT.709.",
+            ) from None
+        return np.ascontiguousarray(converted.to_ndarray())
 
     return Picture(
         (frame.width, frame.height),

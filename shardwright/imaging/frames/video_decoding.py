@@ -5,9 +5,8 @@ import collections
 import contextlib
 import itertools
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from shardwright.imaging.frames import nal_units
 from shardwright.imaging.frames.timeline import Timeline
 from shardwright.imaging.frames.video_file import Demuxer
 from shardwright.runtime.dtypes import Array
@@ -31,6 +30,12 @@ def decode(demuxer: Demuxer, timeline: Timeline, chosen: Array, start: int) -> F
             yield frame
 
 
+class _Damage(NamedTuple):
+    turn: int
+    """Counts the packets that were fed before it."""
+    stamp: int
+
+
 class _Decoder:
     """Holds each frame back until all that it may refer to are known to be intact."""
 
@@ -40,10 +45,23 @@ class _Decoder:
         self._waiting: dict[int, int] = {}
         """The turn at which each timestamp was fed, until its frame comes out."""
         self._held = collections.deque[tuple[int, Any]]()
-        self.damage: tuple[int, int] | None = None
-        """The turn and the timestamp of the first damaged packet."""
+        self.damage: _Damage | None = None
+        """The first damaged packet."""
 
-    def feed(self, packet: Any, *, is_wanted: bool) -> Iterator[Any]:
+    def frames_of(self, packets: Iterator[tuple[Any, bool]], timeline: Timeline) -> Iterator[Any]:
+        """Yields the intact frames of the packets, and stops at the first damage."""
+        for packet, is_wanted in packets:
+            if packet.pts in timeline.gaps and not timeline.is_key(packet.pts):
+                self._note_damage(next(self._turns), packet.pts)
+            else:
+                yield from self._feed(packet, is_wanted=is_wanted)
+            if self.damage:
+                break
+        if self._waiting:
+            self._decode(None)
+        yield from (one for turn, one in self._held if not self.damage or turn < self.damage.turn)
+
+    def _feed(self, packet: Any, *, is_wanted: bool) -> Iterator[Any]:
         turn = self._waiting[packet.pts] = next(self._turns)
         if self._codec.name == "h264":  # It can tell the frames that no other refers to.
             self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
@@ -53,16 +71,8 @@ class _Decoder:
         while self._held and self._held[0][0] < unsure and not self.damage:
             yield self._held.popleft()[1]
 
-    def stop_at(self, stamp: int) -> None:
-        self._note_damage(next(self._turns), stamp)
-
-    def finish(self) -> Iterator[Any]:
-        if self._waiting:
-            self._decode(None)
-        return (frame for turn, frame in self._held if not self.damage or turn < self.damage[0])
-
     def _decode(self, packet: Any) -> bool:
-        frames = _decoded(self._demuxer, packet)
+        frames = self._demuxer.decode(packet)
         for frame in frames or ():
             if (turn := self._waiting.get(frame.pts)) is None:
                 continue
@@ -73,23 +83,8 @@ class _Decoder:
         return frames is not None
 
     def _note_damage(self, turn: int, stamp: int) -> None:
-        self.damage = min(self.damage or (turn, stamp), (turn, stamp))
-
-
-def _decoded(demuxer: Demuxer, packet: Any) -> list[Any] | None:
-    """Returns the frames that a packet brings out, or None if it is damaged."""
-    import av
-
-    codec = demuxer.stream.codec_context
-    if packet is not None and (packet.is_corrupt or nal_units.has_zeroed_bytes(packet, codec)):
-        return None
-    with demuxer.logged():
-        try:
-            return list(codec.decode(packet))
-        except MemoryError:
-            raise
-        except av.FFmpegError:
-            return None
+        if not self.damage or turn < self.damage.turn:
+            self.damage = _Damage(turn, stamp)
 
 
 def _run(demuxer: Demuxer, timeline: Timeline, stamps: list[int], start: int) -> Frames:
@@ -97,39 +92,37 @@ def _run(demuxer: Demuxer, timeline: Timeline, stamps: list[int], start: int) ->
 
     It yields an item for each of some `stamps` from `start` on, and at least one.
     """
-    decoder, own_key = _Decoder(demuxer), timeline.key_before(stamps[start])
-    latest_key, unfed, fed = own_key, start, set[int]()
-
-    def decoded() -> Iterator[Any]:
-        nonlocal latest_key, unfed
-        for packet in _packets_from(demuxer, timeline, own_key):
-            if is_key := packet.is_keyframe and timeline.key_before(packet.pts) == packet.pts:
-                latest_key = packet.pts
-            if unfed == len(stamps) or timeline.key_before(stamps[unfed]) > latest_key:
-                break
-            if packet.pts in timeline.gaps and not is_key:
-                decoder.stop_at(packet.pts)
-                break
-            place = bisect.bisect_left(stamps, packet.pts)
-            fed.add(place if (is_wanted := stamps[place : place + 1] == [packet.pts]) else -1)
-            while unfed in fed:
-                fed.remove(unfed)
-                unfed += 1
-            yield from decoder.feed(packet, is_wanted=is_wanted)
-            if decoder.damage:
-                break
-        yield from decoder.finish()
-
-    place = start
-    for frame in decoded():
+    decoder, place = _Decoder(demuxer), start
+    for frame in decoder.frames_of(_needed_packets(demuxer, timeline, stamps, start), timeline):
         while place < len(stamps) and stamps[place] <= frame.pts:
             yield frame if stamps[place] == frame.pts else None
             place += 1
     # Damage costs the frames up to the next key frame. The next run starts there.
-    lost_key = max(own_key, timeline.key_before(decoder.damage[1])) if decoder.damage else own_key
+    lost_until = max(stamps[start], decoder.damage.stamp) if decoder.damage else stamps[start]
+    lost_key = timeline.key_before(lost_until)
     while place < len(stamps) and timeline.key_before(stamps[place]) <= lost_key:
         yield None
         place += 1
+
+
+def _needed_packets(
+    demuxer: Demuxer, timeline: Timeline, stamps: list[int], start: int
+) -> Iterator[tuple[Any, bool]]:
+    """Yields packets, each with whether its frame is wanted, until a seek would skip some."""
+    latest_key = timeline.key_before(stamps[start])
+    first_missing, found = start, set[int]()  # Packets come in another order than their frames.
+    for packet in _packets_from(demuxer, timeline, latest_key):
+        if timeline.is_key(packet.pts):
+            latest_key = packet.pts
+        if first_missing == len(stamps) or timeline.key_before(stamps[first_missing]) > latest_key:
+            return
+        place = bisect.bisect_left(stamps, packet.pts)
+        if is_wanted := stamps[place : place + 1] == [packet.pts]:
+            found.add(place)
+        while first_missing in found:
+            found.remove(first_missing)
+            first_missing += 1
+        yield packet, is_wanted
 
 
 def _packets_from(demuxer: Demuxer, timeline: Timeline, key: int) -> Iterator[Any]:
@@ -150,8 +143,11 @@ def _packets_from(demuxer: Demuxer, timeline: Timeline, key: int) -> Iterator[An
 def _by_counting(demuxer: Demuxer, numbers: list[int]) -> Frames:
     """Serves a video whose timestamps do not tell its frames. It may end before `numbers`."""
     wanted = collections.deque(numbers)
-    with contextlib.closing(_all_frames(demuxer)) as frames:
+    with contextlib.closing(_frames_until_damage(demuxer)) as frames:
         for number, frame in enumerate(frames):
+            if frame is None:  # Nobody can count the frames that it has cost, so all are lost.
+                yield from itertools.repeat(None, len(wanted))
+                return
             if number == wanted[0]:
                 yield frame
                 wanted.popleft()
@@ -159,28 +155,17 @@ def _by_counting(demuxer: Demuxer, numbers: list[int]) -> Frames:
                     return
 
 
-def _all_frames(demuxer: Demuxer) -> Frames:
-    """Yields every frame. After damage, each packet up to the next key frame stands for a lost one.
-
-    A frame waits for the next that is no B-frame, since it may refer to that one.
-    """
-    packets = (packet for packet, _ in demuxer.packets() if packet is not None)
-    started = itertools.dropwhile(lambda packet: not packet.is_keyframe, packets)
-    fed, given, is_broken, held = 0, 0, False, list[Any]()
-    for packet in itertools.chain(started, [None]):
-        if is_broken and (packet is None or packet.is_keyframe):
-            yield from itertools.repeat(None, fed - given)
-            given, is_broken, held = fed, False, []
-            demuxer.stream.codec_context.flush_buffers()
-        fed += 1
-        if is_broken:
-            continue
-        frames = _decoded(demuxer, packet)
-        is_broken = frames is None
-        for frame in frames or ():
-            is_broken |= frame.is_corrupt
+def _frames_until_damage(demuxer: Demuxer) -> Frames:
+    """A frame waits for the next that is no B-frame, since it may refer to that one."""
+    held = []
+    for packet in itertools.chain(demuxer.packets_from_a_key_frame(), [None]):
+        frames = demuxer.decode(packet)
+        if frames is None or any(frame.is_corrupt for frame in frames):
+            yield None
+            return
+        for frame in frames:
             held.append(frame)
-            if not is_broken and frame.pict_type != _B_FRAME:
+            if frame.pict_type != _B_FRAME:
                 yield from held
-                given, held = given + len(held), []
-    yield from itertools.repeat(None, fed - 1 - given) if is_broken else held
+                held = []
+    yield from held

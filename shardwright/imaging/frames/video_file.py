@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import io
+import itertools
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import IO, Any
 from shardwright import storage
 from shardwright.errors import DataError, Reject, UsageError
 from shardwright.imaging import video_names
+from shardwright.imaging.frames import nal_units
 from shardwright.runtime import limits, memory
 from shardwright.storage.base import Checksum, checksum_of, disk_errors, open_in_parts
 
@@ -19,6 +21,7 @@ from shardwright.storage.base import Checksum, checksum_of, disk_errors, open_in
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf"
 # These mark a frame whose damage they have concealed. The others are told to fail at any error.
 _MARK_DAMAGE = ("h264", "mpeg4", "mpeg2video", "mpeg1video")
+_COVER_PICTURE = 1024  # FFmpeg calls this disposition of a stream attached_pic.
 _BYTES_OF_A_REQUEST = 1 << 20
 _whole_file = threading.Lock()  # Or each of a video's ranges would read it for its checksum.
 
@@ -110,6 +113,22 @@ class Demuxer:
         av.logging.set_level(av.logging.ERROR)
         av.logging.set_skip_repeated(False)
         self._open()
+        self._last_packets: dict[int, Any] = {}
+        """The packet that was read last, of each stream."""
+
+    @property
+    def format(self) -> str:
+        return str(self.container.format.name).partition(",")[0]
+
+    @property
+    def bytes_unread(self) -> int:
+        ends = ((one.pos or 0) + one.size for one in self._last_packets.values())
+        return int(self.container.size - max(ends))
+
+    @property
+    def seconds_read(self) -> float:
+        lasts = self._last_packets.values()
+        return float(max(((one.pts or 0) + (one.duration or 0)) * one.time_base for one in lasts))
 
     def close(self) -> None:
         self.container.close()
@@ -130,22 +149,59 @@ class Demuxer:
         """Yields each packet, and whether damage came before it. None stands for a damaged end."""
         import av
 
-        demuxed, is_damaged = self.container.demux(self.stream), False
+        demuxed, is_damaged = self.container.demux(), False
         while True:
             with self.logged() as log:
                 try:
                     packet = next(demuxed, None)
                 except (av.FFmpegError, IndexError):  # PyAV raises that for an unknown stream.
                     packet, is_damaged = None, True
-            is_damaged |= any(name == self.container.format.name for _, name, _ in log)
+            is_damaged |= self._has_own_error(log)
             if packet is None:
                 break
-            if packet.size:
-                memory.renew_deadline()
+            if not packet.size:
+                continue
+            memory.renew_deadline()
+            self._last_packets[packet.stream_index] = packet
+            if packet.stream_index == self.stream.index:
                 yield packet, is_damaged
                 is_damaged = False
         if is_damaged:
             yield None, True
+
+    def packets_from_a_key_frame(self) -> Iterator[Any]:
+        found = (packet for packet, _ in self.packets() if packet is not None)
+        return itertools.dropwhile(lambda packet: not packet.is_keyframe, found)
+
+    def decode(self, packet: Any) -> list[Any] | None:
+        """Returns the frames that a packet brings out, or None if it is damaged.
+
+        None in place of a packet brings out the frames that the decoder still holds.
+        """
+        import av
+
+        codec = self.stream.codec_context
+        if packet is not None and nal_units.has_zeroed_bytes(packet, codec):
+            return None
+        with self.logged():
+            try:
+                frames = list(codec.decode(packet))
+            except MemoryError:
+                raise
+            except av.FFmpegError:
+                return None
+        if packet is not None:
+            self._changed_aspects.pop(packet.pts, None)
+            if codec.sample_aspect_ratio not in (None, self._first_aspect):
+                self._changed_aspects[packet.pts] = codec.sample_aspect_ratio
+        return frames
+
+    def width_of_a_pixel(self, frame: Any) -> float:
+        """A broadcast changes it on the way. A container that overrides it does so throughout."""
+        stated = self.stream.sample_aspect_ratio
+        if stated == self._first_aspect:
+            stated = self._changed_aspects.get(frame.pts, stated)
+        return float(stated or 1)
 
     @contextlib.contextmanager
     def logged(self) -> Iterator[list[tuple[int, str, str]]]:
@@ -159,12 +215,15 @@ class Demuxer:
             if self._reader.failure:
                 raise self._reader.failure
 
+    def _has_own_error(self, log: list[tuple[int, str, str]]) -> bool:
+        return any(name == self.container.format.name for _, name, _ in log)
+
     def _open(self) -> None:
         import av
 
         self._file.seek(0)
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-        with self.logged():
+        with self.logged() as log:
             try:
                 self.container: Any = av.open(
                     self._reader, "r", container_options=options, metadata_errors="ignore"
@@ -175,12 +234,17 @@ class Demuxer:
                     f"The video is damaged, incomplete or only a playlist ({error.strerror}). "
                     "Replace it.",
                 ) from None
-        self.stream: Any = self.container.streams.best("video")
+        self.opened_with_errors = self._has_own_error(log)
+        streams = self.container.streams
+        candidates = [streams.best("video"), *streams.video]
+        moving = [one for one in candidates if one and not one.disposition & _COVER_PICTURE]
+        self.stream: Any = moving[0] if moving else None
         if not (self.stream and self.stream.codec_context and self.stream.time_base):
             self.close()
             detail = "The file holds no video that FFmpeg can decode. Leave it out."
             raise Reject("not_an_image", detail)
-        codec = self.stream.codec_context
+        codec: Any = self.stream.codec_context
+        self._first_aspect, self._changed_aspects = codec.sample_aspect_ratio, dict[int, Any]()
         codec.thread_count = 1  # Each core has a worker, and threads would hide where damage lies.
         checks = "crccheck" if codec.name in _MARK_DAMAGE else "crccheck+explode"
         codec.options = {"err_detect": checks, "max_pixels": str(limits.PIXELS)}
