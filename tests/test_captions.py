@@ -53,7 +53,7 @@ def wanted(name="{}.jpg"):
 def test_caption_files(tmp_path, out, text, image):
     done = shardwright.convert(captioned(tmp_path / "in", text, image), out)
     assert captions(out) == wanted(image) and (done.layout, done.labels) == ("captions", 0)
-    assert set(done.warning_codes) <= {"wrapper_folder"}
+    assert set(done.warning_codes) <= {"wrapper_folder", "folders_are_no_classes"}
     assert shardwright.validate(out, against_sources=True, strict=True).ok
 
 
@@ -64,6 +64,35 @@ def test_kohyas_folders_are_repeats_and_no_classes(data, out):
     for name, row in table.iterrows():
         assert row["caption"] == (source / name).with_suffix(".txt").read_text().strip()
         assert row["repeats"] == int(name.partition("_")[0])
+
+
+def test_only_kohyas_own_folders_are_repeats(tmp_path):
+    for name in ("cat", "dog"):
+        captioned(tmp_path / "dated/2023_summer" / name)
+        captioned(tmp_path / f"years/2024_{name}")
+        captioned(tmp_path / f"kohya/{len(name) + (name == 'dog')}_{name}")
+    for source, labels in (("dated", ["cat", "dog"]), ("years", ["2024_cat", "2024_dog"])):
+        assert (
+            shardwright.convert(tmp_path / source, tmp_path / f"{source}-out").label_names == labels
+        )
+    done = shardwright.convert(tmp_path / "kohya", tmp_path / "a", label="label")
+    assert done.label_names == ["3_cat", "4_dog"]
+    images(tmp_path / "kohya/sample", 1)
+    done = shardwright.convert(tmp_path / "kohya", tmp_path / "b")
+    assert done.labels == 0 and "--label label" in " ".join(done.warnings)
+    assert sorted(shardwright.open(tmp_path / "b").to_pandas()["repeats"]) == [
+        1,
+        *[3] * 6,
+        *[4] * 6,
+    ]
+
+
+def test_notes_beside_a_few_images_are_no_captions(tmp_path, out):
+    for name in ("cat", "dog"):
+        for number in range(2):
+            put(images(tmp_path / "in" / name) / f"{number}.txt", "check this one again")
+    done = shardwright.convert(tmp_path / "in", out)
+    assert (done.layout, done.written) == ("folders", 12) and "0.txt" in " ".join(done.warnings)
 
 
 def test_class_folders_keep_their_labels_beside_captions(tmp_path, out):
@@ -138,6 +167,7 @@ def test_metadata_jsonl(tmp_path, out, column):
         sorted(captions(out).values()) == sorted(TEXTS)
         and "no_label_column" not in done.warning_codes
     )
+    assert ("caption_column_inferred" in done.warning_codes) == (column != "caption")
 
 
 def test_a_tables_column(tmp_path):
@@ -162,6 +192,27 @@ def test_flickrs_rows_become_one_record_an_image(tmp_path, out):
     shardwright.convert(tmp_path / "in", out)
     assert sorted(captions(out).values()) == sorted(TEXTS[n : n + 2] for n in range(3))
     assert shardwright.validate(out, against_sources=True, strict=True).ok
+
+
+def test_rows_are_joined_only_if_nothing_but_a_counter_tells_them_apart(tmp_path):
+    lines = [f"{n // 2}.jpg| {n % 2}| {'Two' if n % 2 else 'One'} , here" for n in range(6)]
+    table = put(
+        images(tmp_path) / "m.csv", "\n".join(["image_name| comment_number| comment", *lines])
+    )
+    shardwright.convert(table, tmp_path / "a")
+    assert [*captions(tmp_path / "a").values()] == [["One , here", "Two , here"]] * 3
+    write_csv(
+        table, [("path", "language", "caption"), ("0.jpg", "en", "cat"), ("0.jpg", "fr", "chat")]
+    )
+    assert shardwright.convert(table, tmp_path / "b").written == 2
+
+
+def test_one_caption_that_looks_like_a_list_is_text(tmp_path, out):
+    rows = {"0.jpg": "a shop", "1.jpg": '["sale"]'}
+    shardwright.convert(
+        write_csv(images(tmp_path) / "m.csv", [("path", "caption"), *rows.items()]), out
+    )
+    assert captions(out) == rows
 
 
 @pytest.fixture

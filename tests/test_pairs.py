@@ -62,6 +62,9 @@ def assert_lossless(out, folder, image, target, count=4):
         ("input/{}.png", "target/{}.png"),
         ("conditioning_images/{}.png", "images/{}.png"),
         ("trainA/{}_A.png", "trainB/{}_B.png"),
+        ("Low/low0000{}.png", "Normal/normal0000{}.png"),
+        ("rain/rain-00{}.png", "norain/norain-00{}.png"),
+        ("LR/wall_x{}.png", "HR/wall_x{}.png"),
     ],
 )
 def test_folders_of_pairs_need_no_flag(tmp_path, out, image, target):
@@ -105,6 +108,97 @@ def test_classes_with_numbered_files_stay_classes(tmp_path, out):
     assert shardwright.convert(tmp_path / "0", out).label_names == ["cat", "dog"]
     with pytest.raises(shardwright.UsageError, match="may also be two classes"):
         shardwright.convert(tmp_path / "1", tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "A B C D E",
+        "clear cloudy rainy",
+        "high low medium",
+        "control high_dose low_dose",
+        "bottle high_heels remote_control",
+    ],
+)
+def test_classes_whose_names_could_be_sides_stay_classes(tmp_path, out, names):
+    for at, name in enumerate(names.split()):
+        for number in range(4):
+            put(tmp_path / f"in/{name}/{number}.jpg", encoded(photo(10 * at + number)))
+    assert shardwright.convert(tmp_path / "in", out).label_names == names.split()
+
+
+def test_unlike_pictures_of_one_size_in_lq_and_hq_are_in_doubt(tmp_path, out):
+    for number in range(8):
+        put(tmp_path / f"in/{'lh'[number % 2]}q/{number // 2}.jpg", encoded(photo(number)))
+    with pytest.raises(shardwright.UsageError, match="may also be two classes"):
+        shardwright.convert(tmp_path / "in", out)
+
+
+def test_several_images_of_one_target_share_it_and_a_split(tmp_path, out):
+    for haze in ("1_0.9", "2_0.7", "3_0.8"):
+        source = make(tmp_path / "in", f"hazy/{{}}_{haze}.png", "clear/{}.png", (1, 1), count=8)
+    assert shardwright.convert(source, out, folds=2).written == 24
+    assert_lossless(out, source, "hazy/{}_2_0.7.png", "clear/{}.png", count=8)
+    table = shardwright.open(out).to_pandas()
+    assert set(table.groupby(table["id"].str[5])["split"].nunique()) == {1}
+
+
+def test_sides_whose_names_do_not_match_are_shown(tmp_path, out):
+    source = make(tmp_path / "in", "LR/small{}.png", "HR/big{}.png")
+    with pytest.raises(shardwright.UsageError, match=r"LR/small0\.png.*HR/big0\.png.*a table"):
+        shardwright.convert(source, out, "pairs")
+
+
+def test_depth_in_numpy_files_and_groups_by_folder(tmp_path, out):
+    for number in range(8):
+        put(tmp_path / f"in/room{number // 2}/rgb/{number}.png", png(noise(number)))
+        np.save(put(tmp_path / f"in/room{number // 2}/depth/{number}.npy", ""), np.ones((16, 24)))
+    done = shardwright.convert(tmp_path / "in", out, folds=2, group="{path|parent}")
+    assert (done.layout, done.written) == ("pairs", 8)
+    assert {float(one["target"].mean()) for one in stored(out).values()} == {1}
+
+
+def test_shards_without_their_metadata_keep_a_depth_target(tmp_path, out):
+    depth = np.random.default_rng(0).choice([517, 40_001], (16, 24)).astype(np.uint16)
+    for number in range(3):
+        put(tmp_path / f"in/rgb/{number}.png", png(noise(number)))
+        put(tmp_path / f"in/depth/{number}.png", png(depth))
+    shardwright.convert(tmp_path / "in", out)
+    (shard,) = out.glob("*.tfrecord*")
+    bare = put(tmp_path / "bare" / shard.name, shard.read_bytes())
+    shardwright.convert(bare, tmp_path / "a", resize="crop:16")
+    for one in shardwright.open(tmp_path / "a").records():
+        assert np.array_equal(one["target"][..., 0], depth[:, 4:20])
+
+    shardwright.convert(tmp_path / "in", tmp_path / "tars", format="webdataset")
+    with pytest.raises(shardwright.UsageError, match="--recipe pairs"):
+        shardwright.convert(tars := f"{tmp_path}/tars/*.tar", tmp_path / "b")
+    shardwright.convert(tars, tmp_path / "b", "pairs")
+    assert all(
+        np.array_equal(one["target"][..., 0], depth) for one in stored(tmp_path / "b").values()
+    )
+
+
+def test_what_pairs_cannot_do_is_named(tmp_path, out):
+    source = make(tmp_path / "in", "rgb/{}.png", "depth/{}.png", (3, 1))
+    for options, said in (
+        ({"resize": "buckets:64"}, "step of 8.*short:63"),
+        ({"duplicates": "drop"}, "targets differ"),
+    ):
+        with pytest.raises(shardwright.UsageError, match=said):
+            shardwright.convert(source, out, **options)
+    shardwright.convert(source, out, resize="short:63")
+    other = make(tmp_path / "more", "rgb/n{}.png", "depth/n{}.png", (1, 1))
+    with pytest.raises(shardwright.UsageError, match=r"1/3 times in.*1 times in"):
+        shardwright.convert(other, out, append=True)
+
+
+def test_halves_keep_their_caption_files(tmp_path, out):
+    for number in range(3):
+        put(tmp_path / f"in/{number}.png", png(noise(number, (32, 16))))
+        put(tmp_path / f"in/{number}.txt", f"turn it {number} times")
+    shardwright.convert(tmp_path / "in", out, "pairs")
+    assert stored(out)["2.png"]["caption"] == b"turn it 2 times"
 
 
 def test_several_scales_must_be_chosen_between(tmp_path, out, cli):

@@ -6,6 +6,7 @@ from shardwright.containers.fields import Fields, as_text, floats
 from shardwright.errors import UsageError, some
 from shardwright.features.base import FieldSpec
 from shardwright.features.collection import Features
+from shardwright.features.pair import PairFeature
 from shardwright.notices import Notice
 
 _KINDS = {"bytes": "text or bytes", "int64": "integers", "float": "floats"}
@@ -13,6 +14,7 @@ _KINDS = {"bytes": "text or bytes", "int64": "integers", "float": "floats"}
 
 def merged_features(parts: Mapping[str, Features]) -> Features:
     """`parts` has each dataset's features by its place. Of equals, the first's settings stay."""
+    _require_one_factor(parts)
     merged, owners = Features(), dict[str, str]()
     for place, features in parts.items():
         for key, feature in features.items():
@@ -28,6 +30,21 @@ def merged_features(parts: Mapping[str, Features]) -> Features:
                 raise refusal(owners[key], merged[key].schema(key), place, {}, key)
     fullest = max(parts.values(), key=len)
     return Features({key: merged[key] for key in (*fullest, *merged)})
+
+
+def _require_one_factor(parts: Mapping[str, Features]) -> None:
+    factors = {
+        one.factor: place
+        for place, features in parts.items()
+        for one in features.having(PairFeature).values()
+        if one.is_target
+    }
+    if len(factors) > 1:
+        each = (f"{factor} times in {place}" for factor, place in factors.items())
+        raise UsageError(
+            f"The pairs differ in how large the target is beside the image: {some(each)}. Keep "
+            "them as two datasets."
+        )
 
 
 def refusal(

@@ -26,8 +26,12 @@ class CaptionFeature(Feature, tag="caption", frozen=True, kw_only=True):
         source, columns = self.source or survey.columns.inferred.get("caption"), survey.columns
         if not (source and columns.has(source)):
             return {key: self}
-        has_lists = columns.has_caption_lists or any(_is_list(c) for (c,) in survey.cells(source))
-        return {key: self.replace(several=self.several or has_lists)}
+        cells = [cell for (cell,) in survey.cells(source) if cell]
+        # Among plain captions, one such as `["sale"]` is text too.
+        has_lists = any(len(captions_in(cell)) > 1 for cell in cells) or (
+            bool(cells) and all(map(_is_list, cells))
+        )
+        return {key: self.replace(several=self.several or columns.has_caption_lists or has_lists)}
 
     def bind(self, columns: Columns) -> Self | None:
         source = self.source or columns.inferred.get("caption")

@@ -10,6 +10,7 @@ from shardwright.features.collection import Features
 from shardwright.features.image import Fact, ImageFeature
 from shardwright.features.label import LabelFeature
 from shardwright.features.mask import MaskFeature
+from shardwright.features.pair import PairFeature
 from shardwright.features.stored import StoredFeature
 from shardwright.features.survey import KeySurvey, Survey, sibling
 from shardwright.manifest.rows import CORNERS
@@ -39,6 +40,8 @@ def infer(survey: Survey, label_key: str | None = None) -> Features:
         free = {k: f for k, f in single.items() if k not in taken}
         if not (label and key == label_key) and (feature := _pixels(key, found, free)):
             features[key] = feature
+    if isinstance(image := features.get("image"), ImageFeature) and _has_depth_target(single):
+        features |= _pair_with_depth(image)
     if label_key and label:
         features[label_key] = label
     for prefix in (key.removesuffix("/bbox/xmin") for key in keys if key.endswith("/bbox/xmin")):
@@ -58,6 +61,20 @@ def infer(survey: Survey, label_key: str | None = None) -> Features:
                 kind=min(found.kinds), count=count or None, is_label=is_label
             )
     return Features(features)
+
+
+def _has_depth_target(keys: dict[str, KeySurvey]) -> bool:
+    return "target" in keys and keys["target"].has_16_bit_greys
+
+
+def _pair_with_depth(image: ImageFeature) -> dict[str, Feature]:
+    """As a plain image, the target would be cut to 8 bits."""
+    return {
+        "image": PairFeature(encoding=image.encoding, keys=image.keys, as_found=True),
+        "target": PairFeature(
+            keys={}, as_found=True, is_target=True, dtype="uint16", channels=1, filter="nearest"
+        ),
+    }
 
 
 def _require_label(key: str, keys: dict[str, KeySurvey]) -> None:

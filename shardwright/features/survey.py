@@ -19,6 +19,7 @@ class KeySurvey:
     records: int = 0
     min_values: int = 1 << 62
     max_values: int = 0
+    has_16_bit_greys: bool = False
     contents: set[str] = field(default_factory=set)
     """The kinds of bytes: an image type, `tensor`, `raw`, `base64`, `text`, `empty`, `bytes`."""
     tensors: set[tuple[str, tuple[int, ...]]] = field(default_factory=set)
@@ -30,6 +31,7 @@ class KeySurvey:
         self.max_values = max(self.max_values, len(held.values))
         if held.kind == "bytes":
             self.upper_case |= any(value[:8].isupper() for value in held.values)
+            self.has_16_bit_greys |= any(map(_is_16_bit_grey_png, held.values))
             self.contents.update(self._content(key, value, fields) for value in held.values)
 
     def _content(self, key: str, data: bytes, fields: Fields) -> str:
@@ -99,3 +101,7 @@ def _pixel_count(key: str, fields: Fields) -> int:
         f.values[0] if f and f.kind == "int64" and f.values else 0 for f in held
     )
     return int(height * width * (channels or depth or 3))
+
+
+def _is_16_bit_grey_png(data: bytes) -> bool:
+    return data.startswith(b"\x89PNG") and data[24:26] == bytes([16, 0])

@@ -218,3 +218,15 @@ class Geometry:
         within = (fraction * self.upright[axis] - self.crop[axis]) / self.window[axis]
         pixel = self.offset[axis] + min(1.0, max(0.0, within)) * self.scaled[axis]
         return pixel / self.canvas[axis]
+
+
+def whole_scales(one: Size, other: Size) -> tuple[int, int] | None:
+    """Returns each picture's pixels along one pixel of the smaller, if that is a whole number.
+
+    The larger may have a few pixels to spare, as the photos of many benchmarks do.
+    """
+    small, large = sorted((one, other))
+    factor = large[0] // small[0]
+    if (large[0] // factor, large[1] // factor) != small:
+        return None
+    return (1, factor) if small == one else (factor, 1)

@@ -180,10 +180,10 @@ def _require_same_pixels(features: Features, dataset: Metadata, folder: str) -> 
             )
             return [] if image.resize else [Notice("appended_unresized", message)]
         was, now = (msgspec.to_builtins(one) for one in (before, features[key]))
-        differences += (
+        differences += (  # A pair's scales are no option, and merging says more about them.
             f"{key}.{name} is {was.get(name)!r} there and {now[name]!r} here"
             for name in now
-            if name not in _OF_THE_SOURCE and now[name] != was.get(name)
+            if name not in (*_OF_THE_SOURCE, "scales") and now[name] != was.get(name)
         )
     if differences:
         raise UsageError(

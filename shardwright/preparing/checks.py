@@ -68,6 +68,11 @@ def check_recipe(recipe: Recipe) -> None:
             "--duplicates compares whole images, and these are split into several samples. "
             "Audit the source, and give its table to --exclude."
         )
+    if features.pair and recipe.source.duplicates == "drop":
+        raise UsageError(
+            "--duplicates drop compares only the images, and would drop pairs whose targets "
+            "differ. --duplicates together keeps similar images in one split."
+        )
     if recipe.source.finds_near_copies and not features.in_role("picture"):
         raise UsageError("--duplicates compares images, and the recipe has none.")
     has_strata = features.having(Labelled) or features.outlined or recipe.splits.group

@@ -11,7 +11,7 @@ from shardwright.errors import Reject, UsageError, some
 from shardwright.features.collection import Features
 from shardwright.features.pair import Depth, PairFeature
 from shardwright.imaging import buckets
-from shardwright.imaging.geometry import Size, parse_resize
+from shardwright.imaging.geometry import Size, parse_resize, whole_scales
 from shardwright.job.model import Job
 from shardwright.manifest.columns import IMAGE_COLUMNS, Columns, fill
 from shardwright.manifest.rows import Row
@@ -95,7 +95,8 @@ def _require_squares(job: Job, halves: list[Size]) -> None:
         raise UsageError(
             f"{job.source.location} has no second folder or column of pictures with such names, "
             f"and its files are not two squares side by side: one is {2 * width}x{height}. "
-            "--target names the folder or column, or --target right takes each file's right half."
+            "--target names the folder or column, or --target right takes each file's right half. "
+            "Pairs that lie in one folder need a table with the columns image and target."
         )
 
 
@@ -103,7 +104,7 @@ def _as_found(
     image: PairFeature, target: PairFeature, found: list[tuple[Size, Depth, Size, Depth]]
 ) -> tuple[PairFeature, PairFeature]:
     """Goes by most of the first rows. Any row that differs will be rejected."""
-    of_rows = collections.Counter(filter(None, (_scales(one[0], one[2]) for one in found)))
+    of_rows = collections.Counter(filter(None, (whole_scales(one[0], one[2]) for one in found)))
     if not of_rows:
         raise UsageError(
             "The pictures of a pair must be of one size, or differ by a whole factor. The first "
@@ -128,15 +129,6 @@ def _as_found(
     if target.is_deep and not image.is_deep and target.channels == 1 and target.filter == "lanczos":
         target = target.replace(filter="nearest")
     return image, target
-
-
-def _scales(image: Size, target: Size) -> tuple[int, int] | None:
-    """The larger may have a few pixels to spare, as the photos of many benchmarks do."""
-    small, large = sorted((image, target))
-    factor = large[0] // small[0]
-    if (large[0] // factor, large[1] // factor) != small:
-        return None
-    return (1, factor) if small == image else (factor, 1)
 
 
 def _lossless_if_deep(feature: PairFeature) -> PairFeature:
@@ -166,7 +158,13 @@ def _require_whole_pixels(image: PairFeature, features: Features) -> None:
     sizes = {}
     if image.resize:
         mode, width, height = parse_resize(image.resize)
-        sizes["--resize"] = [buckets.step_for(width)] if mode == "buckets" else [width, height]
+        if mode == "buckets" and buckets.step_for(width) % image.scale:
+            raise UsageError(
+                f"The image is {image.scale} times as large as its target, and that does not "
+                f"divide the buckets' step of {buckets.step_for(width)}. Choose another --resize, "
+                f"such as short:{width - width % image.scale}."
+            )
+        sizes["--resize"] = [] if mode == "buckets" else [width, height]
     if features.tiles:
         sizes["--tile"], sizes["--tile-overlap"] = [features.tiles.size], [features.tiles.overlap]
     if odd := [flag for flag, own in sizes.items() if any(side % image.scale for side in own)]:
@@ -177,9 +175,10 @@ def _require_whole_pixels(image: PairFeature, features: Features) -> None:
 
 
 def _shares_targets(job: Job, image: PairFeature, target: PairFeature) -> bool:
-    """True if we make the splits of a table in which one target belongs to several images."""
+    """True if we make the splits of a source in which one target belongs to several images."""
     splits = job.recipe.splits
-    if job.layout != "manifest" or len(splits.shares) < 2 or splits.group or not target.source:
+    may_share = job.layout in ("manifest", "pairs") and not target.half
+    if not may_share or len(splits.shares) < 2 or splits.group or not target.source:
         return False
     owners: dict[int, int] = {}
     for row in read_table(job.layout, job.source, job.recipe).rows:

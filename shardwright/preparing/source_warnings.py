@@ -18,6 +18,7 @@ from shardwright.recipe.model import Recipe
 from shardwright.sources.records import merging
 from shardwright.sources.table import Table
 from shardwright.sources.tables import box_columns, run_table
+from shardwright.sources.tables.special_columns import SURE_CAPTIONS
 
 _OF_LABELS = re.compile(
     r"(^|_)(label|class|classes|category|categories|target)s?(_|\d*$)"
@@ -69,6 +70,12 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         yield Notice(
             "image_column_inferred",
             f"The images are named by {template!r}, judged from the cells. --image chooses.",
+        )
+    is_given = any(one.source for one in written.features.having(CaptionFeature).values())
+    if (column := table.inferred.get("caption")) not in (None, *SURE_CAPTIONS) and not is_given:
+        yield Notice(
+            "caption_column_inferred",
+            f"The column {column!r} was stored as the caption. --caption chooses.",
         )
     given = (getattr(feature, "colours", None) for feature in written.features.values())
     if table.colours_from and not any(given):

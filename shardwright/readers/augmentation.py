@@ -29,7 +29,8 @@ Scaling = tuple[Sequence[float], Sequence[float]]
 Scale = str | Scaling | None
 
 MIXED_SIZES = (
-    "These images may differ in size, so a batch of them needs `resize`, as in resize='crop:224'."
+    "These images may differ in size, so a batch of them needs `resize`, as in resize='crop:224'. "
+    "Aspect buckets need none with .tf(batch=N) or .torch(batch=N)."
 )
 CAPTION_BITS = 21
 """Of a sample's random number, the bits from here up draw its caption. Lower ones crop and flip."""

@@ -22,8 +22,11 @@ _NUMBER = re.compile(r"[+-]?\d*\.?\d+(e[+-]?\d+)?")
 _LINES_EXAMINED = 5
 
 
-def in_look(source: Source) -> frozenset[str]:
-    """Returns the captions among the files whose first bytes the look has read."""
+def in_look(source: Source, pictures_each: int = 1) -> frozenset[str]:
+    """Returns the captions among the files whose first bytes the look has read.
+
+    `pictures_each` is the number of pictures that one caption describes, such as two for a pair.
+    """
     seen = source.seen
     pictures = [name for own in (*seen.images.values(), *seen.videos.values()) for name in own]
     stems = {*pictures, *map(stem_of, pictures)} if seen.others else set()
@@ -35,8 +38,8 @@ def in_look(source: Source) -> frozenset[str]:
     found = frozenset(name for own in groups for name, is_prose in own.items() if is_prose)
     others = (name for own in seen.others.values() for name in own)
     named = sum(suffix_of(name) in SUFFIXES and stem_of(name) in stems for name in others)
-    # A note or two among many images are no captions.
-    return found if named > 2 or 4 * named >= len(pictures) else frozenset()
+    # Notes beside a few of the images are no captions.
+    return found if 2 * named * pictures_each >= len(pictures) else frozenset()
 
 
 def _is_prose(text: str) -> bool:

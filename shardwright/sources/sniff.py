@@ -33,6 +33,7 @@ class Sniffed:
     images: dict[str, list[str]] = field(default_factory=dict)
     """The names of the images in each folder that has any."""
     videos: dict[str, list[str]] = field(default_factory=dict)
+    arrays: dict[str, list[str]] = field(default_factory=dict)
     heads: dict[str, bytes] = field(default_factory=dict)
     """The first bytes of some files that may hold annotations, as UTF-8."""
     others: dict[str, list[str]] = field(default_factory=dict)
@@ -63,6 +64,8 @@ def look(folder: str, encoding: str) -> Sniffed:
             found.images[here] = images
         if videos := list(filter(video_names.is_named_so, names)):
             found.videos[here] = videos
+        if arrays := [name for name in names if name.lower().endswith(".npy")]:
+            found.arrays[here] = arrays
         bare = [here + name for name in names if files.is_bare(name)]
         found.bare += bare[:: len(bare) // 2 + 1]
         found.has_records |= not images and any(map(format_by_name, names))

@@ -28,15 +28,21 @@ def annotations(source: Source, used: frozenset[str]) -> str | None:
             f"{listed}, which describes images that lie in no class folder. Give that file as the "
             "source, or leave it unread:"
         )
-    if what and source.text_encoding != UTF8:
+    if not what:
+        return None
+    as_captions = " --layout captions stores each text as a caption." * what.endswith(".txt")
+    if source.text_encoding != UTF8:
         what = f"{what}, read as {source.text_encoding} like every text"
-    return f"{what}, in a layout that is not supported. {_REMEDY}" if what else None
+    return _not_supported(what) + as_captions
 
 
 def known_kind(seen: Sniffed) -> str | None:
     """Says so if the folder is an export of a kind that is known and is not read."""
-    what = _known_kind(seen)
-    return f"{what}, in a layout that is not supported. {_REMEDY}" if what else None
+    return _not_supported(what) if (what := _known_kind(seen)) else None
+
+
+def _not_supported(what: str) -> str:
+    return f"{what}, in a layout that is not supported. {_REMEDY}"
 
 
 def _known_kind(seen: Sniffed) -> str | None:

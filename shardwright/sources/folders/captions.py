@@ -17,7 +17,8 @@ from shardwright.sources.files import is_wanted
 from shardwright.sources.folders import class_folders
 from shardwright.sources.table import Layout, Reading, Source, Table
 
-_REPEATS = re.compile(r"([1-9]\d{0,5})_.+")
+# kohya's `10_cat` asks for each image ten times an epoch. `2024_summer` is a year.
+_REPEATS = re.compile(r"([1-9]\d{0,2})_.+")
 _NUMBERED_PART = re.compile(r"\d{5}")
 
 
@@ -41,18 +42,18 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
     wrappers = source.folder[len(source.location) + 1 :]
     used = {posixpath.join(wrappers, name) for name in captions.files}
     table = class_folders.read_classes(source, recipe, scratch, used)
-    read, folders = table.rows, {posixpath.dirname(f"{source.folder}/{name}") for name in images}
+    read = table.rows
     # The source may itself be such a folder.
-    above = len(posixpath.dirname(source.location)) + 1
-    repeats = {folder: _repeats(folder[above:]) for folder in folders}
-    has_repeats = all(repeats.values())
-    are_parts = all(_NUMBERED_PART.fullmatch(posixpath.basename(folder)) for folder in folders)
+    folders = {_folder_name(f"{source.folder}/{name}") for name in captions.of_image}
+    has_repeats = all(map(_REPEATS.fullmatch, folders))
+    asks_for_labels = any(recipe.features[k].templates() for k in recipe.features.in_role("label"))
 
     def with_caption(row: Row) -> Row:
         path = f"{source.location}/{row.cells['path']}"
         captions.add(row, [path[len(source.folder) + 1 :]])
         if has_repeats:
-            row.cells["repeats"] = repeats.get(posixpath.dirname(path), "")
+            found = _REPEATS.fullmatch(_folder_name(path))
+            row.cells["repeats"] = found[1] if found else "1"
         return row
 
     def rows() -> Iterator[Row]:
@@ -60,21 +61,23 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
         table.warnings += captions.warnings()
 
     table.rows = rows()
-    if has_repeats or are_parts:
-        table.columns = [name for name in table.columns if name != "label"]
     if has_repeats:
         table.columns.append("repeats")
         table.kept["repeats"] = ColumnFeature(source="repeats", dtype="int")
-        shown = some(sorted({posixpath.basename(folder) for folder in folders}), 3)
-        message = f"The folders {shown} are no classes. Their numbers were stored as `repeats`."
-        table.warnings.append(Notice("repeat_folders", message))
+    are_parts = all(map(_NUMBERED_PART.fullmatch, folders))
+    if (has_repeats or are_parts) and not asks_for_labels:
+        kept = ", and their numbers were stored as `repeats`" if has_repeats else ""
+        has_labels = "label" in table.columns
+        advice = " --label label makes them classes." if has_labels else ""
+        message = f"The folders {some(map(repr, sorted(folders)), 3)} are no classes{kept}.{advice}"
+        if has_repeats or has_labels:
+            table.warnings.append(Notice("folders_are_no_classes", message))
+        table.columns = [name for name in table.columns if name != "label"]
     return captions.described(table)
 
 
-def _repeats(folder: str) -> str:
-    """kohya's `10_cat` asks for each image ten times an epoch."""
-    found = filter(None, map(_REPEATS.fullmatch, reversed(folder.split("/"))))
-    return next((match[1] for match in found), "")
+def _folder_name(path: str) -> str:
+    return posixpath.basename(posixpath.dirname(path))
 
 
 LAYOUT = Layout(None, _read, explains=_explains)

@@ -121,6 +121,7 @@ def _tables(source: Source, recipe: Recipe, paths: list[str], *, searched: bool)
     first = _file(paths[0], source, recipe)
     if first.box_attributes is None:
         first.spare = list(filter(None, first.columns))
+        special_columns.refuse_pairs_as_labels(source.location, first, recipe)
         if features.pair:
             first.inferred |= special_columns.of_pair(source.location, first, recipe)
         if (

@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import shlex
 from collections.abc import Iterable, Iterator
 
 from shardwright import storage
-from shardwright.errors import Reject, UsageError, some
+from shardwright.errors import Reject, UsageError
 from shardwright.features.caption import CaptionFeature, captions_in
 from shardwright.manifest import columns
 from shardwright.manifest.columns import column_name, columns_in, fill
@@ -17,7 +16,7 @@ from shardwright.sources import pair_names
 from shardwright.sources.table import Table, cell_text
 from shardwright.sources.tables import grid
 
-_OF_CAPTIONS = ("txt", "caption", "captions")
+SURE_CAPTIONS = ("txt", "caption", "captions")
 _MAYBE_OF_CAPTIONS = ("text", "prompt", "edit_prompt", "alt_text")
 
 
@@ -50,11 +49,23 @@ def holds_pairs(table: Table) -> bool:
     return not has_labels and any(pair_names.are_usual(*pair) for pair in pairs)
 
 
+def refuse_pairs_as_labels(location: str, table: Table, recipe: Recipe) -> None:
+    """A column `target` is taken for labels, which it cannot be if it holds pictures."""
+    labels = (recipe.features[key] for key in recipe.features.in_role("label"))
+    if (
+        "target" in table.embedded
+        and any(not one.templates() for one in labels)
+        and holds_pairs(table)
+    ):
+        raise UsageError(
+            f"{location} has pictures under `target`. --recipe pairs keeps them, and --no-label "
+            "leaves them out."
+        )
+
+
 def of_pair(location: str, table: Table, recipe: Recipe) -> dict[str, str]:
     """Returns the columns of the image and the target, as far as the user has not given them."""
-    image, target = (
-        next(iter(recipe.features[key].templates()), None) for key in recipe.features.pair or ()
-    )
+    image, target = pair_names.given_in(recipe)
     pictures = picture_columns(table)
     if (image and target) or (target and column_name(target) not in table.columns):
         return {}
@@ -63,9 +74,7 @@ def of_pair(location: str, table: Table, recipe: Recipe) -> dict[str, str]:
     )
     names = {*pictures, *filter(None, (image, target))}
     pairs = pair_names.likeliest(pair_names.candidates(names, image, target))
-    if len(pairs) > 1:
-        options = (f"--image {shlex.quote(a)} --target {shlex.quote(b)}" for a, b in pairs)
-        raise UsageError(f"{location} can be paired in several ways. Choose: {some(options, 8)}.")
+    pair_names.require_one(location, pairs)
     return dict(zip(("image", "target"), pairs[0], strict=True)) if pairs else {}
 
 
@@ -82,11 +91,11 @@ def of_captions(table: Table, recipe: Recipe) -> str | None:
     is_labelled = any(features[key].templates() for key in features.in_role("label")) or any(
         name not in picture_columns(table) for name in labels
     )
-    names = [*_OF_CAPTIONS, *(() if is_labelled else _MAYBE_OF_CAPTIONS)]
-    if (
-        "_keys" in table.columns and "caption" in table.columns
-    ):  # We wrote it, and JSON has them all.
-        names = names[1:]
+    names = [*SURE_CAPTIONS, *(() if is_labelled else _MAYBE_OF_CAPTIONS)]
+    if {"_keys", "caption"} <= {*table.columns}:  # We wrote it, and its JSON has all captions.
+        names.remove("txt")
+    if "comment_number" in table.columns:  # Flickr30k's name for them.
+        names.append("comment")
     used = {*features.columns, *columns_in(recipe.source.id or columns.ID)}
     return next((name for name in names if name in table.columns and name not in used), None)
 
@@ -95,11 +104,7 @@ def with_captions(table: Table, recipe: Recipe, image: str | None) -> Table:
     """Names the column of captions, and joins the rows that give one image several."""
     if not (recipe.features.having(CaptionFeature) and (column := of_captions(table, recipe))):
         return table
-    is_given = any(one.source for one in recipe.features.having(CaptionFeature).values())
     table.inferred["caption"] = column = column if "{" in column else column_name(column)
-    if column in _MAYBE_OF_CAPTIONS and not is_given:
-        message = f"The column {column!r} was stored as the caption. --caption chooses."
-        table.warnings.append(Notice("caption_column_inferred", message))
     if not image or "{" in column or column not in table.columns or table.embedded:
         return table
     settings = (recipe.source.id, recipe.splits.column, recipe.splits.group)
@@ -107,8 +112,10 @@ def with_captions(table: Table, recipe: Recipe, image: str | None) -> Table:
     used = {name for template in filter(None, templates) for name in columns_in(template)}
     used |= {*recipe.features.columns, *columns.LABEL_COLUMNS, *columns.SPLIT_COLUMNS}
     used |= {*columns.ID_COLUMNS}
-    others = [name for name in table.columns if name in used and name != column]
     head = [row for row in table.peek() if not row.problem]
+    # A column that numbers the captions is the only other in which an image's rows may differ.
+    counters = {n for n in table.columns if all(r.cells.get(n, "").isdecimal() for r in head)}
+    others = [name for name in table.columns if name not in {column, *(counters - used)}]
     if len({_identity(row, others) for row in head}) == len(head):
         return table
     message = "Rows that differ only in their caption were joined, so an image may have several."
