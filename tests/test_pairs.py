@@ -189,7 +189,7 @@ def test_what_pairs_cannot_do_is_named(tmp_path, out):
             shardwright.convert(source, out, **options)
     shardwright.convert(source, out, resize="short:63")
     other = make(tmp_path / "more", "rgb/n{}.png", "depth/n{}.png", (1, 1))
-    with pytest.raises(shardwright.UsageError, match=r"1/3 times in.*1 times in"):
+    with pytest.raises(shardwright.UsageError, match=r"1 times in.*1/3 times in"):
         shardwright.convert(other, out, append=True)
 
 
