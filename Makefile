@@ -19,7 +19,7 @@ $(BIN)/python:
 # a smaller build of it.
 .venv/.developing: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --no-deps 'uv>=0.14,<0.15' torch==2.13.0
-	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord,video]'
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --editable '.[dev,tensorflow,heic,s3,dicom,arrayrecord,video,model]'
 	touch $@ .venv/.installed
 
 demo: install
@@ -39,7 +39,8 @@ SLOW := cloud_storage dataflow docs exports faults images machine manifests own_
 	readers recipes records_as_source replacing runners views boxes_and_masks extending instances \
 	understanding archives embedded web s3 training updates audit shaping tiles dicom formats planner processes \
 	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories \
-	right_by_default any_folder annotation_tools validate frames pairs captions buckets
+	right_by_default any_folder annotation_tools validate frames pairs captions buckets \
+	wrong_labels model review review_page
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)

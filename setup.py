@@ -29,7 +29,7 @@ setup(
     },
     package_data={
         "shardwright": ["py.typed", "recipe/packaged/*.toml"],
-        "shardwright.views": ["*.html"],
+        "shardwright.views": ["*.html", "*.js"],
     },
     entry_points={"console_scripts": ["shardwright = shardwright.pipeline.cli:run"]},
     install_requires=[
@@ -67,10 +67,12 @@ setup(
         "arrayrecord": ["array-record>=0.8.1"],
         "dicom": ["pydicom>=3.0.1,<4"],
         "video": ["av>=18.1"],
+        "model": ["huggingface-hub>=1", "torch>=2.4", "transformers>=5"],
         "heic": ["pillow-heif>=1"],
         "dev": [
             "accelerate",
             "build",
+            "cleanlab",
             "dask[distributed]",
             "datasets",
             "flask",

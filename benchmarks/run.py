@@ -8,6 +8,7 @@ import arrays
 import audits
 import formats
 import frames
+import labels
 import quality
 import readers
 import release
@@ -44,6 +45,9 @@ SUITES = {
     "huge": shaping.huge,
     "frames": frames.run,
     "hour": frames.long_video,
+    "labels": labels.quality,
+    "model": labels.speed,
+    "judging": labels.scale,
     "formats": formats.run,
     "arrays": arrays.run,
     "readers": readers.run,

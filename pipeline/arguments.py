@@ -106,6 +106,9 @@ def _convert(command: argparse.ArgumentParser) -> None:
         "--exclude", metavar="FILE", help="ids to leave out: a list, or an audit's CSV"
     )
     command.add_argument(
+        "--review", metavar="FILE", help="apply an audit's reviewed CSV, and remember it"
+    )
+    command.add_argument(
         "--append", action="store_true", help="add these rows to the dataset; replace known ids"
     )
     command.add_argument(
@@ -144,8 +147,21 @@ def _audit(command: argparse.ArgumentParser) -> None:
     """find leaks, near copies, bad images and lopsided labels"""
     command.add_argument("target", metavar="TARGET", help=f"{_TARGET}, or any source of `convert`")
     command.add_argument("--json", action="store_true", help="print JSON")
-    command.add_argument("--csv", metavar="FILE", help="also write a table for convert --exclude")
-    command.add_argument("--report", metavar="FILE.html", help="also write a page of pictures")
+    command.add_argument(
+        "--model",
+        nargs="?",
+        const=True,
+        metavar="NAME|FOLDER",
+        help="also find wrong labels, outliers and shots of one scene, with a pretrained vision "
+        "model (default facebook/dinov2-small)",
+    )
+    command.add_argument("--embeddings", metavar="FILE", help="your own, in place of --model")
+    command.add_argument(
+        "--predictions", metavar="FILE", help="your classifier's probabilities, to judge labels by"
+    )
+    command.add_argument("--save-embeddings", metavar="FILE", help="write the model's as Parquet")
+    command.add_argument("--csv", metavar="FILE", help="also write a table for convert --review")
+    command.add_argument("--report", metavar="FILE.html", help="also write a page to review in")
     command.add_argument("--strict", action="store_true", help="fail on any finding")
     command.add_argument(
         "--label-key", metavar="KEY", help="the label's key in anybody's TFRecords"

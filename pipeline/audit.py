@@ -5,6 +5,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from shardwright import storage
+from shardwright.auditing.by_model import network, tables
+from shardwright.auditing.by_model.judging import Evidence
 from shardwright.auditing.report import Audit
 from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
@@ -33,6 +35,10 @@ def audit(
     csv: _Path | None = None,
     report: _Path | None = None,
     label_key: str | None = None,
+    model: _Path | bool | None = None,
+    embeddings: _Path | None = None,
+    predictions: _Path | None = None,
+    save_embeddings: _Path | None = None,
     recipe: _Path | None = None,
     image_root: str | None = None,
     allow_pickle: bool = False,
@@ -63,15 +69,49 @@ def audit(
             warnings.append(Notice("first_frames_audited", message))
     if not features.in_role("picture"):
         raise DataError(f"{source.location} holds no image or array. See `shardwright inspect`.")
-    found = run(subject, runner)
+    found = run(subject, runner, _evidence(runner, model, embeddings, predictions, save_embeddings))
     if isinstance(subject, Job):
         subject.require_same_source()
-    found.warnings = [brief(warning.message) for warning in warnings]
+    found.warnings = [brief(warning.message) for warning in warnings] + found.warnings
     if table:
         storage.write(table, audit_table.render(found))
     if page:
         storage.write(page, audit_page.render(source.location, found, subject))
     return found
+
+
+def _evidence(
+    runner: Runner,
+    model: _Path | bool | None,
+    embeddings: _Path | None,
+    predictions: _Path | None,
+    save_embeddings: _Path | None,
+) -> Evidence | None:
+    """Checks the files first, since the model may have to be downloaded."""
+    if model and embeddings:
+        raise UsageError("--embeddings stands in for --model. Give one of the two.")
+    if save_embeddings and not model:
+        raise UsageError("--save-embeddings needs --model, which makes them.")
+    own, predicted, saved = (
+        storage.absolute(path) if path else ""
+        for path in (embeddings, predictions, save_embeddings)
+    )
+    runner.require_reachable(*filter(None, (own, predicted, saved)))
+    if saved:
+        tables.require_replaceable(saved)
+    evidence = Evidence(
+        embeddings=tables.embeddings_at(own) if own else None,
+        predictions=tables.NumberTable.at(predicted, "--predictions") if predicted else None,
+        save_embeddings=saved,
+    )
+    if not model:
+        return evidence if own or predicted else None
+    found = network.find(network.DEFAULT if model is True else os.fspath(model))
+    if found.is_local and runner.is_dataflow:
+        raise UsageError(
+            "Dataflow's workers cannot read a model's folder. Give its name on the hub."
+        )
+    return evidence._replace(model=found)
 
 
 def _holds_records(source: Source) -> bool:
@@ -85,16 +125,19 @@ def _holds_records(source: Source) -> bool:
     ) and not merging.dataset_folders(source)
 
 
-def run(subject: Checker | Job, runner: Runner) -> Audit:
+def run(subject: Checker | Job, runner: Runner, evidence: Evidence | None = None) -> Audit:
     def build(pipeline: "Pipeline", scratch: str) -> object:
         from shardwright.transforms.audit import AuditImages
 
         if isinstance(subject, Job):
-            return pipeline | AuditImages(runner.for_workers(subject, scratch), scratch)
+            return pipeline | AuditImages(runner.for_workers(subject, scratch), scratch, evidence)
         resources = runner.resources(subject.resources, scratch)
-        return pipeline | AuditImages(dataclasses.replace(subject, resources=resources), scratch)
+        checker = dataclasses.replace(subject, resources=resources)
+        return pipeline | AuditImages(checker, scratch, evidence)
 
     spec = JobSpec("audit", subject.run_id, "Auditing", "images")
+    if evidence and evidence.model:
+        spec = spec._replace(packages=network.PACKAGES)
     if isinstance(subject, Job):
         spec = spec._replace(
             waits=subject.resources.from_web, workload=lambda: sizing.of_job(subject)

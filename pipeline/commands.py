@@ -30,6 +30,7 @@ def convert(
     max_removed: str = "",
     base: str = "",
     exclude: str = "",
+    review: str = "",
     recipe: str | None = None,
     **options: Any,
 ) -> int:
@@ -47,6 +48,7 @@ def convert(
         reuse_transformed=reuse_transformed,
         base=base and storage.absolute(base),
         exclude=exclude and storage.absolute(exclude),
+        review=review and storage.absolute(review),
         append=append,
         max_removed=max_removed,
     )

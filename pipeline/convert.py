@@ -99,6 +99,7 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.reuse_transformed,
         output.base,
         output.exclude,
+        output.review,
         output.max_removed,
         job.vocabulary and job.vocabulary.numbers,
         job.code and job.code.digest,
@@ -213,6 +214,7 @@ def _digest_of_call(source: object, output: Output, recipe: object, options: dic
     location, options = paths[0], options | {"base": output.base, "others": paths[1:]}
     options |= {"append": output.append, "max_removed": output.max_removed}
     options["exclude"] = output.exclude and storage.at(output.exclude).etag(output.exclude)
+    options["review"] = output.review and storage.at(output.review).etag(output.review)
     given = sorted((key, str(value)) for key, value in options.items() if value)
     command = ascii([location, os.getcwd(), str(recipe), given, output.max_rejected, output.fresh])
     return f"{digest(command)[:16]}/{storage.at(location).etag(location) or ''}"

@@ -61,13 +61,14 @@ def build_command() -> str:
     )
 
 
-def build(folder: str) -> str:
+def build(folder: str, packages: tuple[str, ...] = ()) -> str:
+    needed = [*requirements(), *packages]
     version = importlib.metadata.version("shardwright")
     info = f"shardwright-{version}.dist-info"
     heading = ["Metadata-Version: 2.1", "Name: shardwright", f"Version: {version}"]
     files = _sources()
     files[f"{info}/METADATA"] = "".join(
-        f"{line}\n" for line in (*heading, *(f"Requires-Dist: {r}" for r in requirements()))
+        f"{line}\n" for line in (*heading, *(f"Requires-Dist: {r}" for r in needed))
     ).encode()
     files[f"{info}/WHEEL"] = _WHEEL.encode()
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]

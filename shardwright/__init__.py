@@ -50,6 +50,7 @@ def convert(
     reuse_transformed: bool = False,
     base: _Path | None = None,
     exclude: _Path | None = None,
+    review: _Path | None = None,
     dry_run: bool = False,
     quiet: bool = True,
     workers: int | None = None,
@@ -155,6 +156,7 @@ def convert(
         reuse_transformed=reuse_transformed,
         base=storage.absolute(base) if base else "",
         exclude=storage.absolute(exclude) if exclude else "",
+        review=storage.absolute(review) if review else "",
         append=append,
         max_removed="" if max_removed is None else str(max_removed),
     )
@@ -203,7 +205,9 @@ def audit(
 ) -> "Audit":
     """Finds leaks, near copies and bad images in a dataset, anybody's TFRecords, or a source.
 
-    `options` are those of `convert` that say how a source is read and split.
+    `model=True`, or a model's name or folder, also finds wrong labels, outliers and shots of one
+    scene. `embeddings`, `predictions` and `save_embeddings` are files. Other `options` are those
+    of `convert` that say how a source is read and split.
     """
     from shardwright.pipeline import audit as job
     from shardwright.pipeline.runners import Runner

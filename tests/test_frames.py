@@ -185,7 +185,7 @@ def test_the_dataset_of_videos_through_its_life(tmp_path, out, cli):
     listed = pandas.read_csv(tmp_path / "x/manifest.csv").set_index("id").loc["a/new.mp4@10"]
     assert [*listed[["source_id", "frame/index", "frame/time"]]] == ["a/new.mp4", 10, 0.4]
     assert cli("preview", out, "-o", tmp_path / "p.png", "--ids", "a/new.mp4@10").status == 0
-    with pytest.raises(shardwright.UsageError, match=r"whole files\. Write 'a/new.mp4'"):
+    with pytest.raises(shardwright.UsageError, match=r"whole files\. Write 'a/new.mp4' "):
         shardwright.convert(source, out, exclude=put(tmp_path / "e", "a/new.mp4@10"), **options)
     for format in ("arrayrecord", "webdataset", "parquet"):
         done = shardwright.convert(out, tmp_path / format, format=format)

@@ -29,7 +29,7 @@ roots = np.concatenate([signature.turned(roots, turn) for turn in range(8)])
 is_fine = np.add.outer(*[np.arange(signature.TERMS)] * 2) > 4
 
 
-def of_shard(_, number):
+def of_shard(_, number, _side):
     chance = np.random.default_rng(number)
     for start in range(0, count // shards, 625):
         size = min(625, count // shards - start)

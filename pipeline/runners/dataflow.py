@@ -29,7 +29,10 @@ class _Launch(msgspec.Struct):
 def defaults(spec: JobSpec, scratch: str, shared: str, given: dict[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         "job_name": _name(spec),
-        "extra_packages": [*given.get("extra_packages", ()), worker_package.build(scratch)],
+        "extra_packages": [
+            *given.get("extra_packages", ()),
+            worker_package.build(scratch, spec.packages),
+        ],
         "staging_location": f"{shared}/staging",
     }
     if spec.workload:

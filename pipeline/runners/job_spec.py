@@ -28,6 +28,8 @@ class JobSpec(NamedTuple):
     """Set for downloads. A shard waits for its slowest, so many shards are under way at once."""
     workload: Callable[[], Workload] | None = None
     """Measures the job. That reads the source, so it is called only where workers are ordered."""
+    packages: tuple[str, ...] = ()
+    """What its workers must install beyond the usual."""
 
 
 class NotRun(ShardwrightError):

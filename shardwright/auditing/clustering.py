@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.auditing import balance, captions, quality_checks, search
+from shardwright.auditing.by_model.gathering import Chunk
+from shardwright.auditing.by_model.judging import Evidence, Judge
 from shardwright.auditing.captions import Repeated
 from shardwright.auditing.image_metrics import ImageMetrics
 from shardwright.auditing.measuring import Measured, Seen
 from shardwright.auditing.quality_checks import CHECKS, CheckResult, Usual
-from shardwright.auditing.report import OF_COPIES, Audit, Finding, Member
+from shardwright.auditing.report import BY_MODEL, OF_COPIES, Audit, Finding, Member
 from shardwright.errors import some
 from shardwright.imaging.geometry import Size
 from shardwright.manifest.split_names import usual_order
@@ -28,6 +30,10 @@ Keyed = tuple[int, Any]
 _TOTALS = -1
 _CAPTIONS = 1 << 20  # The first key of the parts of the captions. The search has fewer parts.
 _CHUNK_BITS, _PIECE_BITS = 13, 32
+_ORDER = {
+    kind: at
+    for at, kind in enumerate((*OF_COPIES, *BY_MODEL, "unreadable", *CHECKS, "empty_caption"))
+}
 
 
 @dataclass
@@ -109,8 +115,8 @@ class Pick(NamedTuple):
 Picked = dict[int, Pick]
 
 
-def pick(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
-    """Yields the images of one chunk that may be copies, or are flawed."""
+def pick(key: int, values: Iterable[Any], evidence: Evidence | None = None) -> Iterator[Keyed]:
+    """Yields the images of one chunk that may be copies or are flawed, and for a judge them all."""
     if key == _TOTALS:
         yield from ((0, value) for value in values)
         return
@@ -132,12 +138,17 @@ def pick(key: int, values: Iterable[Any]) -> Iterator[Keyed]:
         if seen.captions == ():
             found["empty_caption"] = (1.0, "no caption")
         if found or number in wanted:
-            picked[number] = Pick(seen, found, needed)
+            picked[number] = Pick(seen._replace(views=()), found, needed)
     yield 0, picked
+    if evidence:
+        yield 0, Chunk.of(first, chunk)
 
 
-def conclude(values: Iterable[ImageCounts | Picked | Repeated | tuple[Array, Array]]) -> Audit:
-    tally, picked, pairs, repeated = ImageCounts(), Picked(), [], []
+def conclude(
+    values: Iterable[ImageCounts | Picked | Repeated | Chunk | tuple[Array, Array]],
+    evidence: Evidence | None = None,
+) -> Audit:
+    tally, picked, pairs, repeated, chunks = ImageCounts(), Picked(), [], [], []
     for value in values:
         if isinstance(value, ImageCounts):
             tally = value
@@ -145,18 +156,26 @@ def conclude(values: Iterable[ImageCounts | Picked | Repeated | tuple[Array, Arr
             picked |= value
         elif isinstance(value, Repeated):
             repeated.append(value)
+        elif isinstance(value, Chunk):
+            chunks.append(value)
         else:
             pairs.append(value)
     scored = (
         one for held, scores in pairs for one in zip(held.tolist(), scores.tolist(), strict=True)
     )
-    copies = (pair for pair, score in scored if all(score >= picked[n].needed for n in pair))
+    judge = Judge(evidence, chunks) if evidence else None
+    copies = (
+        pair
+        for pair, score in scored
+        if all(score >= picked[n].needed for n in pair)
+        and not (judge and judge.withdraws(pair, score))
+    )
     groups = [
         sorted(group, key=lambda number: _rank(*picked[number][:2])) for group in groups_of(copies)
     ]
     groups.sort(key=lambda group: (-len(group), picked[group[0]][0].id))
     best = {group[0] for group in groups}
-    members = {number: _member(seen, number in best) for number, (seen, _, _) in picked.items()}
+    members = {number: one.seen.as_member(keep=number in best) for number, one in picked.items()}
     findings = [one for group in groups for one in _of_copies([members[n] for n in group])]
     flawed = (
         (-bad, seen.id, n, kind, message)
@@ -170,14 +189,14 @@ def conclude(values: Iterable[ImageCounts | Picked | Repeated | tuple[Array, Arr
     labels: balance.Counts = {split: {} for split in images}
     for (split, label), count in sorted(tally.labels.items()):
         labels[split][label] = count
-    order = {
-        kind: at for at, kind in enumerate((*OF_COPIES, "unreadable", *CHECKS, "empty_caption"))
-    }
     findings += captions.findings(repeated, tally.images.total())
     findings += balance.findings({split: own for split, own in labels.items() if own}, images)
-    findings.sort(key=lambda finding: order.get(finding.kind, len(order)))
-    counts = dict(collections.Counter(finding.kind for finding in findings))
-    return Audit(tally.images.total(), images, labels, counts, findings)
+    audit = Audit(tally.images.total(), images, labels, {}, findings)
+    if judge:
+        judge.add_to(audit, groups)
+    audit.findings.sort(key=lambda finding: _ORDER.get(finding.kind, len(_ORDER)))
+    audit.counts = dict(collections.Counter(finding.kind for finding in audit.findings))
+    return audit
 
 
 def _rank(seen: Seen, found: dict[str, CheckResult]) -> tuple[object, ...]:
@@ -192,11 +211,6 @@ def _rank(seen: Seen, found: dict[str, CheckResult]) -> tuple[object, ...]:
         -round(metrics.sharpness, 1),
     )
     return *quality, usual_order(seen.split), seen.id, seen.row or 0
-
-
-def _member(seen: Seen, keep: bool) -> Member:
-    size = seen.metrics.size if isinstance(seen.metrics, ImageMetrics) else None
-    return Member(seen.id, seen.split, seen.labels, keep, size, seen.row, seen.place)
 
 
 def _of_copies(members: list[Member]) -> Iterator[Finding]:

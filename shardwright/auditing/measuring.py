@@ -9,7 +9,10 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.auditing import image_metrics
+from shardwright.auditing.by_model import views
+from shardwright.auditing.by_model.views import LabelledBox, View
 from shardwright.auditing.image_metrics import ImageMetrics
+from shardwright.auditing.report import Member
 from shardwright.checking.shards import Checker
 from shardwright.containers.fields import Fields
 from shardwright.dataset.stored import StoredDataset, StoredShard
@@ -17,6 +20,7 @@ from shardwright.encoding.rows import for_each_row
 from shardwright.encoding.samples import with_enough_memory
 from shardwright.errors import BadRecord, DataError, Filtered, Reject
 from shardwright.features.base import LoadedRow
+from shardwright.features.boxes import BoxesFeature
 from shardwright.features.caption import CaptionFeature
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
@@ -44,6 +48,12 @@ class Seen(NamedTuple):
     place: tuple[int, int] | None = None
     captions: tuple[str, ...] | None = None
     """None where the recipe has no captions."""
+    views: tuple[View, ...] = ()
+    """The whole picture and then its boxes, if the audit has a model."""
+
+    def as_member(self, *, keep: bool) -> Member:
+        size = self.metrics.size if isinstance(self.metrics, ImageMetrics) else None
+        return Member(self.id, self.split, self.labels, keep, size, self.row, self.place)
 
 
 Measured = tuple[Seen, bytes]
@@ -64,11 +74,12 @@ def picture_of(features: Features, fields: Fields) -> Picture:
     return Picture.from_pixels(np.asarray(tile.picture))
 
 
-def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
+def of_shard(checker: Checker, number: int, side: int) -> Iterator[Measured]:
+    """`side` is that of the squares that the model is shown, or 0 if there is no model."""
     dataset, shard = checker.dataset, checker.dataset.shards[number]
     samples = finished.with_ids(dataset, shard, required=False, verify=True)
     items = zip(itertools.count(), samples, _entries(dataset, shard), strict=False)
-    measure = functools.partial(_of_sample, checker, number)
+    measure = functools.partial(_of_sample, checker, number, side)
     try:
         yield from checker.executor().map_items(measure, items, shard.sample_bytes)
     except (BadRecord, storage.Missing) as error:
@@ -76,7 +87,10 @@ def of_shard(checker: Checker, number: int) -> Iterator[Measured]:
 
 
 def _of_sample(
-    checker: Checker, number: int, item: tuple[int, tuple[str, Fields], LedgerEntry | None]
+    checker: Checker,
+    number: int,
+    side: int,
+    item: tuple[int, tuple[str, Fields], LedgerEntry | None],
 ) -> Measured:
     dataset, (at, (name, fields), entry) = checker.dataset, item
     shard, features = dataset.shards[number], dataset.features
@@ -90,7 +104,10 @@ def _of_sample(
         features.check_schema(fields)
         name, labels = dataset.with_place(name, fields), tuple(dataset.label_names(fields))
         is_padded = any(image.is_padded for image in images)
-        found, hashed = image_metrics.of(picture_of(features, fields), padded=is_padded)
+        picture = picture_of(features, fields)
+        found, hashed = image_metrics.of(picture, padded=is_padded)
+        boxes = views.boxes_in(features, fields, dataset.vocabulary.name) if side else []
+        shown = tuple(views.of(picture, boxes, side)) if side else ()
     except (BadRecord, Reject) as error:
         why = error.detail if isinstance(error, Reject) else str(error)
         return Seen(name, shard.split, labels, why, row, (number, at)), b""
@@ -99,7 +116,7 @@ def _of_sample(
         width, height, turn = entry.shapes[0]
         found = found._replace(size=turned((width, height), turn))
     captions = tuple(features.captions(fields)) if features.having(CaptionFeature) else None
-    return Seen(name, shard.split, labels, found, row, (number, at), captions), hashed
+    return Seen(name, shard.split, labels, found, row, (number, at), captions, shown), hashed
 
 
 def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[LedgerEntry | None]:
@@ -109,15 +126,16 @@ def _entries(dataset: StoredDataset, shard: StoredShard) -> Iterator[LedgerEntry
     yield from itertools.repeat(None)
 
 
-def of_rows(job: Job, task: ShardTask) -> Iterator[Measured]:
-    return filter(None, for_each_row(job, task.rows(), _of_row, task.vocabulary))
+def of_rows(job: Job, task: ShardTask, side: int) -> Iterator[Measured]:
+    measure = functools.partial(_of_row, side)
+    return filter(None, for_each_row(job, task.rows(), measure, task.vocabulary))
 
 
 def of_issue(issue: RowIssue) -> Measured:
     return Seen(issue.id or f"row {issue.row}", "", (), issue.detail, issue.index), b""
 
 
-def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
+def _of_row(side: int, job: Job, loaded: LoadedRow) -> Measured | None:
     row = loaded.row
     # An audit is not stored with a dataset, so it names a file by the path that finds it.
     name = row.id if urls.is_address(row.id) else row.private_id or row.id
@@ -129,6 +147,8 @@ def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
         found, hashed = with_enough_memory(
             lambda: image_metrics.of(source_picture(job, loaded)), loaded
         )
+        boxes = _boxes_of(job, loaded) if side else []
+        shown = tuple(views.of(source_picture(job, loaded), boxes, side)) if side else ()
     except Filtered:
         return None
     except Reject as reject:
@@ -137,7 +157,22 @@ def _of_row(job: Job, loaded: LoadedRow) -> Measured | None:
         return seen(str(error)), b""
     finally:
         loaded.forget_pixels()
-    return seen(found, captions=captions), hashed
+    return seen(found, captions=captions, views=shown), hashed
+
+
+def _boxes_of(job: Job, loaded: LoadedRow) -> list[LabelledBox]:
+    features, fields = job.recipe.features, dict(loaded.stored)
+    if fields:  # A record has its own numbers, in the order of the row's labels.
+        names = dict(
+            zip(features.label_numbers(fields), dict.fromkeys(loaded.row.labels), strict=False)
+        )
+        return views.boxes_in(features, fields, lambda number: loaded.name(names[number]))
+    for key, boxes in features.having(BoxesFeature).items():
+        image_key, image = next(iter(features.having(ImageFeature).items()))
+        unresized = image.replace(resize=None).plan(image_key, loaded)
+        fields |= boxes.encode(key, loaded, unresized)
+    names = {loaded.number(label): loaded.name(label) for label in loaded.row.labels}
+    return views.boxes_in(features, fields, names.__getitem__)
 
 
 def _captions_of(features: Features, loaded: LoadedRow) -> tuple[str, ...] | None:

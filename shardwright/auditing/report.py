@@ -2,9 +2,11 @@
 
 import msgspec
 
+from shardwright.auditing.by_model.views import LabelledBox
 from shardwright.manifest.split_names import usual_order
 
 OF_COPIES = ("leak", "label_conflict", "duplicate")
+BY_MODEL = ("similar", "wrong_label", "outlier")
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -17,6 +19,13 @@ class Member(msgspec.Struct, frozen=True):
     """Counts the source's rows from 0, where that is known."""
     place: tuple[int, int] | None
     """The number of its shard, and its own among that shard's samples."""
+    box: LabelledBox | None = None
+    """The box that a finding is about, if it is not about the whole image."""
+
+    @property
+    def image(self) -> tuple[object, ...]:
+        """The same for all members that stand for one image."""
+        return self.id, self.split, self.row, self.place
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -27,12 +36,19 @@ class Finding(msgspec.Struct, frozen=True):
     message: str
     members: list[Member] = []
     """The images concerned. The best of a group of copies comes first."""
+    score: float | None = None
+    """How bad a finding of a model is. It compares only with others of its kind."""
+    suggested: str | None = None
+    """For a wrong label, the one that fits better."""
 
     @classmethod
-    def about(cls, kind: str, members: list[Member], message: str) -> "Finding":
+    def about(
+        cls, kind: str, members: list[Member], message: str, score: float | None = None
+    ) -> "Finding":
         splits = sorted({member.split for member in members} - {""}, key=usual_order)
         labels = sorted({label for member in members for label in member.labels})
-        return cls(kind, [member.id for member in members], splits, labels, message, members)
+        ids, score = [member.id for member in members], score and round(score, 6)
+        return cls(kind, ids, splits, labels, message, members, score)
 
 
 class Audit(msgspec.Struct):
@@ -44,3 +60,7 @@ class Audit(msgspec.Struct):
     """The number of findings of each kind."""
     findings: list[Finding]
     warnings: list[str] = []
+    typical: dict[str, list[Member]] = {}
+    """A few clear images of each label that a model's finding names."""
+    embedded: int = 0
+    """How many pictures and boxes the model ran on. The cache had the others."""

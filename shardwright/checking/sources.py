@@ -25,6 +25,7 @@ from shardwright.manifest.rows import RowIssue
 from shardwright.planning.status import Status
 from shardwright.planning.tasks import IssueBatch, Task
 from shardwright.recipe.model import Recipe, from_table
+from shardwright.sources import reviews
 from shardwright.sources.recognition import recognise
 from shardwright.sources.table import Source
 from shardwright.web import urls
@@ -57,6 +58,9 @@ def job_of(dataset: StoredDataset, given: Source) -> Job:
     if layout != "folders":  # The conversion has accepted the files that it leaves unexplained.
         recipe = recipe.replace(source=recipe.source.replace(layout=layout))
     job = Job(source, layout, "", recipe, vocabulary)
+    if reviews.FILE_NAME in dataset.metadata.files:
+        remembered = reviews.remembered_in(dataset.target)
+        job = dataclasses.replace(job, review=reviews.Review(remembered=remembered))
     root = storage.absolute(given.image_root or source.earlier_root or job.open().root)
     return dataclasses.replace(job, root=root).with_resources(
         source_bytes=200_000,

@@ -44,7 +44,8 @@ def renumber(job: Job, loaded: LoadedRow) -> None:
         spec.meaning == "one-hot label" for spec in features.schema.values()
     )
     is_shifted = any(numbers.get(name, n) != n for n, name in labels.items())
-    if renamed or one_hot or is_shifted or NEW_CLASSES in loaded.row.cells:
+    is_reviewed = loaded.row.labels_in_source is not None
+    if renamed or one_hot or is_shifted or is_reviewed or NEW_CLASSES in loaded.row.cells:
         for key, feature in features.items():
             stored |= feature.renumber(key, loaded, labels)
     for key in features.having(CategoryFeature):

@@ -126,6 +126,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         return self.columns or ([self.source] if self.source else [])
 
     def label_names(self, row: Row) -> list[str]:
+        if row.labels_in_source is not None:
+            return list(row.labels)
         if self.columns:
             names = [name for name in self.columns if _is_set(name, row)]
             text = ", ".join(names)
@@ -163,6 +165,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         return ours if ours.schema(key) == theirs.schema(key) else None
 
     def renumber(self, key: str, loaded: LoadedRow, labels: Mapping[int, str]) -> Fields:
+        if loaded.row.labels_in_source is not None:
+            return self.encode(key, loaded, None)
         names = [labels[number] for number in self.label_numbers(key, loaded.stored)]
         return self._fields(key, names, loaded) if key in loaded.stored else {}
 

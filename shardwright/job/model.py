@@ -26,6 +26,7 @@ from shardwright.runtime.executor import Executor
 from shardwright.sources import LAYOUTS
 from shardwright.sources.files import folder_of
 from shardwright.sources.reading import read_table
+from shardwright.sources.reviews import Review
 from shardwright.sources.rows import read_rows
 from shardwright.sources.table import Source, Table
 
@@ -45,6 +46,8 @@ class Output:
     base: str = ""
     exclude: str = ""
     """A file of ids to leave out."""
+    review: str = ""
+    """A table of drops and new labels, which the dataset will remember."""
     reuse_transformed: bool = False
     is_first_pass: bool = False
     """True for the first pass of a conversion that acts on near copies."""
@@ -80,6 +83,8 @@ class Job:
     """The shards of each split, if a dataset only changes its format."""
     carried_features: Features | None = None
     """The features of the dataset that it appends to, which may be replaced before it ends."""
+    review: Review | None = None
+    """The drops and new labels of --review and of earlier reviews, if there are any."""
     code: Code | None = None
     all_cells: bool = False
     """The code reads the row, and may want any of its columns."""
@@ -166,6 +171,7 @@ class Job:
         places = [self.source.location, *self.source.others]
         if self.output:
             places += [self.output.folder, self.output.base, self.output.exclude]
+            places += filter(None, [self.output.review])
         return privacy.without_folders(text, [self.root, *map(folder_of, places)])
 
     def issue(self, row: Row, reject: Reject) -> RowIssue:

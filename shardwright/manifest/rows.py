@@ -120,6 +120,10 @@ class Row(msgspec.Struct):
     """Its packed ledger entry, if it comes from the dataset that a source is appended to."""
     copies: dict[str, str] | None = None
     """The id of an identical picture in each split of the previous versions but its own."""
+    review_line: tuple[Any, ...] | None = None
+    """Its line in the file of --review, until that has been applied."""
+    labels_in_source: tuple[str, ...] | None = None
+    """It is set where `labels` are those of a review."""
 
     @property
     def is_partial(self) -> bool:

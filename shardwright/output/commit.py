@@ -27,6 +27,7 @@ from shardwright.planning import removals
 from shardwright.planning.plan import Plan
 from shardwright.recipe.model import allowed_rows
 from shardwright.runtime import parallel
+from shardwright.sources import reviews
 from shardwright.storage.base import Checksum, Conflict, checksum_of
 from shardwright.update import changes
 from shardwright.web import urls
@@ -62,6 +63,8 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
         return _leave_uncommitted(job, plan, dataset, totals, receipts)
     for export in exports_for(job.recipe):
         files |= {name: [data] for name, data in export.files(dataset).items()}
+    if plan.reviewed:
+        files[reviews.FILE_NAME] = [plan.reviewed]
     dataset.files = sorted(
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )

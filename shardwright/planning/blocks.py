@@ -13,6 +13,7 @@ from shardwright.errors import Reject
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Origin, Row, UnitCount
 from shardwright.notices import Notice
+from shardwright.planning import relabelling, reviewing
 from shardwright.planning.keys import RowKeys, keys_of
 from shardwright.planning.packed import PackedRows
 from shardwright.runtime import parallel, progress
@@ -96,6 +97,10 @@ def _parse(job: Job, block: SourceBlock) -> RowBlock:
     rows = list(
         read_rows(written, block.columns, job.recipe, block.first_index, all_cells=job.all_cells)
     )
+    if not job.review:  # With one, a row's labels are known only once its picture is.
+        relabelling.refuse_edits_in_exclude(job, rows)
+    elif not job.output:
+        reviewing.apply_as_stored(job, rows)
     if job.recipe.features.splitter:
         each = parallel.fetch if job.resources.slow_files else map
         for row, count in zip(rows, each(functools.partial(count_units, job), rows), strict=True):

@@ -16,6 +16,7 @@ from shardwright.planning import (
     excluding,
     inherit_labels,
     removals,
+    reviewing,
     selection,
     shard_layout,
 )
@@ -79,6 +80,8 @@ def decide(keys: RowKeys, job: Job, given: Given) -> Decision:
     """Decides about every row. It reads no image, and does not know how the rows were cut."""
     plan = Plan(len(keys), {}, warnings=list(given.notes.warnings))
     plan.splits_from = shard_layout.splits_from(job.recipe, given.notes.splits_from)
+    plan.reviewed, of_review = reviewing.conclude(job, keys.reviewed)
+    plan.warnings += of_review
     seen = {name for names in keys.label_sets for name in names}
     vocabulary, source_labels = inherit_labels.number_labels(job, keys, seen, plan)
     plan.vocabulary = vocabulary.numbers

@@ -11,11 +11,17 @@ from shardwright.job.model import Job
 from shardwright.manifest.privacy import public_name
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
-from shardwright.sources import exclusions
-from shardwright.sources.exclusions import Marks
+from shardwright.sources import reviews
 from shardwright.web import urls
 
 _PART = re.compile(r"@\d+(,\d+)?$")  # The name of a frame or a tile ends so.
+
+
+class Marks(NamedTuple):
+    """The splits of one id's lines. An empty one stands for any."""
+
+    dropped: list[str]
+    kept: list[str]
 
 
 class ExcludedRow(NamedTuple):
@@ -58,18 +64,22 @@ def excluded_rows(job: Job, named: list[ExcludedRow]) -> tuple[list[int], list[N
     ]
     if not (absent := [name for name in marks if name not in by_name]):
         return excluded, []
+    return excluded, [Notice("excluded_ids_absent", of_absent(job, path, absent, len(by_name)))]
+
+
+def of_absent(job: Job, path: str, absent: list[str], found: int) -> str:
+    """Says which of a file's ids the source lacks. Raises if that shows the file to be wrong."""
     if parts := [name for name in absent if _PART.search(name) and job.recipe.features.splitter]:
         raise UsageError(
-            f"{path} names single {job.recipe.features.units_name}, such as {parts[0]!r}, but "
-            f"--exclude leaves out whole files. Write {parts[0].rpartition('@')[0]!r} to leave "
-            "out that file."
+            f"{path} names single {job.recipe.features.units_name}, such as {parts[0]!r}, but it "
+            f"can only act on whole files. Write {parts[0].rpartition('@')[0]!r} for that file."
         )
     message = (
         f"{len(absent):,} id(s) in {path} are not in the source: {some(map(repr, absent), 3)}."
     )
-    if not by_name:
+    if not found:
         raise UsageError(f"{message} None is. Is it this source's list, made with the same --id?")
-    return excluded, [Notice("excluded_ids_absent", message)]
+    return message
 
 
 def _warn_of_returning_rows(job: Job) -> list[Notice]:
@@ -93,7 +103,20 @@ def _rows_to_drop(rows: list[ExcludedRow], marks: Marks) -> list[ExcludedRow]:
 
 
 @functools.lru_cache(2)
-def _read(path: str, encoding: str, _run_id: str) -> tuple[dict[str, Marks], dict[str, str]]:
-    """Returns the marks by id, and those ids by their spellings in a source and in a dataset."""
-    marks = exclusions.read(path, encoding)
-    return marks, {spelling: name for name in marks for spelling in (public_name(name), name)}
+def _lines(path: str, encoding: str, _run_id: str) -> list[reviews.Line]:
+    return reviews.lines_in(path, encoding, "--exclude")
+
+
+@functools.lru_cache(2)
+def lines_by_id(path: str, encoding: str, run_id: str) -> reviews.Lines:
+    return reviews.by_id(_lines(path, encoding, run_id))
+
+
+@functools.lru_cache(2)
+def _read(path: str, encoding: str, run_id: str) -> tuple[dict[str, Marks], dict[str, str]]:
+    """Returns the marks of each id that any line drops, and those ids by their spellings."""
+    marks = collections.defaultdict[str, Marks](lambda: Marks([], []))
+    for line in _lines(path, encoding, run_id):
+        (marks[line.id].kept if line.keep else marks[line.id].dropped).append(line.split)
+    dropped = {name: own for name, own in marks.items() if own.dropped}
+    return dropped, {spelling: name for name in dropped for spelling in (public_name(name), name)}

@@ -14,6 +14,7 @@ from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.planning import excluding
 from shardwright.planning.excluding import ExcludedRow
+from shardwright.planning.reviewing import Outcome
 from shardwright.recipe.model import Recipe
 from shardwright.runtime import limits
 from shardwright.runtime.dtypes import Array
@@ -54,6 +55,7 @@ class RowKeys:
     has_same_picture: Array | None = None
     """Marks the rows whose counterpart is not known to have another picture."""
     is_carried: Array | None = None
+    reviewed: Outcome = field(default_factory=Outcome)
     label_pairs: LabelPairs = field(default_factory=set)
     previous_keys: list[tuple[str, Array]] = field(default_factory=list)
     """The keys of the previous version's rows by split, if it has no history to read them from."""
@@ -125,7 +127,7 @@ def gather(
     label_sets, splits, problems = _numbering(()), _numbering(""), _numbering(None)
     parts = collections.defaultdict[str, list[Array]](list)
     numbers, listed, label_pairs, previous_keys = [], [], LabelPairs(), []
-    vanished = collections.Counter[str]()
+    vanished, reviewed = collections.Counter[str](), Outcome()
     for number, keys in blocks:
         arrays = {name: held for name, held in vars(keys).items() if isinstance(held, np.ndarray)}
         arrays["labels"] = _numbers(label_sets, keys.label_sets)[keys.labels]
@@ -139,6 +141,7 @@ def gather(
         label_pairs |= keys.label_pairs
         previous_keys += keys.previous_keys
         vanished.update(keys.vanished)
+        reviewed.add(keys.reviewed)
     ends = np.cumsum([len(part) for part in parts["index"]])
     index = np.concatenate(parts.pop("index"))
     places = np.split(_ranks(index), ends[:-1])
@@ -156,6 +159,7 @@ def gather(
         label_pairs=label_pairs,
         previous_keys=previous_keys,
         vanished=vanished,
+        reviewed=reviewed,
     )
     return keys, dict(zip(numbers, places, strict=True))
 

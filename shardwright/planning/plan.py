@@ -65,6 +65,8 @@ class Plan(msgspec.Struct):
     """True if the rows keep the splits that earlier versions gave them."""
     history: bytes = b""
     """What is remembered so far. The claim saves it in a file of its own."""
+    reviewed: bytes = b""
+    """The dataset's `reviewed.csv`, if it has one."""
     removed: Removed = msgspec.field(default_factory=Removed)
 
     @property

@@ -12,6 +12,7 @@ from shardwright.errors import DataError, some
 from shardwright.job.model import Job
 from shardwright.notices import Notice
 from shardwright.planning.keys import RowKeys
+from shardwright.planning.reviewing import DROPPED
 from shardwright.planning.status import Status, has_problem
 from shardwright.recipe.model import allowed_rows
 from shardwright.runtime.dtypes import Array
@@ -47,6 +48,8 @@ def at_planning(job: Job, keys: RowKeys, status: Array) -> Removed:
     if not job.followed or keys.previous_split is None:
         return Removed()
     is_wanted = np.isin(status, (Status.KEPT, Status.EXCLUDED, Status.DUPLICATE))
+    dropped = [at for at, problem in enumerate(keys.problems) if problem == ("filtered", DROPPED)]
+    is_wanted |= np.isin(keys.problem, dropped)
     if not job.appends:  # Otherwise a record that a filter removes may exist nowhere else.
         is_wanted |= np.isin(status, (Status.LIMIT, Status.MAX_PER_LABEL))
         is_wanted |= has_problem(keys, "filtered")

@@ -16,7 +16,7 @@ from shardwright.output.claim import LIST_FILES
 from shardwright.preparing.probe import check_record_size
 from shardwright.recipe import naming
 from shardwright.recipe.model import Recipe, allowed_rows
-from shardwright.sources import exclusions
+from shardwright.sources import reviews
 from shardwright.sources.table import Source
 from shardwright.web import urls
 
@@ -28,7 +28,7 @@ def check_output(output: Output, source: Source) -> None:
     allowed_rows(output.max_removed or "0", 0, "--max-removed")
     storage.writable(output.folder)
     if output.exclude:
-        exclusions.read(output.exclude, source.text_encoding)
+        reviews.lines_in(output.exclude, source.text_encoding, "--exclude")
     if storage.exists(output.folder):
         raise UsageError(f"{output.folder} is a file. The output is a folder.")
     target = storage.real(output.folder)

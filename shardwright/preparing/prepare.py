@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardwright import storage
+from shardwright.dataset import metadata
 from shardwright.dataset.metadata import Metadata
 from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.features.base import Feature
@@ -37,7 +38,7 @@ from shardwright.preparing.probe import try_rows
 from shardwright.recipe import loading, options
 from shardwright.recipe.model import Recipe, Splits
 from shardwright.runtime import parallel
-from shardwright.sources import LAYOUTS, label_files, objects
+from shardwright.sources import LAYOUTS, label_files, objects, reviews
 from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows, require_outlines
@@ -185,11 +186,27 @@ def make_job(
         warnings += filled
     columns = list(filter(None, table.columns))
     warnings += source_warnings.warnings(recipe, job, table, cells)
-    job = versions.with_previous(job)
+    job = _with_review(versions.with_previous(job))
     job = job.with_resources(
         plain_files=_are_plain_files(job, head), source_rows=_rough_row_count(job, table)
     )
     return Prepared(job, columns, head, warnings + versions.warnings(job), not_found)
+
+
+def _with_review(job: Job) -> Job:
+    """An output's own reviews come before those of its base."""
+    if not job.output:
+        return job
+    path, encoding = job.output.review, job.recipe.source.text_encoding
+    lines = reviews.lines_in(path, encoding, "--review") if path else []
+    state, followed, remembered = Workspace(job.output).state(), job.followed, []
+    if state and reviews.FILE_NAME in state.side_files and metadata.is_dataset(job.output.folder):
+        remembered = reviews.remembered_in(job.output.folder)
+    elif followed and reviews.FILE_NAME in followed.metadata.files:
+        remembered = reviews.remembered_in(followed.folder)
+    if not (path or remembered):
+        return job
+    return dataclasses.replace(job, review=reviews.Review(reviews.by_id(lines), remembered))
 
 
 def text_encoding_of(recipe_name: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 from shardwright.dataset.digests import SampleDigest, pair
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
+from shardwright.planning import relabelling, reviewing
 from shardwright.planning.blocks import RowBlock, SourceNotes
 from shardwright.planning.history import IDENTITY, picture_key
 from shardwright.planning.keys import RowKeys, keys_of, label_set
@@ -102,7 +103,8 @@ def _lacks_ledger(job: Job) -> bool:
 def is_needed(job: Job) -> bool:
     """A pipeline of the user's own has no second pass, so it compares its files beforehand."""
     makes_splits = len(job.recipe.splits.shares) > 1 and job.recipe.source.duplicates != "keep"
-    return bool(job.previous or (job.output and job.output.own_steps and makes_splits))
+    needs_pictures = job.output and (job.review or (job.output.own_steps and makes_splits))
+    return bool(job.previous or needs_pictures)
 
 
 def _share_of_shards(job: Job, block: RowBlock) -> Iterator[tuple[int, int]]:
@@ -166,6 +168,8 @@ def _match_ids(job: Job, pieces: list[Piece]) -> Pieces:
         one.match.has_same_picture = _row_content(job, one) in (b"", _content(entry))
     if job.appends:
         rows += appending.carry(job, unpaired, followed)
+    named = {row.index for row in reviewing.find_lines(job, (one.row for one in rows))}
+    rows = [one.repacked() if one.row.index in named else one for one in rows]
     of_rows = ((_row_content(job, one) or b"%d" % one.row.index, one) for one in rows)
     of_entries = ((_content(entry), entry) for entry in entries if _content(entry))
     return _into_buckets(job, itertools.chain(of_rows, of_entries)) + _with_notes(_notes_in(pieces))
@@ -207,11 +211,23 @@ def _match_contents(job: Job, bucket: tuple[int, list[Piece]]) -> RowBlock:
     _learn_from(job, rows, entries)
     if not job.recipe.splits.shares:
         rows = _with_copies(job, rows, entries)
+    rows, reviewed = _reviewed(job, rows)
     keys = _keys_of(job, rows)
+    keys.reviewed = reviewed
     keys.vanished.update(place_of(one.sample.id, one.sample.labels) for one in vanished)
     if job.followed and not job.followed.history:
         keys.previous_keys = _by_split(followed)
     return RowBlock(bucket[0], keys, _notes_in(bucket[1]), _packed(rows))
+
+
+def _reviewed(job: Job, rows: list[MatchedRow]) -> tuple[list[MatchedRow], reviewing.Outcome]:
+    if not job.review:
+        return rows, reviewing.Outcome()
+    pictures = (one.match.source.identity[:8].hex() if one.match.source else "" for one in rows)
+    outcome = reviewing.apply(job, zip((one.row for one in rows), pictures, strict=True))
+    relabelling.refuse_edits_in_exclude(job, (one.row for one in rows))
+    named = {verdict.id for verdict in outcome.verdicts} | {name for _, name in outcome.named}
+    return [one.repacked() if one.row.id in named else one for one in rows], outcome
 
 
 def _followed(job: Job, entries: list[LedgerEntry]) -> list[LedgerEntry]:
@@ -247,7 +263,7 @@ def _with_copies(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -
         if one.match.previous or not own.keys() - {one.row.split or "train"}:
             return one
         one.row.copies = own
-        return one._replace(packed=one.row.pack())
+        return one.repacked()
 
     return list(map(told, rows))
 

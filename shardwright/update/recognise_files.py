@@ -32,6 +32,10 @@ class MatchedRow(NamedTuple):
     row: Row
     match: Match
 
+    def repacked(self) -> "MatchedRow":
+        """Returns it with the changes that were made to `row`."""
+        return self._replace(packed=self.row.pack())
+
 
 def find_sources(job: Job, rows: list[MatchedRow], entries: list[LedgerEntry]) -> None:
     """Fills in each match's etags and source. A file is read only if its etag is new."""

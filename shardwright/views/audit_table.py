@@ -1,8 +1,8 @@
-"""An audit as a table with a row for each image, which `convert --exclude` takes back."""
+"""An audit as a table with a row for each image, which `convert --review` takes back."""
 
 import codecs
 
-from shardwright.auditing.report import OF_COPIES, Audit, Member
+from shardwright.auditing.report import OF_COPIES, Audit, Finding, Member
 from shardwright.manifest import spreadsheet
 
 _COLUMNS = ("id", "keep", "kind", "group", "split", "labels", "size", "detail")
@@ -11,22 +11,22 @@ SIGNATURE = ",".join(_COLUMNS).encode()
 
 def render(audit: Audit) -> bytes:
     """Copies stand together, the best first. Findings about labels come last, without an id."""
-    images: dict[Member, tuple[int | str, list[str], list[str]]] = {}
+    images: dict[object, tuple[Member, int | str, list[Finding]]] = {}
     groups = 0
     for finding in audit.findings:
-        groups += finding.kind in OF_COPIES and finding.members[0] not in images
+        is_group = finding.kind in (*OF_COPIES, "similar")
+        groups += is_group and any(member.image not in images for member in finding.members)
         for member in finding.members:
-            group = groups if finding.kind in OF_COPIES else ""
-            _, kinds, details = images.setdefault(member, (group, [], []))
-            kinds.append(finding.kind)
-            details.append(finding.message)
+            first, group, own = images.get(member.image) or (member, groups if is_group else "", [])
+            # A model's findings say yes, which must not save a blank image or a spare copy.
+            images[member.image] = (first if member.keep else member), group, [*own, finding]
     rows = [
         [
-            member.id, "yes" if member.keep else "no", " ".join(kinds), group, member.split,
-            "; ".join(member.labels), "{}x{}".format(*member.size) if member.size else "",
-            "; ".join(details),
+            member.id, "yes" if member.keep else "no", " ".join(dict.fromkeys(f.kind for f in own)),
+            group, member.split, "; ".join(member.labels),
+            "{}x{}".format(*member.size) if member.size else "", "; ".join(f.message for f in own),
         ]
-        for member, (group, kinds, details) in images.items()
+        for member, group, own in images.values()
     ]  # fmt: skip
     rows += (
         ["", "", one.kind, "", "; ".join(one.splits), "; ".join(one.labels), "", one.message]

@@ -75,7 +75,8 @@ def _leaks(dataset: StoredDataset, report: Report) -> list[list[tuple[str | None
     found = [p for p in (*report.problems, *report.warnings) if p.kind == "leak"][:_LEAKS]
     number = {shard.name: at for at, shard in enumerate(dataset.shards)}
     groups = [[((number[file], at), name) for file, at, name in leak.samples] for leak in found]
-    pictures = thumbnails.of_samples(dataset, (place for group in groups for place, _ in group))
+    places = (place for group in groups for place, _ in group)
+    pictures = thumbnails.of_samples(dataset, places, lambda _, one: thumbnails.drawn(one))
     return [
         [(pictures.get(p), name, dataset.shards[p[0]].split) for p, name in group]
         for group in groups

@@ -5,7 +5,8 @@ import collections
 import contextlib
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -21,6 +22,7 @@ from shardwright.imaging.geometry import Geometry
 from shardwright.imaging.picture import Picture
 from shardwright.job.model import Job
 
+T = TypeVar("T")
 Place = tuple[int, int]
 _SIDE = 200
 
@@ -30,12 +32,14 @@ def as_data(image: Image.Image) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _small(picture: Picture) -> str:
-    geometry = Geometry.plan(picture.size, picture.orientation, f"long:{_SIDE}", upscale=False)
+def drawn(picture: Picture, side: int = _SIDE) -> str:
+    geometry = Geometry.plan(picture.size, picture.orientation, f"long:{side}", upscale=False)
     return as_data(Image.fromarray(encode.rgb_of(np.asarray(picture.render(geometry)))))
 
 
-def of_samples(dataset: StoredDataset, places: Iterable[Place]) -> dict[Place, str]:
+def of_samples(
+    dataset: StoredDataset, places: Iterable[Place], draw: Callable[[Place, Picture], T]
+) -> dict[Place, T]:
     """A place is the number of a shard and of a sample there. A damaged one is left out."""
     wanted, found = collections.defaultdict(set), {}
     for shard, sample in places:
@@ -45,7 +49,7 @@ def of_samples(dataset: StoredDataset, places: Iterable[Place]) -> dict[Place, s
             for at, fields in _samples_at(dataset, number, samples):
                 with contextlib.suppress(BadRecord, Reject):
                     dataset.features.check_schema(fields)
-                    found[number, at] = _small(picture_of(dataset.features, fields))
+                    found[number, at] = draw((number, at), picture_of(dataset.features, fields))
     return found
 
 
@@ -57,10 +61,10 @@ def _samples_at(
     return ((at, fields) for at, fields in numbered if at in wanted)
 
 
-def of_rows(job: Job, wanted: set[int]) -> dict[int, str]:
-    def small(job: Job, loaded: LoadedRow) -> tuple[int, str] | None:
+def of_rows(job: Job, wanted: Collection[int], draw: Callable[[int, Picture], T]) -> dict[int, T]:
+    def small(job: Job, loaded: LoadedRow) -> tuple[int, T] | None:
         with contextlib.suppress(BadRecord, Reject):
-            return loaded.row.index, _small(source_picture(job, loaded))
+            return loaded.row.index, draw(loaded.row.index, source_picture(job, loaded))
         return None
 
     rows = [row for row in job.open().rows if row.index in wanted] if wanted else []
