@@ -9,11 +9,11 @@ from shardwright.auditing import search
 from shardwright.auditing.by_model import vectors, wrong_labels
 from shardwright.runtime.dtypes import Array
 
-_FAR = 2.7  # In robust standard deviations.
+_FAR = 2.9  # In robust standard deviations.
 _SMALLEST_DEVIATION = 0.04  # Of a cosine. It keeps the noise of a uniform set from counting.
 _LARGEST_SHARE, _ALWAYS_ALLOWED = 0.02, 20
 _IMAGES_IN_A_CLUSTER, _MOST_CLUSTERS, _FEWEST_IN_A_CLUSTER = 60, 256, 25
-_ROUNDS, _TYPICAL = 4, 3
+_ROUNDS, _TYPICAL = 2, 3
 
 
 class Classes(NamedTuple):
@@ -30,7 +30,7 @@ class Classes(NamedTuple):
             for own, values in vectors.blocks(embeddings, rows):
                 others = vectors.unit(totals[labels[own]] - values * weights[own, None])
                 closeness[own] = (others * values).sum(axis=1)
-            weights[rows] = np.clip(closeness[rows], 0.05, None) ** 3
+            weights[rows] = np.clip(closeness[rows], 0.05, None) ** 2
         return cls(vectors.unit(totals), closeness)
 
     def typical(self, labels: Array) -> Iterator[tuple[int, list[int]]]:
@@ -57,7 +57,7 @@ def find(embeddings: Array, labels: Array) -> dict[int, float]:
     deviation = max(1.48 * float(np.median(np.abs(shortfall))), _SMALLEST_DEVIATION)
     # A class whose images vary much sets a lower bar for them, and a uniform one no higher.
     bar = np.full(len(labels), overall, np.float32)
-    bar[rows] = np.minimum(usual[labels[rows]], overall)
+    bar[rows] = np.minimum((usual[labels[rows]] + overall) / 2, overall)
     # The images of a class that is too small to have a mean are not judged.
     is_suspect = (labels < 0) | ((bar - classes.closeness) / deviation > _FAR)
     found: dict[int, float] = {}
