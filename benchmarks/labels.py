@@ -38,6 +38,15 @@ def _with_mistakes(labels, seed):
     return np.asarray(names)[numbers]
 
 
+def _with_confusions(embeddings, labels, seed):
+    """Gives a tenth of the images the label of the class that is most like their own."""
+    means = vectors.unit(
+        np.array([embeddings[labels == n].mean(axis=0) for n in np.unique(labels)])
+    )
+    likest = (means @ means.T - 9 * np.eye(len(means))).argmax(axis=1)
+    return np.where(_with_mistakes(labels, seed) == labels, labels, likest[labels])
+
+
 def _embeddings(bench, name):
     def make(folder):
         _truth(bench, name).to_csv(table := folder / "truth.csv", index=False)
@@ -67,12 +76,15 @@ def _quality(bench, name):
     )
     methods = {f"cleanlab, C={c}": functools.partial(_cleanlab, c) for c in (1, 3, 10)}
     for title, method in ({"ours": _ours} | methods).items():
-        results = []
-        for labels in (_with_mistakes(truth, seed) for seed in _SEEDS):
-            (flagged, scores), is_wrong = method(embeddings, labels), labels != truth
-            results.append([f1_score(is_wrong, flagged), average_precision_score(is_wrong, scores)])
-        unchanged = method(embeddings, truth)[0].mean()
-        yield [name, title, *(f"{one:.3f}" for one in np.mean(results, axis=0)), f"{unchanged:.1%}"]
+        figures = []
+        for spoil in (_with_mistakes, functools.partial(_with_confusions, embeddings)):
+            results = []
+            for labels in (spoil(truth, seed) for seed in _SEEDS):
+                (flagged, scores), is_wrong = method(embeddings, labels), labels != truth
+                precision = average_precision_score(is_wrong, scores)
+                results.append([f1_score(is_wrong, flagged), precision])
+            figures.append("{:.3f}, {:.3f}".format(*np.mean(results, axis=0)))
+        yield [name, title, *figures, f"{method(embeddings, truth)[0].mean():.1%}"]
 
 
 def _gain(bench, name, seed):
@@ -96,7 +108,9 @@ def _gain(bench, name, seed):
 
 def quality(bench):
     rows = [row for name in _SETS for row in _quality(bench, name)]
-    print_table(["set", "method", "F1", "average precision", "flagged if unchanged"], rows)
+    print_table(
+        ["set", "method", "random: F1, AP", "confusions: F1, AP", "flagged if unchanged"], rows
+    )
     gains = {name: np.mean([_gain(bench, name, s) for s in _SEEDS[:5]], axis=0) for name in _SETS}
     rows = [[name, *(f"{value:.1f}" for value in values)] for name, values in gains.items()]
     print_table(["set", "images", "reviewed", "accuracy before, %", "after"], rows)

@@ -94,6 +94,62 @@ def test_dropping_one_of_two_copies_keeps_the_other(tmp_path, out):
     assert len(held(out)) == 12 and "cat/zz.jpg" in held(out)
 
 
+def test_a_dropped_copy_is_remembered_while_it_is_away(tmp_path, out):
+    source = animals(tmp_path / "in/train").parent
+    put(source / "test/cat/leak.jpg", (source / "train/cat/0.jpg").read_bytes())
+    shardwright.convert(source, out, review=review(tmp_path, ("test/cat/leak.jpg", "no", "")))
+    put(tmp_path / "more/cat/new.jpg", encoded(photo(99)))
+    for each in (tmp_path / "more", source):
+        shardwright.convert(each, out, append=True)
+    assert len(held(out)) == 13 and "test/cat/leak.jpg" not in held(out)
+
+
+def test_a_copy_that_nobody_saw_does_not_step_in(tmp_path, out):
+    source = animals(tmp_path / "in")
+    shutil.copy(source / "dog/1.jpg", source / "dog/1c.jpg")
+    for path in (None, review(tmp_path, ("dog/1.jpg", "no", "dog")), None):
+        shardwright.convert(source, out, duplicates="drop", review=path)
+    assert len(held(out)) == 11
+
+
+def test_a_review_that_stays_in_the_command_spares_a_new_picture(tmp_path, out, reviewed):
+    shardwright.convert(source := animals(tmp_path / "in"), out, review=reviewed)
+    (source / "cat/0.jpg").rename(source / "cat/old.jpg")
+    put(source / "cat/0.jpg", encoded(photo(99)))
+    for _ in range(2):
+        shardwright.convert(source, out, review=reviewed)
+    assert (held(out)["cat/0.jpg"], held(out)["cat/old.jpg"]) == ("cat", "dog")
+
+
+def test_rows_that_share_an_id(tmp_path, out):
+    rows = [("a", f"cat/{n}.jpg", "cat", split) for n, split in ((0, "train"), (2, "val"))]
+    header, path = (
+        ("id", "path", "label", "split"),
+        put(tmp_path / "r.csv", "id,keep,split\na,no,val"),
+    )
+    table = write_csv(
+        animals(tmp_path) / "m.csv", [header, *rows, *[("b", "dog/1.jpg", "dog", "train")] * 2]
+    )
+    with pytest.raises(shardwright.UsageError, match=r"2 different rows.*--id"):
+        shardwright.convert(table, out, id="id", review=path, folds=2)
+    assert shardwright.convert(table, out, id="id", review=path).splits == {"train": 3}
+    one_of_two = review(tmp_path, ("b", "yes", ""), ("b", "no", ""))
+    for path in (one_of_two, None):
+        assert shardwright.convert(table, out, id="id", review=path).splits == {"train": 2}
+    assert shardwright.validate(out, against_sources=True).ok
+
+
+def test_no_edited_label_is_passed_over(tmp_path, out, reviewed):
+    shardwright.convert(source := animals(tmp_path / "in"), out)
+    put(tmp_path / "more/cat/new.jpg", encoded(photo(99)))
+    with pytest.raises(shardwright.UsageError, match="--review in its place"):
+        shardwright.convert(tmp_path / "more", out, append=True, exclude=reviewed)
+    for option, column in (("exclude", "label"), ("review", "New Label")):
+        path = put(tmp_path / "r.csv", f"id,keep,{column}\ncat/0.jpg,yes,dog\n")
+        with pytest.raises(shardwright.UsageError, match=r"as 'dog'|'New Label'"):
+            shardwright.convert(source, out, **{option: path})
+
+
 def test_the_audits_own_table_through_a_spreadsheet(tmp_path, out):
     source = animals(tmp_path / "in")
     shutil.copy(source / "cat/0.jpg", source / "cat/copy.jpg")
@@ -116,7 +172,7 @@ def test_the_audits_own_table_through_a_spreadsheet(tmp_path, out):
 @pytest.mark.parametrize(
     ("lines", "said"),
     [
-        ([("cat/0.jpg", "yes", "Dogs")], "row 2: there is no label 'Dogs'.*dog"),
+        ([("cat/0.jpg", "yes", "Dogs")], "'cat/0.jpg' as 'Dogs'.*no such label.*dog"),
         ([("cat/0.jpg", "maybe", "")], "row 2: keep is 'maybe'"),
         ([("other.jpg", "no", "")], "not in the source"),
         ([("cat/0.jpg", "yes", "dog"), ("cat/0.jpg", "no", "")], "Rows 2 and 3.*disagree"),
@@ -129,6 +185,22 @@ def test_a_wrong_review_leaves_the_dataset(tmp_path, out, lines, said):
         with pytest.raises(shardwright.UsageError, match=said):
             shardwright.convert(source, out, review=review(tmp_path, *lines), dry_run=dry_run)
     assert files(out) == before
+
+
+def test_a_remembered_label_follows_its_class_to_a_new_name(tmp_path, out, reviewed):
+    shardwright.convert(source := animals(tmp_path / "in"), out, review=reviewed)
+    (source / "dog").rename(source / "hound")
+    with pytest.raises(shardwright.UsageError, match="--rename-label"):
+        shardwright.convert(source, out)
+    done = shardwright.convert(source, out, rename_label="dog=hound")
+    assert done.label_names == ["cat", "hound"] and held(out)["cat/0.jpg"] == "hound"
+
+
+def test_a_label_for_an_unlabelled_image_is_not_ignored(tmp_path, out):
+    source = animals(tmp_path / "in") / "cat"
+    for option in ("review", "exclude"):
+        with pytest.raises(shardwright.UsageError, match=r"labels '0\.jpg' as 'cat'"):
+            shardwright.convert(source, out, **{option: review(tmp_path, ("0.jpg", "yes", "cat"))})
 
 
 def test_a_lost_memory_stops_the_job(tmp_path, out, reviewed):

@@ -85,6 +85,24 @@ def test_from_the_page_to_the_dataset(audited, tmp_path, out, browser):
     assert labels(out) == wanted
 
 
+def test_a_second_tab_loses_no_choice(audited, tmp_path, browser):
+    browser.get(address := (tmp_path / "a.html").as_uri())
+    first = browser.current_window_handle
+    browser.switch_to.new_window("tab")
+    browser.get(address)
+    second = browser.current_window_handle
+    browser.switch_to.window(first)
+    press(browser, "k", "d")
+    browser.switch_to.window(second)
+    for _ in range(100):
+        time.sleep(0 if "2 decided" in text(browser, "progress") else 0.05)
+    press(browser, Keys.ARROW_RIGHT)
+    browser.close()
+    browser.switch_to.window(first)
+    browser.refresh()
+    assert "2 decided" in text(browser, "progress")
+
+
 def test_by_touch_at_a_phones_width(audited, tmp_path, browser):
     metrics = {"width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": True}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)

@@ -100,6 +100,20 @@ def test_a_wrong_table_is_named(world, tmp_path, option, text, said):
         shardwright.audit(world[0], **{option: put(tmp_path / "t.csv", text)})
 
 
+def test_a_split_tells_images_of_one_id_apart(world, tmp_path):
+    dataset, table, _ = world
+    rows = pandas.DataFrame({"path": table["id"], "label": [n % 3 for n in range(90)]})
+    rows = rows.assign(id=[n % 44 for n in range(90)], split=["train"] * 44 + ["test"] * 46)[:88]
+    shardwright.convert(rows, tmp_path / "out", image_root=dataset.parent, id="id")
+    chances = pandas.DataFrame(np.eye(3)[rows["label"]], columns=["0", "1", "2"])
+    held_out = pandas.concat([rows[["id", "split"]], chances], axis=1)[44:]
+    held_out.to_csv(path := tmp_path / "p.csv", index=False)
+    assert "wrong_label" not in shardwright.audit(tmp_path / "out", predictions=path).counts
+    held_out.drop(columns="split").to_csv(path, index=False)
+    with pytest.raises(shardwright.UsageError, match="Add a column split"):
+        shardwright.audit(tmp_path / "out", predictions=path)
+
+
 def test_under_the_hostile_replay(world, bucket, dataflow, tmp_path):
     dataset, table, _ = world
     table.to_parquet(path := tmp_path / "e.parquet")
@@ -108,7 +122,9 @@ def test_under_the_hostile_replay(world, bucket, dataflow, tmp_path):
     options = {"embeddings": f"{bucket.url}/e.parquet", "beam_args": dataflow.flags}
     there = shardwright.audit(bucket.upload(dataset, "out"), **options)
     here = shardwright.audit(dataset, embeddings=path)
-    told = [[(one.kind, one.ids, one.score) for one in audit.findings] for audit in (here, there)]
+    told = [
+        [(one.kind, one.ids, one.suggested) for one in audit.findings] for audit in (here, there)
+    ]
     assert told[0] == told[1] != []
 
 
@@ -122,6 +138,15 @@ def test_rare_classes_and_uniform_sets_do_not_flood(seed):
         assert len(outliers.find(embeddings, labels)) < 0.02 * len(labels)
         assert not [row for row in outliers.find(embeddings, labels) if labels[row] > 2]
         assert not len(scenes.shared_across_splits(embeddings, near))
+
+
+@pytest.mark.parametrize("classes", [2, 12, 500])
+def test_mistakes_are_found_among_any_number_of_classes(classes):
+    truth = np.arange(6000) % classes
+    is_wrong = np.random.default_rng(1).random(6000) < 0.1
+    labels, embeddings = (truth + is_wrong) % classes, vectors.stored(clustered(truth, spread=1))
+    doubts = wrong_labels.by_embeddings(embeddings, labels, Neighbours.of(embeddings))
+    assert doubts.is_flagged[is_wrong].mean() > 0.9 and doubts.is_flagged[~is_wrong].mean() < 0.01
 
 
 def test_labels_that_the_pictures_do_not_show_are_not_flagged():

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from shardwright.checking.report import Problem
+from shardwright.planning.reviewing import DROPPED
 from shardwright.planning.status import Status
 
 # Another version of a codec moves a thumbnail's values by one or two. Another picture, by tens.
@@ -52,6 +53,8 @@ def _match(
         yield _about(record, *(_difference(row, record) or ("wrong_order", "is out of its place")))
     # The user, or a step of theirs, may have left out rows that are valid.
     on_request = sum(line.problem in _ON_REQUEST for line in listed)
+    reviewed = sum(line.problem == DROPPED for line in listed)
+    on_request += max(0, reviewed - len(refused))  # A review has dropped one of two equal rows.
     if any(line.problem == SOME_TILES for line in listed):
         on_request, refused = len(valid), []
     # One line excuses one row of the source, with all of its tiles.

@@ -86,6 +86,19 @@ class UnitCount(NamedTuple):
         return min(end, *self.starts[at : at + 1], self.total)
 
 
+class ReviewLine(NamedTuple):
+    """One image in a table that the user has given to --review or --exclude."""
+
+    place: str
+    id: str
+    keep: bool
+    split: str = ""
+    labels: str = ""
+    """Its labels with semicolons between, or nothing to leave them as they are."""
+    mark: str = ""
+    """A digest of the line and its file, by which a dataset knows that it has applied it."""
+
+
 class Row(msgspec.Struct):
     """A layout fills in what it knows. The recipe decides the rest, in `read_rows`."""
 
@@ -120,7 +133,7 @@ class Row(msgspec.Struct):
     """Its packed ledger entry, if it comes from the dataset that a source is appended to."""
     copies: dict[str, str] | None = None
     """The id of an identical picture in each split of the previous versions but its own."""
-    review_line: tuple[Any, ...] | None = None
+    review_line: ReviewLine | None = None
     """Its line in the file of --review, until that has been applied."""
     labels_in_source: tuple[str, ...] | None = None
     """It is set where `labels` are those of a review."""

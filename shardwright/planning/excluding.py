@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardwright.errors import UsageError, some
 from shardwright.job.model import Job
 from shardwright.manifest.privacy import public_name
-from shardwright.manifest.rows import Row
+from shardwright.manifest.rows import ReviewLine, Row
 from shardwright.notices import Notice
 from shardwright.sources import reviews
 from shardwright.web import urls
@@ -103,8 +103,8 @@ def _rows_to_drop(rows: list[ExcludedRow], marks: Marks) -> list[ExcludedRow]:
 
 
 @functools.lru_cache(2)
-def _lines(path: str, encoding: str, _run_id: str) -> list[reviews.Line]:
-    return reviews.lines_in(path, encoding, "--exclude")
+def _lines(path: str, encoding: str, _run_id: str) -> list[ReviewLine]:
+    return reviews.exclusions_in(path, encoding)
 
 
 @functools.lru_cache(2)

@@ -47,8 +47,9 @@ def differs(job: Job, cell: str, labels: tuple[str, ...]) -> bool:
         return False
     if _label_feature(job):
         return written != own
-    # A crop may have cost the dataset some of the boxes.
-    return bool(job.recipe.features.having(BoxesFeature)) and not written <= own
+    if not labels and (job.transcodes or job.recipe.features.in_role("mask")):
+        return False  # An audit has read them from the record, and the row does not say them.
+    return not written <= own  # A crop may have cost the dataset some of its boxes.
 
 
 def relabel(job: Job, row: Row, cell: str) -> None:
@@ -65,7 +66,7 @@ def relabel(job: Job, row: Row, cell: str) -> None:
         old_names = {new: old for old, new in rename.items() if new in rename}
         names = [old_names.get(name, name) for name in names]
     row.labels_in_source = row.labels
-    row.labels = tuple(CARRIED * bool(row.carried) + name for name in names)
+    row.labels = tuple(CARRIED + name if row.carried else name for name in names)
 
 
 def refuse_edits_in_exclude(job: Job, rows: Iterable[Row]) -> None:

@@ -28,7 +28,7 @@ def check_output(output: Output, source: Source) -> None:
     allowed_rows(output.max_removed or "0", 0, "--max-removed")
     storage.writable(output.folder)
     if output.exclude:
-        reviews.lines_in(output.exclude, source.text_encoding, "--exclude")
+        reviews.exclusions_in(output.exclude, source.text_encoding)
     if storage.exists(output.folder):
         raise UsageError(f"{output.folder} is a file. The output is a folder.")
     target = storage.real(output.folder)

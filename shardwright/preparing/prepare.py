@@ -198,7 +198,7 @@ def _with_review(job: Job) -> Job:
     if not job.output:
         return job
     path, encoding = job.output.review, job.recipe.source.text_encoding
-    lines = reviews.lines_in(path, encoding, "--review") if path else []
+    lines = reviews.review_in(path, encoding) if path else []
     state, followed, remembered = Workspace(job.output).state(), job.followed, []
     if state and reviews.FILE_NAME in state.side_files and metadata.is_dataset(job.output.folder):
         remembered = reviews.remembered_in(job.output.folder)
@@ -206,7 +206,7 @@ def _with_review(job: Job) -> Job:
         remembered = reviews.remembered_in(followed.folder)
     if not (path or remembered):
         return job
-    return dataclasses.replace(job, review=reviews.Review(reviews.by_id(lines), remembered))
+    return dataclasses.replace(job, review=reviews.Review.of(lines, remembered))
 
 
 def text_encoding_of(recipe_name: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> str:

@@ -221,13 +221,19 @@ def _match_contents(job: Job, bucket: tuple[int, list[Piece]]) -> RowBlock:
 
 
 def _reviewed(job: Job, rows: list[MatchedRow]) -> tuple[list[MatchedRow], reviewing.Outcome]:
-    if not job.review:
-        return rows, reviewing.Outcome()
-    pictures = (one.match.source.identity[:8].hex() if one.match.source else "" for one in rows)
-    outcome = reviewing.apply(job, zip((one.row for one in rows), pictures, strict=True))
-    relabelling.refuse_edits_in_exclude(job, (one.row for one in rows))
-    named = {verdict.id for verdict in outcome.verdicts} | {name for _, name in outcome.named}
-    return [one.repacked() if one.row.id in named else one for one in rows], outcome
+    outcome = reviewing.Outcome()
+    if job.review:
+        outcome = reviewing.apply(job, map(_as_candidate, rows))
+        named = {verdict.id for verdict in outcome.verdicts} | {name for _, name in outcome.named}
+        rows = [one.repacked() if one.row.id in named else one for one in rows]
+    if job.review or job.appends:  # Parsing has not seen these labels.
+        relabelling.refuse_edits_in_exclude(job, (one.row for one in rows))
+    return rows, outcome
+
+
+def _as_candidate(one: MatchedRow) -> reviewing.Candidate:
+    picture = one.match.source.identity[:8].hex() if one.match.source else ""
+    return reviewing.Candidate(one.row, picture, is_held=bool(one.match.previous))
 
 
 def _followed(job: Job, entries: list[LedgerEntry]) -> list[LedgerEntry]:

@@ -16,6 +16,7 @@ from shardwright.checking.shards import Checker
 from shardwright.errors import as_utf8
 from shardwright.features.boxes import BoxesFeature
 from shardwright.features.label import LabelFeature
+from shardwright.features.splitter import Splitter
 from shardwright.imaging.geometry import turned
 from shardwright.imaging.picture import Picture
 from shardwright.job.model import Job
@@ -35,6 +36,8 @@ Drawing = tuple[Member, int]
 
 def render(target: str, audit: Audit, subject: Checker | Job) -> bytes:
     shown, all_cards = _listed(audit), review_cards.of(audit)
+    if isinstance(subject, Checker) and subject.dataset.features.having(Splitter):
+        all_cards = []  # A review acts on whole files, and these are their frames or tiles.
     cards = all_cards[: review_cards.MOST]
     listed = {
         (member, _SMALL)
@@ -120,7 +123,8 @@ def _for_the_script(
 ) -> dict[str, object]:
     features = subject.dataset.features if isinstance(subject, Checker) else subject.recipe.features
     labels = list(features.having(LabelFeature).values())
-    may_relabel = len(labels) == 1 and not (features.having(BoxesFeature) or features.splitter)
+    may_relabel = len(labels) == 1 and not features.having(BoxesFeature)
+    known = {name for own in audit.labels.values() for name in own}
     places = {member: at for at, member in enumerate(pictures)}
 
     def described(member: Member) -> dict[str, object]:
@@ -131,7 +135,7 @@ def _for_the_script(
     names = [as_utf8(target), [(c.member.id, c.member.split, c.member.labels) for c in cards]]
     return {
         "name": hashlib.sha256(msgspec.json.encode(names)).hexdigest()[:16],
-        "labels": sorted({name for own in audit.labels.values() for name in own}) * may_relabel,
+        "labels": sorted(known) if may_relabel else [],
         "several": may_relabel and bool(labels[0].separator),
         "typical": [[name, [places[m] for m in own]] for name, own in audit.typical.items()],
         "cards": [

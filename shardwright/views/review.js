@@ -8,16 +8,19 @@
   const known = new Set(labels);
   const storageKey = `shardwright-review-${name}`;
 
-  // Each step is [the card's place, keep, labels]. The last step of a card is its choice, so
-  // undoing is forgetting one step.
+  // A step is a card's `place`, with `keep` and `labels`. The last step of a card is its choice,
+  // so undoing is forgetting one step.
   let steps = [];
   let at = 0;
-  try {
-    ({ steps, at } = JSON.parse(localStorage.getItem(storageKey)) || { steps, at });
-  } catch {
-    // `remember` says so, once there is a choice to lose.
+  const choices = () => new Map(steps.map((step) => [step.place, step]));
+
+  function recall() {
+    try {
+      return JSON.parse(localStorage.getItem(storageKey)) || { steps, at };
+    } catch {
+      return { steps, at }; // `remember` says so, once there is a choice to lose.
+    }
   }
-  const choices = () => new Map(steps.map(([place, ...choice]) => [place, choice]));
 
   function remember() {
     try {
@@ -59,8 +62,8 @@
 
   function said(card, choice) {
     if (!choice) return "Not decided";
-    if (!choice[0]) return "Dropped";
-    return choice[1] === card.labels ? "Kept" : `Relabelled as ${choice[1]}`;
+    if (!choice.keep) return "Dropped";
+    return choice.labels === card.labels ? "Kept" : `Relabelled as ${choice.labels}`;
   }
 
   function show() {
@@ -95,7 +98,7 @@
   }
 
   function choose(keep, chosenLabels) {
-    steps.push([at, keep, chosenLabels]);
+    steps.push({ place: at, keep, labels: chosenLabels });
     go(at + 1);
   }
 
@@ -119,8 +122,8 @@
   }
 
   function save() {
-    const lines = [...choices()].sort(([one], [other]) => one - other).map(
-      ([place, [keep, chosen]]) =>
+    const lines = [...choices().values()].sort((one, other) => one.place - other.place).map(
+      ({ place, keep, labels: chosen }) =>
         [cards[place].id, keep ? "yes" : "no", cards[place].split, chosen].map(cell).join(","));
     const text = `\ufeffid,keep,split,labels\r\n${lines.join("\r\n")}\r\n`;
     const link = element("a", "");
@@ -133,7 +136,7 @@
     keep: () => choose(true, cards[at].labels),
     drop: () => choose(false, cards[at].labels),
     suggested: () => choose(true, cards[at].suggested),
-    undo: () => go(steps.pop()[0]),
+    undo: () => go(steps.pop().place),
     back: () => go(at - 1),
     next: () => go(at + 1),
     save,
@@ -146,6 +149,7 @@
   document.addEventListener("keydown", (event) => {
     const key = event.key.toLowerCase();
     if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.repeat && !key.startsWith("arrow")) return; // A held key must decide nothing unseen.
     if (event.target === byId("label")) {
       if (key === "escape") byId("label").blur();
     } else if (key === "l") {
@@ -156,6 +160,12 @@
     }
   });
   byId("labels-known").append(...labels.map((label) => new Option(label, label)));
+  // The page may be open in another tab, whose choices must not be written over.
+  window.addEventListener("storage", () => {
+    ({ steps } = recall());
+    show();
+  });
+  ({ steps, at } = recall());
   byId("review").hidden = false;
   show();
 })();

@@ -14,6 +14,7 @@ from shardwright.auditing.by_model.tables import NumberTable
 from shardwright.auditing.by_model.views import LabelledBox
 from shardwright.auditing.measuring import Seen
 from shardwright.errors import UsageError, some
+from shardwright.manifest.split_names import split_name
 from shardwright.runtime.dtypes import Array
 
 
@@ -101,7 +102,7 @@ class Gathered:
         """Empties the list, so that the embeddings are not held twice."""
         chunks.sort(key=lambda chunk: chunk.first)
         self.ids = [name for chunk in chunks for name in chunk.ids]
-        self.splits = np.unique([s for one in chunks for s in one.splits], return_inverse=True)[1]
+        self.splits = [split for chunk in chunks for split in chunk.splits]
         self.pictures = Labelled.joined([chunk.pictures for chunk in chunks])
         corners = np.concatenate([np.zeros((0, 4)), *(chunk.corners for chunk in chunks)])
         self.boxes = Labelled.joined([chunk.boxes for chunk in chunks], corners)
@@ -123,17 +124,30 @@ class Gathered:
     ) -> Iterator[tuple[Array, Array]]:
         """Yields places among the pictures, with their numbers in a table of the user's own.
 
-        Images that share an id take that id's rows in turn.
+        Of images that share an id, only the table's column `split` can name one.
         """
-        waiting = collections.defaultdict[str, list[int]](list)
-        for row in reversed(range(len(self.ids))):
-            waiting[self.ids[row]].append(row)
-        unused: list[str] = []
-        for ids, numbers in table.batches(titles):
-            rows = np.array([waiting[name].pop() if waiting.get(name) else -1 for name in ids])
-            unused += (name for name, row in zip(ids, rows, strict=True) if row < 0)
+        by_id = collections.defaultdict[str, list[int]](list)
+        for row, name in enumerate(self.ids):
+            by_id[name].append(row)
+
+        def row_of(name: str, split: str) -> int:
+            rows = by_id.get(name, [])
+            if len(rows) > 1 and not split and len({self.splits[row] for row in rows}) > 1:
+                raise UsageError(
+                    f"Images in several splits have the id {name!r}. Add a column split to "
+                    f"{table.path}, which says which of them a row is about."
+                )
+            if len(rows) > 1 and split:
+                rows = [row for row in rows if self.splits[row] == split_name(split)]
+            return rows[0] if len(rows) == 1 else -1
+
+        unused, has_row = list[str](), np.zeros(len(self.ids), bool)
+        for names, numbers in table.batches(titles):
+            rows = np.array([row_of(*name) for name in names])
+            unused += (name for (name, _), row in zip(names, rows, strict=True) if row < 0)
+            has_row[rows[rows >= 0]] = True
             yield rows[rows >= 0], numbers[rows >= 0]
-        lacking = [name for name, rows in waiting.items() for _ in rows]
+        lacking = [self.ids[row] for row in np.flatnonzero(~has_row)]
         if self.ids and len(lacking) == len(self.ids):
             raise UsageError(
                 f"No id in {table.path} is that of an image. It has {some(map(repr, unused), 2)}, "
@@ -146,6 +160,6 @@ class Gathered:
             )
         if unused:
             warnings.append(
-                f"{len(unused):,} row(s) of {table.path} belong to no image that can be judged: "
+                f"{len(unused):,} row(s) of {table.path} name no single image that can be judged: "
                 f"{some(map(repr, unused), 3)}."
             )

@@ -34,9 +34,10 @@ class Evidence(NamedTuple):
 class Judge:
     def __init__(self, evidence: Evidence, chunks: list[Chunk]) -> None:
         self._evidence, self._all, self._warnings = evidence, Gathered(chunks), list[str]()
-        self._pictures, splits = self._all.pictures, self._all.splits
-        if evidence.save_embeddings:
-            tables.save(evidence.save_embeddings, self._all.ids, self._pictures.embeddings)
+        self._pictures = self._all.pictures
+        splits = np.unique(self._all.splits, return_inverse=True)[1]
+        if path := evidence.save_embeddings:
+            tables.save(path, self._all.ids, self._all.splits, self._pictures.embeddings)
         if evidence.embeddings:
             rows, embeddings = self._own_embeddings(evidence.embeddings)
             numbers, labels, names, _, _ = self._pictures
@@ -117,7 +118,7 @@ class Judge:
                 is_judged = np.isin(labels[rows], [*titles])
                 yield rows[is_judged], found[is_judged]
 
-        return wrong_labels.by_scores(Scores.gather(logits(), labels), len(titles))
+        return wrong_labels.by_scores(Scores.gather(logits(), labels), labels, len(titles))
 
     def _members(self, labelled: Labelled, rows: Iterable[int]) -> dict[int, Member]:
         numbers = {row: int(labelled.numbers[row]) for row in rows}

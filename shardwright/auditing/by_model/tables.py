@@ -21,8 +21,10 @@ _OF_IDS = (*ID_COLUMNS, *IMAGE_COLUMNS)
 _EXPECTED = grid.Expected((*_OF_IDS, "embedding"))
 _ROWS_IN_A_BATCH = 1000
 
-Batch = tuple[list[str], Array]
-"""Some ids, and a row of numbers for each."""
+Name = tuple[str, str]
+"""An id, and its split if the table has that column."""
+Batch = tuple[list[Name], Array]
+"""Some images, and a row of numbers for each."""
 
 
 class NumberTable(NamedTuple):
@@ -55,7 +57,7 @@ class NumberTable(NamedTuple):
         width = None
         for ids, numbers in (self._of_parquet if _is_parquet(self.path) else self._of_csv)(titles):
             width = width or len(numbers[0])
-            for name, own in zip(ids, numbers, strict=True):
+            for (name, _), own in zip(ids, numbers, strict=True):
                 if len(own) != width or not (width and np.isfinite(own).all()):
                     raise UsageError(
                         f"In {self.path}, the row of {name!r} does not have {width or 'any'} "
@@ -63,15 +65,18 @@ class NumberTable(NamedTuple):
                     )
             yield ids, np.array(numbers, np.float32)
 
-    def _of_parquet(self, titles: Sequence[str]) -> Iterator[tuple[list[str], list[Array]]]:
+    def _of_parquet(self, titles: Sequence[str]) -> Iterator[tuple[list[Name], list[Array]]]:
         with _parquet(self.path) as file:
-            for batch in file.iter_batches(_ROWS_IN_A_BATCH, columns=[self.id_title, *titles]):
+            of_splits = self.title_of("split")
+            wanted = [self.id_title, *titles, *filter(None, [of_splits])]
+            for batch in file.iter_batches(_ROWS_IN_A_BATCH, columns=[*dict.fromkeys(wanted)]):
                 columns = [batch[title].to_numpy(zero_copy_only=False) for title in titles]
                 rows = columns[0] if len(columns) == 1 else np.column_stack(columns)
-                ids = [str(name) for name in batch[self.id_title].to_pylist()]
-                yield ids, [*map(_numbers, rows)]
+                ids = map(str, batch[self.id_title].to_pylist())
+                splits = map(str, batch[of_splits].to_pylist()) if of_splits else [""] * len(rows)
+                yield [*zip(ids, splits, strict=True)], [*map(_numbers, rows)]
 
-    def _of_csv(self, titles: Sequence[str]) -> Iterator[tuple[list[str], list[Array]]]:
+    def _of_csv(self, titles: Sequence[str]) -> Iterator[tuple[list[Name], list[Array]]]:
         table = delimited.read(self.path, UTF8, _EXPECTED)
         named = {table.titles.get(name, name): name for name in table.columns}
         for rows in parallel.chunked(table.rows, _ROWS_IN_A_BATCH):
@@ -82,7 +87,9 @@ class NumberTable(NamedTuple):
                 text = " ".join(row.cells.get(named[title]) or "nan" for title in titles)
                 has_decimal_comma = row.decimal_comma and len(titles) > 1
                 numbers.append(_numbers(text.replace(",", ".") if has_decimal_comma else text))
-            yield [unguarded(row.cells.get(named[self.id_title], "")) for row in rows], numbers
+            ids = (unguarded(row.cells.get(named[self.id_title], "")) for row in rows)
+            splits = (row.cells.get("split", "") for row in rows)
+            yield [*zip(ids, splits, strict=True)], numbers
 
 
 def _numbers(cell: Any) -> Array:
@@ -132,15 +139,17 @@ def require_replaceable(path: str) -> None:
     )
 
 
-def save(path: str, ids: list[str], embeddings: Array) -> None:
+def save(path: str, ids: list[str], splits: list[str], embeddings: Array) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    columns = [("id", pyarrow.string()), ("embedding", pyarrow.list_(pyarrow.float32()))]
+    text, numbers = pyarrow.string(), pyarrow.list_(pyarrow.float32())
+    columns = [("id", text), ("embedding", numbers), ("split", text)]
     schema, step = pyarrow.schema(columns, {"shardwright": "embeddings"}), 10 * _ROWS_IN_A_BATCH
     with storage.writable(path).draft(path) as draft:
         with pyarrow.parquet.ParquetWriter(draft.file, schema) as writer:
             for at in range(0, len(ids), step):
                 lists = list(embeddings[at : at + step].astype(np.float32))
-                writer.write_table(pyarrow.table([ids[at : at + step], lists], schema=schema))
+                part = [ids[at : at + step], lists, splits[at : at + step]]
+                writer.write_table(pyarrow.table(part, schema=schema))
         draft.publish(path, None)

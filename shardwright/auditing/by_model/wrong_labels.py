@@ -5,6 +5,7 @@ so its memory grows with the images plus the classes, and not with their product
 each image's neighbours are added, which serves a class that has several looks.
 """
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ FEWEST_IN_A_CLASS = 5
 _FOLDS, _ROUNDS, _RIVALS = 5, 3, 8
 _SHRINKAGE = 2  # In units of the mean variance.
 _REACH_OF_A_VOTE, _WEIGHT_OF_VOTES = 0.1, 0.17
+_CLASSES_FOR_THE_CROWD = 256
+_IMAGINED_MISTAKES = 3  # So many random ones are added to those of each class, before any is seen.
 _ROWS_FOR_THE_COVARIANCE, _ROWS_FOR_CALIBRATING = 20_000, 5000
 # Real mistakes lie between classes that are alike, where they look like the classifier's own
 # doubt. So the share of mistakes is never taken to be below the first of these.
@@ -30,19 +33,35 @@ class Scores(NamedTuple):
     own: Array
     rivals: Array
     best_rival: Array
+    crowd: Array
+    """The mean and the variance of all its logits, which stand for the remaining classes."""
+
+    def chance_of_own(self, rows: Array, sharpness: float, classes: int) -> Array:
+        """Returns the softmax of each row's own label, with its logits times `sharpness`."""
+        rivals, own = self.rivals[rows].astype(np.float64), self.own[rows, None]
+        others = np.exp(np.minimum((rivals - own) * sharpness, 200)).sum(axis=1)
+        if (remaining := classes - 1 - _RIVALS) > 0:
+            # They are taken to be normally distributed, and none of them beats a rival.
+            mean, variance = self.crowd[rows].T
+            logit = np.minimum(mean + sharpness * variance / 2, rivals.min(axis=1))
+            others += remaining * np.exp(np.minimum((logit - own[:, 0]) * sharpness, 200))
+        return np.asarray(1 / (1 + others))
 
     @classmethod
     def gather(cls, parts: Iterable[tuple[Array, Array]], labels: Array) -> "Scores":
         """Takes rows with their logits for all classes. A row that is in no part has NaN."""
         own, best = np.full(len(labels), np.nan, np.float32), np.full(len(labels), -1)
         rivals = np.full((len(labels), _RIVALS), -np.inf, np.float32)
-        for rows, logits in parts:
-            every = np.arange(len(rows))
+        crowd = np.zeros((len(labels), 2), np.float32)
+        for rows, logits in (part for part in parts if len(part[0])):
+            every, classes = np.arange(len(rows)), np.flatnonzero(np.isfinite(logits[0]))
+            some = logits[:, vectors.sample(classes, _CLASSES_FOR_THE_CROWD)]
+            crowd[rows] = np.column_stack([some.mean(axis=1), some.var(axis=1)])
             own[rows], logits[every, labels[rows]] = logits[every, labels[rows]], -np.inf
             best[rows] = logits.argmax(axis=1)
             top = np.partition(logits, -min(_RIVALS, logits.shape[1]), axis=1)[:, -_RIVALS:]
             rivals[rows, : top.shape[1]] = top
-        return cls(own, rivals, best)
+        return cls(own, rivals, best, crowd)
 
 
 class Doubts(NamedTuple):
@@ -68,7 +87,7 @@ def by_embeddings(embeddings: Array, labels: Array, neighbours: Neighbours) -> D
     for _ in range(_ROUNDS):
         logits = _held_out_logits(embeddings, labels, trust, folds)
         parts = _with_votes(logits, neighbours, labels, trust)
-        doubts = by_scores(Scores.gather(parts, labels), classes)
+        doubts = by_scores(Scores.gather(parts, labels), labels, classes)
         trust = np.maximum(1 - doubts.chance, 0.01).astype(np.float32)
     return doubts
 
@@ -116,24 +135,42 @@ def _held_out_logits(
             yield rows, values @ weights + offsets
 
 
-def by_scores(scores: Scores, classes: int) -> Doubts:
-    """Fits how sure the classifier may be and how common mistakes are, and applies Bayes' rule."""
+def _confusions(likeliest: Array, given: Array, leads: Array, classes: int) -> Array:
+    """Returns for each row how often a mistake about its likeliest class gives its label.
+
+    People confuse the same classes again and again. The other rows that are clearly wrong tell.
+    """
+    is_clear = leads > np.abs(leads).mean() / 2
+    pairs = np.unique(likeliest * (given.max() + 1) + given, return_inverse=True)[1]
+    of_pair, of_class = (np.bincount(one, is_clear)[one] - is_clear for one in (pairs, likeliest))
+    return np.asarray(
+        (of_pair + _IMAGINED_MISTAKES / (classes - 1)) / (of_class + _IMAGINED_MISTAKES)
+    )
+
+
+def by_scores(scores: Scores, labels: Array, classes: int) -> Doubts:
+    """Fits the sharpness of the scores and the share and kind of mistakes. Bayes' rule follows."""
     rows = np.flatnonzero(~np.isnan(scores.own))
     chance, is_flagged = np.zeros(len(scores.own)), np.zeros(len(scores.own), bool)
     if not len(rows):
         return Doubts(chance, scores.best_rival, is_flagged)
-    leads = (scores.rivals[rows] - scores.own[rows, None]).astype(np.float64)
-    some = leads[vectors.sample(np.arange(len(rows)), _ROWS_FOR_CALIBRATING)]
-    usual_lead = max(float(np.abs(some.max(axis=1)).mean()), 1e-9)
+    leads = scores.rivals[rows].max(axis=1) - scores.own[rows]
+    some, usual_lead = vectors.sample(rows, _ROWS_FOR_CALIBRATING), max(np.abs(leads).mean(), 1e-9)
 
-    def chances(of_rows: Array, sharpness: float, share: float) -> tuple[Array, Array]:
+    at_random, by_habit = np.full(len(labels), 1 / (classes - 1)), np.zeros(len(labels))
+    by_habit[rows] = _confusions(scores.best_rival[rows], labels[rows], leads, classes)
+
+    def chances(
+        of_rows: Array, slips: Array, sharpness: float, share: float
+    ) -> tuple[Array, Array]:
         """Returns the chances of seeing each label as the right one, and as a mistake."""
-        is_right = 1 / (1 + np.exp(np.minimum(of_rows * sharpness, 200)).sum(axis=1))
-        return is_right * (1 - share), (1 - is_right) * share / (classes - 1)
+        is_right = scores.chance_of_own(of_rows, sharpness, classes)
+        return is_right * (1 - share), (1 - is_right) * share * slips[of_rows]
 
-    settings = [(s, p) for s in np.geomspace(0.1, 30, 26) / usual_lead for p in _SHARES_OF_MISTAKES]
+    sharpnesses = np.geomspace(0.1, 30, 26) / usual_lead
+    settings = itertools.product((at_random, by_habit), sharpnesses, _SHARES_OF_MISTAKES)
     best = max(settings, key=lambda one: float(np.log(np.add(*chances(some, *one))).sum()))
-    right, wrong = chances(leads, *best)
+    right, wrong = chances(rows, *best)
     chance[rows] = wrong / (right + wrong)
-    is_flagged[rows] = (chance[rows] > 0.5) & (leads.max(axis=1) > 0)
+    is_flagged[rows] = (chance[rows] > 0.5) & (leads > 0)
     return Doubts(chance, scores.best_rival, is_flagged)
