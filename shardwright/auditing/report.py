@@ -6,6 +6,7 @@ from shardwright.auditing.by_model.views import LabelledBox
 from shardwright.manifest.split_names import usual_order
 
 OF_COPIES = ("leak", "label_conflict", "duplicate")
+OF_GROUPS = (*OF_COPIES, "similar")
 BY_MODEL = ("similar", "wrong_label", "outlier")
 
 

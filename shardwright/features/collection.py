@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from shardwright.containers.fields import Field, Fields
 from shardwright.errors import BadRecord
 from shardwright.features.base import Feature, FieldSpec, Review, Role, Values, plain_value
+from shardwright.features.boxes import BoxesFeature
 from shardwright.features.caption import CaptionFeature
 from shardwright.features.frames import FrameFeature
 from shardwright.features.image import ImageFeature
@@ -91,6 +92,12 @@ class Features(dict[str, Feature]):
     @functools.cached_property
     def splitter(self) -> Splitter | None:
         return self.having(Splitter).get(self.splitter_key)
+
+    @functools.cached_property
+    def class_of_image(self) -> LabelFeature | None:
+        """The feature of the image's own class, if no other takes a label from the row."""
+        found = list(self.having(LabelFeature).values())
+        return found[0] if len(found) == 1 and not self.having(BoxesFeature) else None
 
     @property
     def was_split(self) -> bool:

@@ -3,20 +3,11 @@
 from collections.abc import Iterable
 
 from shardwright.errors import UsageError
-from shardwright.features.boxes import BoxesFeature
-from shardwright.features.label import LabelFeature
 from shardwright.job.model import Job
 from shardwright.manifest.columns import label_name
 from shardwright.manifest.rows import CARRIED, Row
 from shardwright.manifest.vocabulary import is_integer
 from shardwright.planning import excluding
-
-
-def _label_feature(job: Job) -> LabelFeature | None:
-    """Returns the feature of the image's own class, if no other takes a label from the row."""
-    features = job.recipe.features
-    found = list(features.having(LabelFeature).values())
-    return found[0] if len(found) == 1 and not features.having(BoxesFeature) else None
 
 
 def _holds_numbers(job: Job, labels: tuple[str, ...]) -> bool:
@@ -35,7 +26,7 @@ def dataset_names(job: Job, labels: tuple[str, ...]) -> set[str]:
 
 def names_in(job: Job, cell: str) -> list[str]:
     """An audit puts semicolons between labels. Where a row has only one, it may hold one too."""
-    feature = _label_feature(job)
+    feature = job.recipe.features.class_of_image
     names = [cell] if feature and not feature.separator else cell.split(";")
     return list(dict.fromkeys(filter(None, map(label_name, names))))
 
@@ -45,7 +36,7 @@ def differs(job: Job, cell: str, labels: tuple[str, ...]) -> bool:
     written, own = set(names_in(job, cell)), dataset_names(job, labels)
     if not written or written == set(labels):
         return False
-    if _label_feature(job):
+    if job.recipe.features.class_of_image:
         return written != own
     if not labels and (job.transcodes or job.recipe.features.in_role("mask")):
         return False  # An audit has read them from the record, and the row does not say them.
@@ -53,7 +44,7 @@ def differs(job: Job, cell: str, labels: tuple[str, ...]) -> bool:
 
 
 def relabel(job: Job, row: Row, cell: str) -> None:
-    if not (_label_feature(job) and (row.labels or not row.lacks_label)):
+    if not (job.recipe.features.class_of_image and (row.labels or not row.lacks_label)):
         raise UsageError(
             f"The review labels {row.id!r} as {cell!r}, but it can only change a class that an "
             "image has as a whole. Correct the source, and empty that cell."

@@ -92,11 +92,11 @@ def apply(job: Job, candidates: Iterable[Candidate]) -> Outcome:
     outcome, by_picture = Outcome(), collections.defaultdict(list)
     for one in candidates:
         by_picture[one.picture, "" if one.picture else one.row.id].append(one)
+    for labels in {one.row.labels for copies in by_picture.values() for one in copies}:
+        outcome.source_labels |= relabelling.dataset_names(job, labels)
     for (picture, _), copies in by_picture.items():
         rows = [one.row for one in copies]
         earlier = job.review.about(picture, [row.id for row in rows])
-        for labels in {row.labels for row in rows}:
-            outcome.source_labels |= relabelling.dataset_names(job, labels)
         if not (earlier or any(row.review_line for row in rows)):
             continue
         before, absent = _earlier_verdicts(rows, earlier, picture)

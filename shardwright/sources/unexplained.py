@@ -30,7 +30,9 @@ def annotations(source: Source, used: frozenset[str]) -> str | None:
         )
     if not what:
         return None
-    as_captions = " --layout captions stores each text as a caption." * what.endswith(".txt")
+    as_captions = (
+        " --layout captions stores each text as a caption." if what.endswith(".txt") else ""
+    )
     if source.text_encoding != UTF8:
         what = f"{what}, read as {source.text_encoding} like every text"
     return _not_supported(what) + as_captions

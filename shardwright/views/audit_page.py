@@ -11,11 +11,9 @@ from typing import Any
 import msgspec
 
 from shardwright.auditing.by_model.views import region_of
-from shardwright.auditing.report import OF_COPIES, Audit, Finding, Member
+from shardwright.auditing.report import OF_GROUPS, Audit, Finding, Member
 from shardwright.checking.shards import Checker
 from shardwright.errors import as_utf8
-from shardwright.features.boxes import BoxesFeature
-from shardwright.features.label import LabelFeature
 from shardwright.features.splitter import Splitter
 from shardwright.imaging.geometry import turned
 from shardwright.imaging.picture import Picture
@@ -25,7 +23,6 @@ from shardwright.views.review_cards import Card
 
 SIGNATURE = b": audit report</title>"
 _GROUPS, _MEMBERS, _IMAGES, _LINES = 60, 6, 24, 30
-_OF_GROUPS = (*OF_COPIES, "similar")
 _SMALL = 200
 # The later a card comes, the smaller is its picture, so that the page stays quick to open.
 _SIDES_UP_TO = {300: 480, 2000: 256, review_cards.MOST: 160}
@@ -35,9 +32,9 @@ Drawing = tuple[Member, int]
 
 
 def render(target: str, audit: Audit, subject: Checker | Job) -> bytes:
-    shown, all_cards = _listed(audit), review_cards.of(audit)
-    if isinstance(subject, Checker) and subject.dataset.features.having(Splitter):
-        all_cards = []  # A review acts on whole files, and these are their frames or tiles.
+    # A review acts on whole files, and not on their frames or tiles.
+    is_split = isinstance(subject, Checker) and subject.dataset.features.having(Splitter)
+    shown, all_cards = _listed(audit), [] if is_split else review_cards.of(audit)
     cards = all_cards[: review_cards.MOST]
     listed = {
         (member, _SMALL)
@@ -61,7 +58,7 @@ def render(target: str, audit: Audit, subject: Checker | Job) -> bytes:
         pictures={member: pictures.get((member, side)) for member, side in listed},
         some_of=_some_of,
         kinds=text.KINDS_OF_FINDING,
-        of_groups=_OF_GROUPS,
+        of_groups=OF_GROUPS,
         charts={split: page.largest(counts) for split, counts in audit.labels.items() if counts},
         review=cards and _for_the_script(target, audit, cards, of_cards, subject),
         cards_left_out=len(all_cards) - len(cards),
@@ -74,7 +71,7 @@ def _listed(audit: Audit) -> dict[str, list[Finding]]:
     """Returns the findings of each kind that the page shows without its script."""
     shown: dict[str, list[Finding]] = collections.defaultdict(list)
     for finding in audit.findings:
-        most = _GROUPS if finding.kind in _OF_GROUPS else _IMAGES if finding.members else _LINES
+        most = _GROUPS if finding.kind in OF_GROUPS else _IMAGES if finding.members else _LINES
         if len(shown[finding.kind]) < (_LINES if finding.kind == "unreadable" else most):
             shown[finding.kind].append(finding)
     return shown
@@ -122,8 +119,7 @@ def _for_the_script(
     subject: Checker | Job,
 ) -> dict[str, object]:
     features = subject.dataset.features if isinstance(subject, Checker) else subject.recipe.features
-    labels = list(features.having(LabelFeature).values())
-    may_relabel = len(labels) == 1 and not features.having(BoxesFeature)
+    label = features.class_of_image
     known = {name for own in audit.labels.values() for name in own}
     places = {member: at for at, member in enumerate(pictures)}
 
@@ -135,8 +131,8 @@ def _for_the_script(
     names = [as_utf8(target), [(c.member.id, c.member.split, c.member.labels) for c in cards]]
     return {
         "name": hashlib.sha256(msgspec.json.encode(names)).hexdigest()[:16],
-        "labels": sorted(known) if may_relabel else [],
-        "several": may_relabel and bool(labels[0].separator),
+        "labels": sorted(known) if label else [],
+        "several": bool(label and label.separator),
         "typical": [[name, [places[m] for m in own]] for name, own in audit.typical.items()],
         "cards": [
             described(card.member)

@@ -2,7 +2,7 @@
 
 import codecs
 
-from shardwright.auditing.report import OF_COPIES, Audit, Finding, Member
+from shardwright.auditing.report import OF_GROUPS, Audit, Finding, Member
 from shardwright.manifest import spreadsheet
 
 _COLUMNS = ("id", "keep", "kind", "group", "split", "labels", "size", "detail")
@@ -14,7 +14,7 @@ def render(audit: Audit) -> bytes:
     images: dict[object, tuple[Member, int | str, list[Finding]]] = {}
     groups = 0
     for finding in audit.findings:
-        is_group = finding.kind in (*OF_COPIES, "similar")
+        is_group = finding.kind in OF_GROUPS
         groups += is_group and any(member.image not in images for member in finding.members)
         for member in finding.members:
             first, group, own = images.get(member.image) or (member, groups if is_group else "", [])

@@ -160,17 +160,25 @@ def by_scores(scores: Scores, labels: Array, classes: int) -> Doubts:
     at_random, by_habit = np.full(len(labels), 1 / (classes - 1)), np.zeros(len(labels))
     by_habit[rows] = _confusions(scores.best_rival[rows], labels[rows], leads, classes)
 
-    def chances(
-        of_rows: Array, slips: Array, sharpness: float, share: float
-    ) -> tuple[Array, Array]:
-        """Returns the chances of seeing each label as the right one, and as a mistake."""
-        is_right = scores.chance_of_own(of_rows, sharpness, classes)
-        return is_right * (1 - share), (1 - is_right) * share * slips[of_rows]
-
     sharpnesses = np.geomspace(0.1, 30, 26) / usual_lead
+    of_some = {one: scores.chance_of_own(some, one, classes) for one in sharpnesses}
+
+    def likelihood(setting: tuple[Array, float, float]) -> float:
+        slips, sharpness, share = setting
+        return float(
+            np.log(np.add(*_right_and_wrong(of_some[sharpness], slips[some], share))).sum()
+        )
+
     settings = itertools.product((at_random, by_habit), sharpnesses, _SHARES_OF_MISTAKES)
-    best = max(settings, key=lambda one: float(np.log(np.add(*chances(some, *one))).sum()))
-    right, wrong = chances(rows, *best)
+    slips, sharpness, share = max(settings, key=likelihood)
+    right, wrong = _right_and_wrong(
+        scores.chance_of_own(rows, sharpness, classes), slips[rows], share
+    )
     chance[rows] = wrong / (right + wrong)
     is_flagged[rows] = (chance[rows] > 0.5) & (leads > 0)
     return Doubts(chance, scores.best_rival, is_flagged)
+
+
+def _right_and_wrong(of_own: Array, slips: Array, share: float) -> tuple[Array, Array]:
+    """Returns the chances of seeing each label as the right one, and as a mistake."""
+    return of_own * (1 - share), (1 - of_own) * share * slips
