@@ -83,6 +83,8 @@ setup(
             "import-linter",
             "ipykernel",
             "label-studio-sdk",
+            "markdown-it-py",
+            "mlcroissant",
             "moto[s3]",
             "mypy>=2.5,<2.6",
             "nbclient",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import arrays
 import audits
+import extracting
 import formats
 import frames
 import labels
@@ -49,6 +50,7 @@ SUITES = {
     "model": labels.speed,
     "judging": labels.scale,
     "formats": formats.run,
+    "extract": extracting.run,
     "arrays": arrays.run,
     "readers": readers.run,
 }

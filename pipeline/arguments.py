@@ -67,12 +67,16 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         _inspect,
         _preview,
         _extract,
+        _card,
         _stats,
         _recipe,
     ):
         name, summary = define.__name__.lstrip("_"), define.__doc__
         settings: dict[str, Any] = {"allow_abbrev": False, "add_help": define is not _convert}
-        define(commands.add_parser(name, help=summary, description=summary, **settings))
+        define(command := commands.add_parser(name, help=summary, description=summary, **settings))
+        command.add_argument(
+            "--json", action="store_true", help="print one JSON object, also on failure"
+        )
     return main, dict(commands.choices)
 
 
@@ -98,7 +102,6 @@ def _convert(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--overwrite", action="store_true", help="replace a dataset made with other settings"
     )
-    command.add_argument("--json", action="store_true", help="print the summary as JSON")
     command.add_argument(
         "--base", metavar="DATASET", help="keep the splits and label numbers of a version elsewhere"
     )
@@ -125,6 +128,12 @@ def _convert(command: argparse.ArgumentParser) -> None:
         help="keep what the same --transform made before, since nothing that it reads has changed",
     )
     command.add_argument(
+        "--strict", action="store_true", help="stop before the commit if there is any warning"
+    )
+    command.add_argument(
+        "--allow-warning", action="append", metavar="CODE", help="a warning that --strict accepts"
+    )
+    command.add_argument(
         "--dry-run", action="store_true", help="show what was understood; write nothing"
     )
     _add_job(command)
@@ -134,7 +143,6 @@ def _convert(command: argparse.ArgumentParser) -> None:
 def _validate(command: argparse.ArgumentParser) -> None:
     """read every record again, and count them by label"""
     _add_target(command)
-    command.add_argument("--json", action="store_true", help="print JSON")
     command.add_argument(
         "--strict", action="store_true", help="fail on duplicates, leaks and absent labels"
     )
@@ -146,7 +154,6 @@ def _validate(command: argparse.ArgumentParser) -> None:
 def _audit(command: argparse.ArgumentParser) -> None:
     """find leaks, near copies, bad images and lopsided labels"""
     command.add_argument("target", metavar="TARGET", help=f"{_TARGET}, or any source of `convert`")
-    command.add_argument("--json", action="store_true", help="print JSON")
     command.add_argument(
         "--model",
         nargs="?",
@@ -182,13 +189,11 @@ def _diff(command: argparse.ArgumentParser) -> None:
     """list what differs between two datasets"""
     command.add_argument("old", metavar="OLD", help=_TARGET)
     command.add_argument("new", metavar="NEW", help="another")
-    command.add_argument("--json", action="store_true", help="print JSON, with every id")
 
 
 def _inspect(command: argparse.ArgumentParser) -> None:
     """show the keys of any TFRecords, and code that parses them"""
     command.add_argument("target", metavar="TARGET", help=_TARGET)
-    command.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _preview(command: argparse.ArgumentParser) -> None:
@@ -209,19 +214,36 @@ def _preview(command: argparse.ArgumentParser) -> None:
 
 
 def _extract(command: argparse.ArgumentParser) -> None:
-    """write the images into folders, with a manifest"""
+    """write a dataset as files, for YOLO and other trainers, or with a manifest"""
     _add_target(command)
-    command.add_argument("folder", metavar="FOLDER", help="a new or empty folder")
+    command.add_argument(
+        "folder", metavar="FOLDER", help="a new or empty folder; local, gs:// or s3://"
+    )
+    command.add_argument(
+        "--layout",
+        default="manifest",
+        type=str.lower,
+        metavar="NAME",
+        help="coco, yolo, voc, imagefolder, or manifest (the default)",
+    )
     command.add_argument("--split", metavar="NAME", help=_SPLIT)
+    command.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def _card(command: argparse.ArgumentParser) -> None:
+    """write a README.md and a croissant.json that describe a dataset to strangers"""
+    command.add_argument("dataset", metavar="DATASET", help="a folder that `convert` has written")
+    command.add_argument(
+        "--license", metavar="ID", help="the licence, such as cc-by-4.0; none is ever assumed"
+    )
+    command.add_argument("--description", metavar="TEXT", help="what the dataset is, as plain text")
+    command.add_argument("--citation", metavar="FILE", help="a file that says how to cite it")
 
 
 def _stats(command: argparse.ArgumentParser) -> None:
-    """measure the mean and variance of each band or channel"""
+    """measure the mean and variance of each band or channel, in a source or a dataset"""
     _add_source(command)
-    command.add_argument("--json", action="store_true", help="print JSON, which --stats takes")
-    command.add_argument(
-        "--only-split", metavar="NAME", help="measure the rows that convert puts there"
-    )
+    command.add_argument("--only-split", metavar="NAME", help="measure only the rows of this split")
     _add_job(command)
     _add_recipe_options(command, _MEASURED)
 

@@ -11,14 +11,13 @@ from shardwright.auditing.report import Audit
 from shardwright.checking.shards import Checker
 from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import DataError, UsageError, brief
+from shardwright.errors import DataError, UsageError
 from shardwright.job.model import Job
 from shardwright.notices import Notice
 from shardwright.pipeline.runners import Runner, sizing
 from shardwright.pipeline.runners.job_spec import JobSpec
 from shardwright.preparing.prepare import make_job
-from shardwright.recipe import loading
-from shardwright.sources.records import merging, stored_records
+from shardwright.sources.records import stored_records
 from shardwright.sources.table import Source
 from shardwright.views import audit_page, audit_table, own_files
 
@@ -53,9 +52,9 @@ def audit(
     table = csv and own_files.own_file(csv, audit_table.SIGNATURE, "audit's table")
     page = report and own_files.own_file(report, audit_page.SIGNATURE, "audit's report")
     subject: Checker | Job
-    if not (recipe or any(value is not None for value in options.values())) and _holds_records(
-        source
-    ):
+    if not (
+        recipe or any(value is not None for value in options.values())
+    ) and stored_records.is_one_dataset(source):
         dataset, warnings = StoredDataset.of(source.location, label_key), []
         subject, features = Checker.of(dataset, runner.threads), dataset.features
     elif label_key:
@@ -72,7 +71,7 @@ def audit(
     found = run(subject, runner, _evidence(runner, model, embeddings, predictions, save_embeddings))
     if isinstance(subject, Job):
         subject.require_same_source()
-    found.warnings = [brief(warning.message) for warning in warnings] + found.warnings
+    found.add_warnings([*runner.warnings(), *warnings])
     if table:
         storage.write(table, audit_table.render(found))
     if page:
@@ -112,17 +111,6 @@ def _evidence(
             "Dataflow's workers cannot read a model's folder. Give its name on the hub."
         )
     return evidence._replace(model=found)
-
-
-def _holds_records(source: Source) -> bool:
-    """Several datasets are read as a merge is, so that their labels meet by name."""
-    if source.location.endswith(f"/{metadata.FILE_NAME}") and metadata.is_dataset(
-        source.location.rpartition("/")[0]
-    ):
-        return True
-    return stored_records.recognises(
-        source, loading.load("default")[0]
-    ) and not merging.dataset_folders(source)
 
 
 def run(subject: Checker | Job, runner: Runner, evidence: Evidence | None = None) -> Audit:

@@ -9,12 +9,21 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from shardwright.errors import ShardwrightError, StillRunning, UsageError
+from shardwright.errors import OutOfMemory, ShardwrightError, StillRunning, UsageError
 from shardwright.pipeline import arguments, startup
+from shardwright.pipeline.outcome import Outcome, say, show
 from shardwright.runtime import processes
 
 _BEAM_COMMANDS = ("convert", "validate", "audit", "stats")
-_INTERRUPTED = 130
+
+
+class _Interrupted(ShardwrightError):
+    kind, retry = "interrupted", True
+    exit_status = 130
+
+
+class _Bug(ShardwrightError):
+    kind = "internal"
 
 
 def run() -> NoReturn:
@@ -32,44 +41,52 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str], *, owns_process: bool = False) -> int:
-    command, verbose = None, "--verbose" in argv
+    as_json, error = "--json" in argv, ShardwrightError()
     try:
-        command, given = _parse(argv)
-        if owns_process:
-            _set_logging(verbose)
-            startup.tune(lean_beam=command in _BEAM_COMMANDS and not given["beam_args"])
-        from shardwright.pipeline import commands
-
-        if owns_process and command in _BEAM_COMMANDS:
-            startup.fork_decoders(given.get("workers"))
-        with contextlib.ExitStack() as stack:
-            if command in _BEAM_COMMANDS:
-                from shardwright.pipeline.runners import Runner
-
-                show, workers = not given.pop("quiet"), given.pop("workers", None)
-                runner = Runner(
-                    given.pop("beam_args"), workers, show_progress=show, command=command
-                )
-                given["runner"] = stack.enter_context(runner)
-            status: int = getattr(commands, command)(**given)
-        return status
-    except ShardwrightError as error:
-        if verbose:
-            logging.exception("Traceback, as --verbose asks")
-        _say(f"error: {error}" if error.exit_status else str(error))
-        return error.exit_status
-    except StillRunning as interrupt:
-        _say(str(interrupt))
-        return _INTERRUPTED
-    except KeyboardInterrupt:
-        resume = "Stopped. Finished shards are kept: run the same command again to resume."
-        _say(resume if command == "convert" else "Stopped.")
-        return _INTERRUPTED
-    except MemoryError:
-        _say("error: Memory ran out. Use fewer --workers, or a smaller --batch or --max-pixels.")
-        return 1
+        return show(_run_command(argv, owns_process), as_json=as_json)
     except BrokenPipeError:
         return 1
+    except ShardwrightError as raised:
+        error = raised
+        if "--verbose" in argv:
+            logging.exception("Traceback, as --verbose asks")
+    except StillRunning as interrupt:
+        error = _Interrupted(str(interrupt))
+    except KeyboardInterrupt:
+        resume = "Stopped. Finished shards are kept: run the same command again to resume."
+        error = _Interrupted(resume if argv[0] == "convert" else "Stopped.")
+    except MemoryError:
+        error = OutOfMemory(
+            "Memory ran out. Use fewer --workers, or a smaller --batch or --max-pixels."
+        )
+    except Exception as bug:
+        show(Outcome(error=_Bug(f"{type(bug).__name__}: {bug}")), as_json=as_json)
+        raise
+    is_failure = error.exit_status and not isinstance(error, _Interrupted)
+    say(f"error: {error}" if is_failure else str(error))
+    return show(Outcome(error=error if error.exit_status else None), as_json=as_json)
+
+
+def _run_command(argv: Sequence[str], owns_process: bool) -> Outcome:
+    command, given = _parse(argv)
+    if owns_process:
+        _set_logging("--verbose" in argv)
+        startup.tune(lean_beam=command in _BEAM_COMMANDS and not given["beam_args"])
+    from shardwright.pipeline import commands
+
+    if owns_process and command in _BEAM_COMMANDS:
+        startup.fork_decoders(given.get("workers"))
+    with contextlib.ExitStack() as stack:
+        if command in _BEAM_COMMANDS:
+            from shardwright.pipeline.runners import Runner
+
+            is_shown, workers = not given.pop("quiet"), given.pop("workers", None)
+            runner = Runner(
+                given.pop("beam_args"), workers, show_progress=is_shown, command=command
+            )
+            given["runner"] = stack.enter_context(runner)
+        outcome: Outcome = getattr(commands, command)(**given)
+    return outcome
 
 
 def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
@@ -88,6 +105,8 @@ def _parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         raise UsageError(
             f"{rest[0]} is not an argument of `{command}`. See `{own[command].prog} --help`."
         )
+    if command != "convert":  # Only its dry run does other work for JSON than for text.
+        del given["json"]
     if command in _BEAM_COMMANDS:
         del given["verbose"]
         given["beam_args"] = rest
@@ -102,9 +121,3 @@ def _set_logging(verbose: bool) -> None:
         warnings.simplefilter("ignore")
         warnings.showwarning = lambda *_, **__: None  # Libraries reset the filters.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
-def _say(message: str) -> None:
-    from shardwright.views.text import printable
-
-    print(printable(message), file=sys.stderr)

@@ -1,15 +1,15 @@
-"""The function of each command, which takes its arguments and returns the exit status."""
+"""The function of each command, which takes its arguments and returns its outcome."""
 
-import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from shardwright import storage
-from shardwright.dataset import metadata
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import UsageError
-from shardwright.features.boxes import BoxesFeature
+from shardwright.errors import DataError, UsageError, some
+from shardwright.pipeline.outcome import Outcome, warn
 from shardwright.pipeline.runners import Runner
 from shardwright.recipe import loading
 from shardwright.storage.text import UTF8, read_text
@@ -27,13 +27,15 @@ def convert(
     json: bool,
     runner: Runner,
     max_rejected: str = "1%",
+    strict: bool = False,
+    allow_warning: Sequence[str] = (),
     max_removed: str = "",
     base: str = "",
     exclude: str = "",
     review: str = "",
     recipe: str | None = None,
     **options: Any,
-) -> int:
+) -> Outcome:
     from shardwright.job.model import Output
     from shardwright.pipeline import convert as job
     from shardwright.views.dry_run import describe
@@ -51,59 +53,59 @@ def convert(
         review=review and storage.absolute(review),
         append=append,
         max_removed=max_removed,
+        strict=strict,
+        allowed_warnings=tuple(allow_warning),
     )
     if dry_run and not json:
-        _print(describe(job.check_call(given, target, recipe, runner, **options)))
-        return 0
+        for line in describe(job.check_call(given, target, recipe, runner, **options)):
+            print(line)  # What was understood is worth seeing even if the dry run then fails.
+        return Outcome()
     summary = (job.dry_run if dry_run else job.convert)(given, target, recipe, runner, **options)
-    for warning in summary.warnings:
-        print(f"warning: {text.printable(warning)}", file=sys.stderr)
-    _show(summary, text.conversion(summary, output, time.monotonic() - started), json)
-    return 0
+    warn(summary.warnings)
+    return Outcome(summary, text.conversion(summary, output, time.monotonic() - started))
 
 
-def validate(target: str, json: bool, **options: Any) -> int:
+def validate(target: str, **options: Any) -> Outcome:
     from shardwright.pipeline import validate as job
 
-    if "image_root" in options and not (options["against_sources"] or "source" in options):
-        print("warning: --image-root does nothing without --against-sources.", file=sys.stderr)
     report = job.validate(target, **options)
-    _show(report, text.validation(report), json)
-    return 0 if report.ok else 1
+    value = msgspec.to_builtins(report) | {"warning_codes": [one.kind for one in report.warnings]}
+    kinds = some(dict.fromkeys(problem.kind for problem in report.problems))
+    error = None if report.ok else DataError(f"{target} is not valid: {kinds}.")
+    return Outcome(value, text.validation(report), error)
 
 
-def audit(target: str, json: bool, strict: bool, **options: Any) -> int:
+def audit(target: str, strict: bool, **options: Any) -> Outcome:
     from shardwright.pipeline import audit as job
 
     found = job.audit(target, **options)
-    for warning in found.warnings:
-        print(f"warning: {text.printable(warning)}", file=sys.stderr)
-    _show(found, text.audit(found), json)
-    return 1 if strict and found.findings else 0
+    warn(found.warnings)
+    error = DataError(f"The audit of {target} has {text.counted(len(found.findings), 'finding')}.")
+    return Outcome(found, text.audit(found), error if strict and found.findings else None)
 
 
-def diff(old: str, new: str, json: bool) -> int:
+def diff(old: str, new: str) -> Outcome:
     from shardwright.checking import comparing
 
     found = comparing.compare(*(StoredDataset.of(storage.absolute(one)) for one in (old, new)))
-    _show(found, text.difference(found), json)
-    return 0 if found.same else 1
+    error = None if found.same else DataError(f"{old} and {new} differ.")
+    return Outcome(found, text.difference(found), error)
 
 
-def stats(source: str, json: bool, **options: Any) -> int:
+def stats(source: str, **options: Any) -> Outcome:
     from shardwright.pipeline import stats as job
 
     found = job.stats(source, **options)
-    _show(found, text.statistics(found), json)
-    return 0
+    warn(found.warnings)
+    return Outcome(found, text.statistics(found))
 
 
-def inspect(target: str, json: bool) -> int:
+def inspect(target: str) -> Outcome:
     from shardwright.views import inspection
 
     found = inspection.inspect(StoredDataset.of(storage.absolute(target)))
-    _show(found, inspection.describe(found), json)
-    return 1 if found["problems"] else 0
+    error = DataError(f"{target} is damaged.") if found["problems"] else None
+    return Outcome(found, inspection.describe(found), error)
 
 
 def preview(
@@ -119,7 +121,7 @@ def preview(
     image_root: str | None = None,
     label: list[str] | None = None,
     ids: list[str] | None = None,
-) -> int:
+) -> Outcome:
     from shardwright.checking import sources
     from shardwright.sources.table import Source
     from shardwright.views import preview as view
@@ -138,39 +140,44 @@ def preview(
     else:
         sheet = view.grid(dataset, split, grid, wanted)
     storage.write(path, view.to_png(sheet))
-    _print([f"Wrote {output}"])
-    return 0
+    return Outcome({"output": path}, [f"Wrote {output}"])
 
 
 def extract(
-    target: str, folder: str, split: str | None = None, label_key: str | None = None
-) -> int:
+    target: str,
+    folder: str,
+    layout: str,
+    quiet: bool,
+    split: str | None = None,
+    label_key: str | None = None,
+) -> Outcome:
     from shardwright.views import extract as view
 
     dataset = StoredDataset.of(storage.absolute(target), label_key)
-    count = view.extract(dataset, storage.absolute(folder), split)
-    if dataset.features.having(BoxesFeature).keys() & set(dataset.features.outlined):
-        print("warning: The objects' masks and keypoints are not extracted.", file=sys.stderr)
-    _print([f"Extracted {text.counted(count, 'sample')} to {folder}, listed in {view.MANIFEST}"])
-    return 0
+    done = view.extract(
+        dataset, storage.absolute(folder), layout, split, show_progress=not quiet, on_warnings=warn
+    )
+    return Outcome(done, text.extraction(done, folder))
 
 
-def recipe(name: str | None = None) -> int:
+def card(
+    dataset: str,
+    license: str | None = None,
+    description: str | None = None,
+    citation: str | None = None,
+) -> Outcome:
+    from shardwright.views import card as view
+
+    done = view.write(storage.absolute(dataset), license, description, citation)
+    warn(done.warnings)
+    return Outcome(done, [f"Wrote {', '.join(done.files)} in {text.printable(dataset)}"])
+
+
+def recipe(name: str | None = None) -> Outcome:
     def written(name: str) -> str:
         return read_text(loading.locate(name), UTF8).rstrip()
 
     if name:
-        _print([written(name)])
-    else:
-        summaries = ((n, written(n).partition("\n")[0].lstrip("# ")) for n in loading.packaged())
-        _print(text.table(summaries))
-    return 0
-
-
-def _show(value: object, lines: Iterable[str], as_json: bool) -> None:
-    _print([metadata.to_json(value).decode().rstrip()] if as_json else lines)
-
-
-def _print(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(line)
+        return Outcome({"name": name, "toml": written(name)}, [written(name)])
+    summaries = {n: written(n).partition("\n")[0].lstrip("# ") for n in loading.packaged()}
+    return Outcome({"recipes": summaries}, text.table(summaries.items()))

@@ -16,6 +16,7 @@ from shardwright.errors import UsageError
 from shardwright.job.model import Job, Output
 from shardwright.job.summary import Summary
 from shardwright.notices import Notice
+from shardwright.output import strict
 from shardwright.output.claim import refuse_other_settings
 from shardwright.output.commit import NEEDS_SECOND_PASS
 from shardwright.pipeline import startup
@@ -51,6 +52,7 @@ def convert(
     unpacking.folder = Workspace(output).work("unpacked")
     prepared = check_call(source, output, recipe, runner, **options)
     job, workspace = prepared.runnable_job(), Workspace(output)
+    strict.require_none(output, prepared.warnings)
     if job.recipe.shards.format == "parquet" and not job.code:
         startup.keep_pandas_out_of_pyarrow()
     if job.code and not (job.code.can_travel or runner.is_local):
@@ -101,6 +103,7 @@ def _run(job: Job, runner: Runner, verb: str) -> Summary:
         output.exclude,
         output.review,
         output.max_removed,
+        output.strict and output.allowed_warnings,
         job.vocabulary and job.vocabulary.numbers,
         job.code and job.code.digest,
     ]
@@ -188,7 +191,8 @@ def check_call(
             is_from_memory=not paths,
         )
     )
-    return make_job(given, recipe, options, output=output, workers=runner.threads)
+    prepared = make_job(given, recipe, options, output=output, workers=runner.threads)
+    return dataclasses.replace(prepared, warnings=[*runner.warnings(), *prepared.warnings])
 
 
 def _paths_in(source: object) -> list[str]:

@@ -60,6 +60,10 @@ def validate(
             if image.transform:
                 message = f"pictures went through {image.transform}, and were not compared"
                 found.warnings.append(Problem("", "not_compared", message))
+    found.warnings += (Problem("", one.code, one.message) for one in runner.warnings())
+    if image_root and not (against_sources or source):
+        message = "--image-root does nothing without --against-sources"
+        found.warnings.append(Problem("", "option_unused", message))
     if report:
         storage.write(storage.absolute(report), page.render(location, found, dataset))
     return found

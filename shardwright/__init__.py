@@ -6,6 +6,7 @@ Each function imports what it needs, so that importing this loads neither Beam n
 
 import importlib
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Never
 
@@ -17,17 +18,20 @@ if TYPE_CHECKING:
     from shardwright.checking.report import Problem, Report
     from shardwright.job.summary import Summary
     from shardwright.readers.dataset import Dataset
+    from shardwright.views.card import Card
+    from shardwright.views.extract import Extraction
 
 __all__ = [
-    "Audit", "DataError", "Dataset", "Diff", "Problem", "Report", "ShardwrightError", "Skip",
-    "StorageError", "Summary", "UsageError", "audit", "collate", "convert", "diff", "open",
-    "validate",
+    "Audit", "Card", "DataError", "Dataset", "Diff", "Extraction", "Problem", "Report",
+    "ShardwrightError", "Skip", "StorageError", "Summary", "UsageError", "audit", "card", "collate",
+    "convert", "diff", "extract", "open", "validate",
 ]  # fmt: skip
 
 _Path = str | os.PathLike[str]
 _LAZY = {
     "Dataset": "readers.dataset", "Problem": "checking.report", "Report": "checking.report",
     "Summary": "job.summary", "Diff": "checking.comparing", "Audit": "auditing.report",
+    "Card": "views.card", "Extraction": "views.extract",
 }  # fmt: skip
 
 
@@ -48,6 +52,8 @@ def convert(
     append: bool = False,
     max_removed: str | int | None = None,
     reuse_transformed: bool = False,
+    strict: bool = False,
+    allow_warning: str | Sequence[str] = (),
     base: _Path | None = None,
     exclude: _Path | None = None,
     review: _Path | None = None,
@@ -159,6 +165,8 @@ def convert(
         review=storage.absolute(review) if review else "",
         append=append,
         max_removed="" if max_removed is None else str(max_removed),
+        strict=strict,
+        allowed_warnings=(allow_warning,) if isinstance(allow_warning, str) else (*allow_warning,),
     )
     run = job.dry_run if dry_run else job.convert
     with Runner(beam_args, workers, show_progress=not quiet) as runner:
@@ -223,6 +231,45 @@ def diff(old: _Path, new: _Path) -> "Diff":
     from shardwright.dataset.stored import StoredDataset
 
     return comparing.compare(*(StoredDataset.of(storage.absolute(one)) for one in (old, new)))
+
+
+def extract(
+    target: _Path,
+    folder: _Path,
+    *,
+    layout: str = "manifest",
+    split: str | Sequence[str] | None = None,
+    label_key: str | None = None,
+    quiet: bool = True,
+) -> "Extraction":
+    """Writes a dataset as files: `coco`, `yolo`, `voc`, `imagefolder`, or with a `manifest`.
+
+    What the layout cannot hold is in the result's `warnings`, and is warned of before any work.
+    """
+    from shardwright import storage
+    from shardwright.dataset.stored import StoredDataset
+    from shardwright.views import extract as view
+
+    def warn(messages: list[str]) -> None:
+        for message in messages:
+            warnings.warn(message, stacklevel=4)
+
+    dataset, path = StoredDataset.of(storage.absolute(target), label_key), storage.absolute(folder)
+    return view.extract(dataset, path, layout, split, show_progress=not quiet, on_warnings=warn)
+
+
+def card(
+    dataset: _Path,
+    *,
+    license: str | None = None,
+    description: str | None = None,
+    citation: _Path | None = None,
+) -> "Card":
+    """Writes README.md, croissant.json and a sheet of samples into a dataset's folder."""
+    from shardwright import storage
+    from shardwright.views import card as view
+
+    return view.write(storage.absolute(dataset), license, description, citation)
 
 
 def open(target: _Path | Sequence[_Path], *, label_key: str | None = None) -> "Dataset":

@@ -7,6 +7,9 @@ from typing import ClassVar, Literal
 
 ListKind = Literal["rejected", "filtered", "adjusted"]
 
+TRY_AGAIN_LATER = 75
+"""The exit status that sysexits.h calls EX_TEMPFAIL."""
+
 # People paste passwords that hold a slash without escaping it. A port is no password.
 _PASSWORD = re.compile(r"://(?:[^/\s]{1,500}|[^/\s:]{1,500}:(?!\d+/)\S{1,500})@")
 _QUERY = re.compile(
@@ -18,12 +21,20 @@ _LONG_PART = re.compile(r"(?<= )'[^']{200,}'|\S{200,}")
 class ShardwrightError(Exception):
     """A failure whose message is complete without a traceback."""
 
-    exit_status: ClassVar[int] = 1
+    kind: ClassVar[str] = "failed"
+    """The sort of failure. It stays the same when the message is reworded."""
+    retry: ClassVar[bool] = False
+    """True if the same call may succeed later, although nobody mends anything."""
+
+    @property
+    def exit_status(self) -> int:
+        return TRY_AGAIN_LATER if self.retry else 1
 
 
 class UsageError(ShardwrightError, ValueError):
     """The call is at fault: an option, a recipe, a column or a path."""
 
+    kind = "usage"
     exit_status = 2
 
     def __str__(self) -> str:
@@ -33,12 +44,56 @@ class UsageError(ShardwrightError, ValueError):
 class DataError(ShardwrightError):
     """The data is at fault."""
 
+    kind = "data"
+
     def __str__(self) -> str:
         return brief(super().__str__())
 
 
 class StorageError(ShardwrightError):
     """The disk or the service is at fault. This never rejects a row."""
+
+    kind = "storage"
+
+
+class Busy(ShardwrightError):
+    """Another job is writing to the same output."""
+
+    kind, retry = "busy", True
+
+
+class Unavailable(StorageError):
+    """A service kept failing, or could not be reached."""
+
+    kind, retry = "unavailable", True
+
+
+class DownloadsFailed(DataError):
+    """The job would have finished if some servers had answered."""
+
+    kind, retry = "unavailable", True
+
+
+class SourceChanged(DataError):
+    """Something that the job reads was changed while it ran."""
+
+    kind, retry = "changed", True
+
+
+class FileChanged(StorageError):
+    """A file was changed between two reads, or between a read and a write."""
+
+    kind, retry = "changed", True
+
+
+class OutOfMemory(ShardwrightError):
+    kind = "memory"
+
+
+class StrictStop(DataError):
+    """There are warnings, and --strict was given."""
+
+    kind = "warnings"
 
 
 class DecoderHung(ShardwrightError):
@@ -76,9 +131,9 @@ class Skip(Exception):
 class BadRecord(DataError):
     """A stored record is not what its features say."""
 
-    def __init__(self, message: str, kind: str = "bad_record") -> None:
+    def __init__(self, message: str, reason: str = "bad_record") -> None:
         super().__init__(message)
-        self.kind = kind
+        self.reason = reason
 
 
 def choices(given: str, allowed: Iterable[str]) -> str:

@@ -37,7 +37,7 @@ def test_a_claimed_length_allocates_nothing():
         header = length.to_bytes(8, "little")
         with pytest.raises(BadRecord) as caught:
             read(header + framing.masked_crc(header))
-        assert caught.value.kind == kind
+        assert caught.value.reason == kind
 
 
 @given(

@@ -1,15 +1,18 @@
-"""Measures the mean and variance of a source's bands."""
+"""Measures the mean and variance of the bands in a source or a dataset."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from apache_beam.pvalue import PBegin, PCollection
 
 from shardwright.checking import moments
 from shardwright.checking.moments import Partial, Stats
+from shardwright.checking.shards import Checker
+from shardwright.dataset.stored import StoredShard
 from shardwright.job.model import Job
 from shardwright.planning.tasks import Task
-from shardwright.transforms.base import JobTransform
+from shardwright.runtime import progress
+from shardwright.transforms.base import Context, JobTransform, Transform, start
 from shardwright.transforms.plan import AssignShards
 from shardwright.transforms.read import ReadRows
 from shardwright.transforms.shuffle import Keyed, Shuffle
@@ -34,9 +37,40 @@ class MeasureBands(JobTransform[PBegin, PCollection[Stats]]):
         return stats
 
 
+class MeasureDataset(Transform[PBegin, PCollection[Stats]]):
+    """Measures the stored samples, or those of one split."""
+
+    def __init__(self, checker: Checker, split: str | None) -> None:
+        super().__init__()
+        self._checker, self._split = checker, split
+
+    def expand(self, begin: PBegin) -> PCollection[Stats]:
+        checker, list_shards = self._checker, functools.partial(_list_shards, self._split)
+        stats: PCollection[Stats] = (
+            start(begin)
+            | "ListShards" >> Shuffle(checker, list_shards, _numbered)
+            | "Measure" >> Shuffle(checker, _measure_shard, _add_up)
+        )
+        return stats
+
+
+def _list_shards(split: str | None, checker: Checker, _: bytes) -> Iterable[Keyed]:
+    shards = checker.dataset.select(split)
+    progress.of(checker.run_id).total = sum(s.entry.samples for s in shards if s.entry) or None
+    return enumerate(shards)
+
+
+def _numbered(_: Checker, number: int, shards: Iterable[StoredShard]) -> Iterator[Keyed]:
+    return ((number, shard) for shard in shards)
+
+
+def _measure_shard(checker: Checker, numbered: tuple[int, StoredShard]) -> list[Keyed]:
+    return [(0, moments.measure_shard(checker, *numbered))]
+
+
 def _measure(split: str | None, job: Job, task: Task) -> list[Keyed]:
     return [(0, moments.measure(job, task, split))]
 
 
-def _add_up(_job: Job, _key: int, partials: Iterable[Partial]) -> list[Stats]:
+def _add_up(_: Context, _key: int, partials: Iterable[Partial]) -> list[Stats]:
     return [moments.combine(partials)]

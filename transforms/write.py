@@ -21,6 +21,7 @@ from shardwright.transforms import beam_private
 from shardwright.transforms.base import ContextDoFn, JobTransform, Step, count, count_left_out
 from shardwright.transforms.encode import Batch
 from shardwright.transforms.shuffle import Keyed, PassThrough, Shuffle, to_one_worker
+from shardwright.views import card
 
 Written = FinishedShard | IssueBatch
 
@@ -109,4 +110,6 @@ def _make_part(job: Job, number: int, batches: Iterable[IssueBatch]) -> list[Lis
 
 
 def _commit(job: Job, _: int, results: Iterable[FinishedShard | ListPart]) -> list[Summary]:
-    return [commit_dataset(job, results)]
+    summary = commit_dataset(job, results)
+    card.redraw_sheet(summary.output)
+    return [summary]

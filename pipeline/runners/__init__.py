@@ -14,6 +14,7 @@ from shardwright import storage
 from shardwright.errors import Reject, ShardwrightError, StorageError, UsageError
 from shardwright.job.model import Job
 from shardwright.job.resources import Resources
+from shardwright.notices import Notice
 from shardwright.pipeline import startup
 from shardwright.pipeline.runners import preflight
 from shardwright.pipeline.runners.beam_args import ONLY_REMOTE, only_for_dataflow, parse_beam_args
@@ -60,8 +61,6 @@ class Runner:
         option = min(ONLY_REMOTE.keys() & self._given.keys(), default=None)
         if option and self.is_local:
             raise UsageError(f"--{option} is for Dataflow. Did you mean {ONLY_REMOTE[option]}?")
-        for idle in only_for_dataflow(self._given) if self._given and self.is_local else ():
-            print(f"warning: --{idle} is for Dataflow, and does nothing here.", file=sys.stderr)
         missing = [n for n in ("project", "region", "temp_location") if n not in self._given]
         if self.is_dataflow and missing:
             raise UsageError(f"DataflowRunner needs {', '.join('--' + name for name in missing)}.")
@@ -89,6 +88,14 @@ class Runner:
         """A folder that the workers reach, if they run on other machines and one is given."""
         given = None if self.is_local else self._given.get("temp_location")
         return storage.absolute(given) if given else None
+
+    def warnings(self) -> list[Notice]:
+        """Returns what the user should know about Beam's options."""
+        idle = only_for_dataflow(self._given) if self._given and self.is_local else ()
+        return [
+            Notice("option_unused", f"--{name} is for Dataflow, and does nothing here.")
+            for name in idle
+        ]
 
     def require_reachable(self, *paths: str, writes: bool = False) -> None:
         for path in paths if self.is_dataflow else ():
@@ -182,7 +189,7 @@ class Runner:
             if spec.working_folder:
                 preflight.try_writing(spec.working_folder, spec.run_id)
                 return spec.working_folder
-        print("warning: Workers on other machines need a --temp_location.", file=sys.stderr)
+        print("note: Workers on other machines need a --temp_location.", file=sys.stderr)
         return None
 
     def _configure(self, spec: JobSpec, scratch: str, shared: str) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ import msgspec
 from google.api_core import exceptions
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, StillRunning, StorageError
+from shardwright.errors import Busy, ShardwrightError, StillRunning, StorageError
 from shardwright.pipeline import worker_package
 from shardwright.pipeline.runners import sizing
 from shardwright.pipeline.runners.dataflow_service import FAULTS, Service, is_refusal, refusal
@@ -109,7 +109,7 @@ def _join(spec: JobSpec, path: str, url: str) -> str:
         ):
             print(f"This job is already running, so none was started: {url}", file=sys.stderr)
             return launch.folder
-    raise ShardwrightError(
+    raise Busy(
         f"A job for {spec.output or 'this --job_name'} is running, and not known to have this "
         f"source and these settings. Wait for it, or cancel it at {url}"
     )

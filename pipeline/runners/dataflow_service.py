@@ -12,7 +12,7 @@ from google.api_core import exceptions, retry
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import dataflow_v1beta3 as api
 
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, Unavailable
 from shardwright.transforms import beam_private
 from shardwright.views.text import printable
 
@@ -29,6 +29,7 @@ _POLLS_FOR_A_REASON = 10  # A failed job's error arrives some time after its sta
 _REFUSALS_IN_A_ROW = 12  # A new job may be unknown at first.
 _FROM_CREDENTIALS = "metadata from plugin failed"
 _LINE_IS_DOWN = re.compile(r"ConnectionPool|Connection (aborted|reset)|timed out")
+_NO_MACHINES = re.compile(r"ZONE_RESOURCE_POOL_EXHAUSTED|QUOTA_EXCEEDED")
 _OUR_ERROR = re.compile(r"shardwright\.[\w.]*?(\w+): (.*?)(?: \[while running|$)", re.MULTILINE)
 
 
@@ -68,7 +69,7 @@ class Service:
                         f"{refusal(error)} The job may still be running: {self.url(job)}"
                     ) from error
                 if not failed_polls:
-                    _say(f"warning: Dataflow did not answer ({_reason(error)}). Still waiting.")
+                    _say(f"Dataflow did not answer ({_reason(error)}). Still waiting.")
                 failed_polls += 1
             else:
                 failed_polls = refusals = 0
@@ -103,7 +104,8 @@ class Service:
             if name in classes:
                 return classes[name](f"The Dataflow job failed: {reason} {see}")
         reason = _gist(errors[0]) if errors else "It gave no reason."
-        return ShardwrightError(f"The Dataflow job failed: {reason} {see}")
+        kind = Unavailable if any(map(_NO_MACHINES.search, errors)) else ShardwrightError
+        return kind(f"The Dataflow job failed: {reason} {see}")
 
 
 def is_refusal(error: Exception) -> bool:
@@ -133,7 +135,8 @@ def refusal(error: Exception) -> ShardwrightError:
         remedy = " Your account needs roles/dataflow.developer in the project."
     elif _lacks_a_login(error):
         remedy = " Run `gcloud auth application-default login`."
-    return ShardwrightError(f"Dataflow refused the request ({reason}).{remedy}")
+    kind = ShardwrightError if is_refusal(error) else Unavailable
+    return kind(f"Dataflow refused the request ({reason}).{remedy}")
 
 
 def _reason(error: Exception) -> str:

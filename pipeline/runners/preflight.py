@@ -49,7 +49,7 @@ def for_dataflow(spec: JobSpec, given: dict[str, Any]) -> None:
         if bucket.soft_delete_policy.retention_duration_seconds and bucket.name not in warned:
             warned.add(bucket.name)
             print(
-                f"warning: gs://{bucket.name} has soft delete on, so temporary files are billed "
+                f"note: gs://{bucket.name} has soft delete on, so temporary files are billed "
                 f"after they are removed. Give --{option} a bucket without it.",
                 file=sys.stderr,
             )

@@ -1,9 +1,13 @@
 """The findings of an audit."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from shardwright.auditing.by_model.views import LabelledBox
+from shardwright.errors import brief
 from shardwright.manifest.split_names import usual_order
+from shardwright.notices import Notice
 
 OF_COPIES = ("leak", "label_conflict", "duplicate")
 OF_GROUPS = (*OF_COPIES, "similar")
@@ -65,3 +69,10 @@ class Audit(msgspec.Struct):
     """A few clear images of each label that a model's finding names."""
     embedded: int = 0
     """How many pictures and boxes the model ran on. The cache had the others."""
+    warning_codes: list[str] = []
+    """The code of each warning."""
+
+    def add_warnings(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            self.warnings.append(brief(notice.message))
+            self.warning_codes.append(notice.code)

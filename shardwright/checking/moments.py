@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from shardwright.checking.shards import Checker
+from shardwright.containers.fields import Fields
+from shardwright.dataset.stored import StoredShard
 from shardwright.encoding.rows import for_each_row
 from shardwright.encoding.samples import units_of, with_enough_memory
 from shardwright.errors import DataError, Filtered, Reject, UsageError, choices
@@ -18,7 +21,7 @@ from shardwright.manifest.rows import RowIssue
 from shardwright.manifest.split_names import split_name
 from shardwright.planning.plan import Plan
 from shardwright.planning.tasks import IssueBatch, Task
-from shardwright.runtime import progress
+from shardwright.runtime import executor, parallel, progress
 from shardwright.runtime.dtypes import Array
 
 
@@ -79,6 +82,8 @@ class Stats(msgspec.Struct):
     rows: int
     features: dict[str, BandStats]
     rejected: list[RowIssue]
+    warnings: list[str] = []
+    warning_codes: list[str] = []
 
 
 def require_split(split: str | None, _: Job, plan: Plan) -> None:
@@ -96,6 +101,28 @@ def measure(job: Job, task: Task, split: str | None) -> Partial:
             watcher.advance()
             total.add(partial)
     return total
+
+
+def measure_shard(checker: Checker, number: int, shard: StoredShard) -> Partial:
+    """Measures the pictures of a shard as a reader decodes them."""
+    total, watcher = Partial(number), progress.of(checker.run_id)
+    size = executor.batch_size(shard.sample_bytes)
+    batches = parallel.chunked(checker.dataset.samples(shard), size)
+    measure_batch = functools.partial(_of_samples, checker.dataset.features)
+    for partials in checker.executor().map(measure_batch, batches, size * shard.sample_bytes):
+        watcher.advance(len(partials))
+        functools.reduce(Partial.add, partials, total)
+    return total
+
+
+def _of_samples(features: Features, samples: list[Fields]) -> list[Partial]:
+    def of_sample(fields: Fields) -> Partial:
+        values = features.decode(fields)
+        pictures = {key: values[key] for key in features.in_role("picture")}
+        bands = {key: one if one.ndim > 2 else one[..., None] for key, one in pictures.items()}
+        return Partial(0, 1, {key: Moments.of(one) for key, one in bands.items()})
+
+    return executor.each(of_sample, samples)
 
 
 def combine(partials: Iterable[Partial]) -> Stats:

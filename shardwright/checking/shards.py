@@ -150,7 +150,7 @@ class Checker:
         for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, BadRecord):
                 message, ids = f"{record.where()}: {outcome}", tuple(self._ids_in(record, shard))
-                checked.problems.append(Problem(shard.name, outcome.kind, message, ids))
+                checked.problems.append(Problem(shard.name, outcome.reason, message, ids))
                 continue
             first = record.number * (self.dataset.batch or 1)
             for number, (review, sample_keys) in enumerate(outcome, first):
@@ -207,7 +207,7 @@ def _until_damage(file: IO[bytes], result: ShardResult) -> Iterator[Record]:
     try:
         yield from result.shard.container.read(file)
     except BadRecord as error:
-        result.report(error.kind, str(error))
+        result.report(error.reason, str(error))
 
 
 def _check_keys(dataset: StoredDataset, fields: Fields, labelled: bool) -> None:

@@ -149,7 +149,7 @@ class Container(abc.ABC):
             try:
                 yield from self.read(file, skip)
             except BadRecord as error:
-                raise BadRecord(f"{path}: {error}", error.kind) from error
+                raise BadRecord(f"{path}: {error}", error.reason) from error
 
 
 def index_file(lengths: list[int]) -> bytes:

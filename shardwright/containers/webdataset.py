@@ -80,7 +80,7 @@ class WebDataset(WithColumns):
                     yield Record(number, offset, self._payload(key, members))
         except BadRecord as error:
             raise BadRecord(
-                f"at or after record {number} at offset {offset}: {error}", error.kind
+                f"at or after record {number} at offset {offset}: {error}", error.reason
             ) from error
 
     def places(self, path: str) -> Sequence[int] | None:

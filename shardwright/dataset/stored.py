@@ -253,7 +253,7 @@ class StoredDataset:
         try:
             yield from self.unpack(shard.container.parse(record.payload))
         except BadRecord as error:
-            raise BadRecord(f"{shard.path}: {record.where()}: {error}", error.kind) from error
+            raise BadRecord(f"{shard.path}: {record.where()}: {error}", error.reason) from error
 
     def _survey(self) -> Survey:
         survey = Survey()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from shardwright import storage
 from shardwright.encoding.load import load_row
-from shardwright.errors import Reject, StorageError, some
+from shardwright.errors import Reject, StorageError, Unavailable, some
 from shardwright.features.base import LoadedRow
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
@@ -71,7 +71,8 @@ class _Outcomes:
         if are_enough and 20 * self._succeeded < total:
             counts = some(f"{count:,} {reason}" for reason, count in self._failed.most_common())
             cause = fetch.THE_NETWORK if problem.reason in _OF_THE_NETWORK else problem.detail
-            raise StorageError(
+            may_pass = 2 * sum(self._failed[reason] for reason in fetch.TRANSIENT) > total
+            raise (Unavailable if may_pass else StorageError)(
                 f"{total:,} of the first {total + self._succeeded:,} downloads failed ({counts}), "
                 f"so the job stopped. {cause}"
             )

@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from shardwright.encoding.load import name_of
-from shardwright.errors import DataError, DecoderHung, Reject, ShardwrightError
+from shardwright.errors import DataError, DecoderHung, OutOfMemory, Reject, ShardwrightError
 from shardwright.features.base import LoadedRow
 from shardwright.imaging.decoders import open_picture
 from shardwright.job.model import Job
@@ -56,7 +56,7 @@ def reject(job: Job, loaded: LoadedRow, failure: Failure) -> None:
 
 
 def out_of_memory(job: Job, loaded: LoadedRow) -> ShardwrightError:
-    return ShardwrightError(
+    return OutOfMemory(
         f"Memory ran out on {name_of(job, loaded)}, which may well be intact. Give the job more "
         "memory, or leave such images out with a smaller --max-pixels."
     )

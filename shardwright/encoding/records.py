@@ -25,7 +25,7 @@ def transcode(job: Job, loaded: LoadedRow) -> Fields:
             elif isinstance(feature, ImageFeature):
                 fields |= feature.without_metadata(key, fields)
     except BadRecord as error:
-        raise Reject(error.kind, f"{key}: {error}.") from error
+        raise Reject(error.reason, f"{key}: {error}.") from error
     return fields
 
 

@@ -168,7 +168,7 @@ def _encode(
         try:
             fields |= feature.encode(key, loaded, geometries.get(key, first))
         except BadRecord as error:
-            raise Reject(error.kind, f"{key}: {error}.") from error
+            raise Reject(error.reason, f"{key}: {error}.") from error
     return fields
 
 

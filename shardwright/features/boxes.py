@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import msgspec
 import numpy as np
 
 from shardwright.containers.fields import (
@@ -67,12 +68,6 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
 
     def table_settings(self) -> tuple[str | None, str, bool]:
         return self.label, self.units, self.one_class
-
-    def table_rows(self, key: str, fields: Fields) -> list[dict[str, object]]:
-        names = values_of(fields, f"{key}/class/text") or values_of(fields, f"{key}/class/label")
-        boxes = zip(map(as_text, names), _corners(key, fields), strict=False)
-        rows: list[Any] = [(name, *corners) for name, corners in boxes] or [("",) * 5]
-        return [dict(zip(("label", *CORNERS), row, strict=True)) for row in rows]
 
     def _upright_boxes(self, loaded: LoadedRow, geometry: Geometry) -> list[tuple[Box, Corners]]:
         annotation = loaded.row.annotation
@@ -161,7 +156,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         return {}
 
     def transcode(self, key: str, loaded: LoadedRow, geometry: Geometry) -> Fields:
-        boxes = _corners(key, loaded.stored)
+        boxes = corners_in(key, loaded.stored)
         if geometry.keeps_size or not boxes:
             return {}
         lists = {k: f for k, f in loaded.stored.items() if k.startswith(f"{key}/") and f.values}
@@ -187,7 +182,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
 
     def decode(self, key: str, fields: Fields) -> Values:
         """Adds one N x 4 array in TensorFlow's order: ymin, xmin, ymax, xmax."""
-        boxes = np.array(_corners(key, fields), np.float32).reshape(-1, 4)
+        boxes = np.array(corners_in(key, fields), np.float32).reshape(-1, 4)
         return {f"{key}/bbox": boxes[:, [1, 0, 3, 2]]}
 
     def decode_tf(self, key: str, parsed: Values, tf: Any) -> Values:
@@ -198,7 +193,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         return list(dict.fromkeys(values_of(fields, f"{key}/class/label")))
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
-        boxes = _corners(key, fields)
+        boxes = corners_in(key, fields)
         ours = self.attributes is not None
         for name, spec in self.schema(key).items():
             count = len(values_of(fields, name))
@@ -212,7 +207,7 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
         for number in numbers:
             review.require_label(number)
         texts = values_of(fields, f"{key}/class/text")
-        for name in _names(numbers, texts, review.vocabulary.names):
+        for name in class_names(numbers, texts, review.vocabulary.names):
             review.tallies["boxes", name] += 1
 
     def _values_a_box(self, spec: FieldSpec) -> int:
@@ -220,15 +215,26 @@ class BoxesFeature(Feature, tag="boxes", frozen=True, kw_only=True):
 
     def draw(self, key: str, values: Values, tile: "Tile") -> None:
         numbers, texts = (values[f"{key}/class/{name}"].tolist() for name in ("label", "text"))
-        names = iter(_names(numbers, texts, tile.vocabulary.names))
+        names = iter(class_names(numbers, texts, tile.vocabulary.names))
         for y0, x0, y1, x1 in values[f"{key}/bbox"].tolist():
             tile.add_box((x0, y0, x1, y1), next(names, ""))
 
 
-def _names(numbers: list[int], texts: list[bytes], known: dict[int, str]) -> list[str]:
+def class_names(numbers: list[int], texts: list[bytes], known: dict[int, str]) -> list[str]:
+    """Returns each box's class by the vocabulary or, where that has only numbers, by its text."""
     if texts and all(known.get(number, str(number)) == str(number) for number in numbers):
         return [as_text(text) for text in texts]
     return [known.get(number, str(number)) for number in numbers]
+
+
+def checked_attributes(given: Mapping[str, object]) -> dict[BoxAttribute, Any]:
+    """Returns the known attributes as their types. It raises ValueError for one that is not."""
+    types = {"int64": int, "float": float, "bytes": str}
+    return {
+        name: msgspec.convert(given[name], types[kind], strict=False)
+        for name, kind in ATTRIBUTES.items()
+        if given.get(name) not in (None, "")
+    }
 
 
 def describe(box: Box) -> str:
@@ -262,7 +268,7 @@ def _corner_fields(key: str, boxes: list[Corners]) -> Fields:
     return {f"{key}/bbox/{name}": floats(box[i] for box in boxes) for i, name in enumerate(CORNERS)}
 
 
-def _corners(key: str, fields: Fields) -> list[Corners]:
+def corners_in(key: str, fields: Fields) -> list[Corners]:
     x0, y0, x1, y1 = (values_of(fields, f"{key}/bbox/{corner}") for corner in CORNERS)
     try:
         return list(zip(x0, y0, x1, y1, strict=True))

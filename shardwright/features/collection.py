@@ -230,7 +230,7 @@ class Features(dict[str, Feature]):
                 if feature.role != "label" or key in fields:
                     feature.check(key, fields, review)
             except BadRecord as error:
-                raise BadRecord(f"{key}: {error}", error.kind) from error
+                raise BadRecord(f"{key}: {error}", error.reason) from error
         return review
 
     def decode(self, fields: Fields, but: Collection[str] = ()) -> Values:

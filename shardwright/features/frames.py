@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.containers.fields import Fields, floats, ints
-from shardwright.errors import BadRecord, DataError, Reject, UsageError
+from shardwright.errors import BadRecord, Reject, SourceChanged, UsageError
 from shardwright.features.base import FieldSpec, LoadedRow, Review
 from shardwright.features.image import ImageFeature
 from shardwright.features.splitter import Splitter, Unit
@@ -170,7 +170,7 @@ def _timeline_of(found: Video, row: Row) -> Timeline:
     packed = row.unit_count.notes if row.unit_count else b""
     scanned = timeline.unpack(packed) if packed else timeline.scan(found)
     if scanned.etag != found.etag:
-        raise DataError(f"{found.path} changed while the job ran. Run it again.")
+        raise SourceChanged(f"{found.path} changed while the job ran. Run it again.")
     return scanned
 
 

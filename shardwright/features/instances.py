@@ -125,7 +125,7 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
     def _moved_shapes(self, key: str, kept: list[int], stored: Fields, to: Geometry) -> Fields:
         fields = Fields()
         if self.masks:
-            fields |= _mask_field(key, (_mask(stored[f"{key}/mask"].values[i]) for i in kept), to)
+            fields |= _mask_field(key, (mask_of(stored[f"{key}/mask"].values[i]) for i in kept), to)
         if self.keypoints:
             points = self._points(key, stored)[kept][..., [1, 0, 2]]
             fields |= self._point_fields(key, points.tolist(), to)
@@ -142,7 +142,7 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
         """Masks become N x H x W. Keypoints are added as N x K x 3: y, x and visibility."""
         values = super().decode(key, fields)
         if self.masks:
-            masks = [_mask(data) for data in values_of(fields, f"{key}/mask")]
+            masks = [mask_of(data) for data in values_of(fields, f"{key}/mask")]
             if len({mask.shape for mask in masks}) > 1:
                 raise BadRecord("the masks differ in size", "wrong_size")
             sides = [next(iter(values_of(fields, name)), 0) for name in _size_keys(key)]
@@ -172,7 +172,7 @@ class InstancesFeature(BoxesFeature, tag="instances", frozen=True, kw_only=True)
 
     def check(self, key: str, fields: Fields, review: Review) -> None:
         super().check(key, fields, review)
-        for mask in map(_mask, values_of(fields, f"{key}/mask")):
+        for mask in map(mask_of, values_of(fields, f"{key}/mask")):
             if review.size not in (None, mask.shape[::-1]):
                 raise BadRecord("a mask and the image differ in size", "wrong_size")
             if mask.max() > 1:
@@ -204,7 +204,7 @@ def _mask_field(key: str, upright: Iterable[Array], geometry: Geometry) -> Field
     return {f"{key}/mask": blobs(*(encode.to_file(mask, "png") for mask in moved))}
 
 
-def _mask(data: bytes) -> Array:
+def mask_of(data: bytes) -> Array:
     try:
         image = decode.open_image(data, limits.STORED_PIXELS)
         with decode.decoding():

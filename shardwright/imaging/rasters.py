@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import DataError, Reject, StorageError
+from shardwright.errors import Reject, SourceChanged, StorageError
 from shardwright.imaging import bands, decode
 from shardwright.imaging.deep import Meaning
 from shardwright.imaging.geometry import Region, Size
@@ -247,5 +247,5 @@ def _sha256(path: str, _etag: str) -> str:
 def _reopened(path: str, etag: str) -> Raster:
     raster = Raster.open(path)
     if not raster or raster.etag != etag:
-        raise DataError(f"{path} changed while the job ran. Run it again.")
+        raise SourceChanged(f"{path} changed while the job ran. Run it again.")
     return raster

@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from shardwright import storage
-from shardwright.errors import DataError, Reject, StorageError, UsageError
+from shardwright.errors import FileChanged, Reject, SourceChanged, UsageError
 from shardwright.features.collection import Features
 from shardwright.imaging.own_code import Code
 from shardwright.job.previous import PreviousVersion
@@ -54,6 +54,9 @@ class Output:
     append: bool = False
     """The source's rows are added to those that the output holds, which is then its own base."""
     max_removed: str = ""
+    strict: bool = False
+    """A warning stops the job before its commit, unless `allowed_warnings` has its code."""
+    allowed_warnings: tuple[str, ...] = ()
 
     @property
     def is_own_base(self) -> bool:
@@ -90,6 +93,8 @@ class Job:
     """The code reads the row, and may want any of its columns."""
     source_versions: dict[str, str] = field(default_factory=dict)
     """The tables and archives that the rows come from, each as the launcher found it."""
+    licence_files: tuple[str, ...] = ()
+    """The licence and citation files that are copied into the dataset."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     resources: Resources = field(default_factory=Resources)
 
@@ -161,7 +166,7 @@ class Job:
         paths = list(self.source_versions)
         for path, version in zip(paths, parallel.fetch(storage.version, paths), strict=True):
             if version != self.source_versions[path]:
-                raise DataError(f"{path} changed while the job ran. Run it again.")
+                raise SourceChanged(f"{path} changed while the job ran. Run it again.")
 
     def public_text(self, text: str, row: Row | None = None) -> str:
         """Returns a message as it may be stored, without the folders of the job's files."""
@@ -199,6 +204,6 @@ class Job:
 def load(file: JobFile) -> Job:
     data = storage.read(file.path)
     if hashlib.sha256(data).hexdigest() != file.sha256:  # Unpickling runs code.
-        raise StorageError(f"{file.path} is not the file that the launcher wrote. Run it again.")
+        raise FileChanged(f"{file.path} is not the file that the launcher wrote. Run it again.")
     job: Job = pickle.loads(data)
     return job

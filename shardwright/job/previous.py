@@ -8,7 +8,7 @@ import msgspec
 from shardwright import storage
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import DataError
+from shardwright.errors import SourceChanged
 
 
 class Uncommitted(msgspec.Struct):
@@ -63,7 +63,7 @@ def _open(version: PreviousVersion) -> StoredDataset:
     else:
         dataset = StoredDataset.of(version.folder)
     if not dataset.metadata or dataset.metadata.fingerprint() != version.fingerprint:
-        raise DataError(f"{version.folder} was replaced while the job ran. Run it again.")
+        raise SourceChanged(f"{version.folder} was replaced while the job ran. Run it again.")
     return dataset
 
 
@@ -71,7 +71,7 @@ def open_uncommitted(folder: str, path: str) -> StoredDataset:
     try:
         found = msgspec.json.decode(storage.read(path), type=Uncommitted)
     except storage.Missing:
-        raise DataError(f"{folder} was replaced while the job ran. Run it again.") from None
+        raise SourceChanged(f"{folder} was replaced while the job ran. Run it again.") from None
     dataset = StoredDataset.described_by(folder, found.metadata)
     dataset.shards = [
         dataclasses.replace(shard, path=f"{folder}/{found.places.get(shard.name, shard.name)}")

@@ -62,6 +62,8 @@ class Summary(msgspec.Struct, frozen=True):
     cropped: float = 0
     most_cropped: float = 0
     """The mean and the largest share of an image that was cut off to fit its bucket."""
+    licences: list[str] = []
+    """The licence and citation files that were copied from the source."""
 
     @classmethod
     def of_dataset(cls, folder: str, dataset: Metadata) -> "Summary":

@@ -100,6 +100,14 @@ def why_it_fails(dataset: Metadata, totals: RunTotals, setting: str, folder: str
     return None if rows.written else f"The filters left no row. See {folder}/filtered.csv."
 
 
+def only_downloads_failed(dataset: Metadata, setting: str) -> bool:
+    """True if few enough rows would be rejected once the servers answer again."""
+    rows, reasons = dataset.rows, dataset.reasons.get("rejected", {})
+    transient = sum(reasons.get(reason, 0) for reason in fetch.TRANSIENT)
+    allowed = allowed_rows(setting, rows.read - rows.filtered)
+    return bool(transient) and rows.rejected - transient <= allowed
+
+
 def _kinds(features: Features) -> list[str]:
     is_grey = any(image.channels == 1 for image in features.having(ImageFeature).values())
     kinds = [*map(tag_of, features.values())]

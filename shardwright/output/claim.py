@@ -8,10 +8,11 @@ from collections.abc import Iterable
 import msgspec
 
 from shardwright import storage
-from shardwright.dataset import metadata
+from shardwright.dataset import card, metadata
 from shardwright.dataset.exports import exports_for
+from shardwright.dataset.exports.hugging_face import CARD
 from shardwright.dataset.metadata import Metadata
-from shardwright.errors import DataError, UsageError, some
+from shardwright.errors import DataError, SourceChanged, UsageError, some
 from shardwright.job.model import Job
 from shardwright.notices import Notice
 from shardwright.planning.plan import Plan
@@ -51,7 +52,7 @@ def claim_output(job: Job, plan: Plan) -> None:
     plan = msgspec.structs.replace(plan, warnings=public, history=b"")
     path, data = workspace.own("plan.json"), msgspec.json.encode(plan)
     if state.finished != job.run_id and storage.exists(path) and storage.read(path) != data:
-        raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
+        raise SourceChanged(f"{job.source.location} changed while the job ran. Run it again.")
     storage.write(path, data)
 
 
@@ -127,9 +128,11 @@ def refuse_foreign_files(workspace: Workspace, names: Iterable[str], foreign: se
                     )
 
 
-def visible_names(workspace: Workspace) -> set[str]:
+def foreign_names(workspace: Workspace, ours: set[str]) -> set[str]:
+    """Returns the files in the output that no conversion may touch. A card may be updated."""
     names = storage.walk(workspace.folder)
-    return {name for name in names if not name.startswith(f"{metadata.WORK_FOLDER}/")}
+    foreign = {name for name in names if not name.startswith(f"{metadata.WORK_FOLDER}/")} - ours
+    return foreign - {CARD} if CARD in foreign and card.is_in(workspace.folder) else foreign
 
 
 def refuse_what_is_there(job: Job, plan: Plan) -> None:
@@ -141,7 +144,7 @@ def refuse_what_is_there(job: Job, plan: Plan) -> None:
     names = [*shards, *map(index_name, shards if job.recipe.shards.index else ()), *LIST_FILES]
     names += (name for export in exports_for(job.recipe) for name in export.FILE_NAMES)
     ours = our_names(workspace, workspace.state())
-    refuse_foreign_files(workspace, names, visible_names(workspace) - ours)
+    refuse_foreign_files(workspace, names, foreign_names(workspace, ours))
 
 
 def _take_over(job: Job, plan: Plan, version: str, old: State | None) -> State:

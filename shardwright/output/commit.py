@@ -1,6 +1,7 @@
 """Ends a run: checks it, records the swap in one write, and carries that out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NoReturn
 
 import google_crc32c
 import msgspec
@@ -10,15 +11,15 @@ from shardwright.dataset import metadata
 from shardwright.dataset.exports import exports_for
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset, stray_names
-from shardwright.errors import DataError, ShardwrightError, some
+from shardwright.errors import Busy, DataError, DownloadsFailed, StrictStop, some
 from shardwright.job.model import Job
 from shardwright.job.previous import Uncommitted
 from shardwright.job.summary import Summary
 from shardwright.manifest.rows import RowIssue
 from shardwright.notices import Notice
-from shardwright.output import lists, mask_values, remember
-from shardwright.output.accounts import describe, why_it_fails
-from shardwright.output.claim import LIST_FILES, our_names, refuse_foreign_files, visible_names
+from shardwright.output import documents, lists, mask_values, remember, strict
+from shardwright.output.accounts import describe, only_downloads_failed, why_it_fails
+from shardwright.output.claim import LIST_FILES, foreign_names, our_names, refuse_foreign_files
 from shardwright.output.lists import ListPart
 from shardwright.output.shard_file import FinishedShard
 from shardwright.output.totals import RunTotals
@@ -30,7 +31,7 @@ from shardwright.runtime import parallel
 from shardwright.sources import reviews
 from shardwright.storage.base import Checksum, Conflict, checksum_of
 from shardwright.update import changes
-from shardwright.web import urls
+from shardwright.web import fetch, urls
 from shardwright.workspace import finished
 from shardwright.workspace.folder import HISTORY, UNCOMMITTED, State, Swap, Workspace
 from shardwright.workspace.receipt import Receipt
@@ -49,9 +50,7 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     complete_swap(workspace)
     plan = workspace.plan()
     if set(totals.receipts) != set(plan.shards):
-        raise ShardwrightError(
-            f"The shards in {workspace.folder} are not those planned. Run again."
-        )
+        raise Busy(f"The shards in {workspace.folder} are not those planned. Run again.")
     receipts = [totals.receipts[shard_id] for shard_id in plan.shards]
     dataset, files = describe(job, plan, receipts, totals), lists.files_of(totals.parts)
     _stop_if_it_fails(job, dataset, totals)
@@ -65,20 +64,27 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
         files |= {name: [data] for name, data in export.files(dataset).items()}
     if plan.reviewed:
         files[reviews.FILE_NAME] = [plan.reviewed]
+    version, state = workspace.version(), workspace.confirm()
+    ours = our_names(workspace, state)
+    foreign = foreign_names(workspace, ours)
+    carried, of_licences = documents.carried_licences(job, foreign)
+    files |= {name: [data] for name, data in carried.items()}
     dataset.files = sorted(
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )
-
-    version, state = workspace.version(), workspace.confirm()
-    present, ours = visible_names(workspace), our_names(workspace, state)
-    refuse_foreign_files(workspace, dataset.file_names(), present - ours)
-    summary = _summary(job, plan, dataset, totals, stray_names(present - ours, dataset))
+    refuse_foreign_files(workspace, dataset.file_names(), foreign)
+    card, of_card = documents.refreshed_card(workspace.folder, dataset, ours, {*carried, *foreign})
+    summary = _summary(job, plan, dataset, totals, stray_names(foreign, dataset))
     leaks = remember.warnings(job, plan, totals, remembered.leaks)
-    summary = summary.with_warnings([*summary.notices(), *leaks])
+    summary = summary.with_warnings([*summary.notices(), *leaks, *of_licences, *of_card])
+    summary = msgspec.structs.replace(summary, licences=list(carried))
+    if why := strict.objection(workspace.output, summary.notices()):
+        _refuse(workspace, totals, StrictStop, lambda _: why)
     storage.write(workspace.own(HISTORY), history := remembered.history.dumps())
     move = _waiting_files(workspace, receipts)
-    move |= _stage(workspace, files | {metadata.FILE_NAME: [metadata.to_json(dataset)]})
-    remove = sorted(ours - dataset.file_names() - {metadata.FILE_NAME})
+    last = card | {metadata.FILE_NAME: metadata.to_json(dataset)}
+    move |= _stage(workspace, files | {name: [data] for name, data in last.items()})
+    remove = sorted(ours - dataset.file_names() - last.keys())
     state = state.with_settings(Settings.of(job))
     state.finished, state.side_files = job.run_id, sorted(files)
     state.fingerprint, state.history = dataset.fingerprint(), checksum_of(history)
@@ -155,22 +161,33 @@ def stop_early_if_too_many_rejected(job: Job, issues: list[RowIssue]) -> None:
 
 def _stop_if_it_fails(job: Job, dataset: Metadata, totals: RunTotals) -> None:
     workspace = Workspace.of(job)
-    setting, aside = workspace.output.max_rejected, workspace.own("")[:-1]
+    setting = workspace.output.max_rejected
     of_masks = mask_values.fault(job, dataset.vocabulary.values(), totals.observed)
-    if not (why := why_it_fails(dataset, totals, setting, workspace.folder) or of_masks):
-        return
+
+    def why(lists_in: str) -> str:
+        return why_it_fails(dataset, totals, setting, lists_in) or of_masks or ""
+
+    if why(workspace.folder):
+        may_pass = not of_masks and only_downloads_failed(dataset, setting)
+        _refuse(workspace, totals, DownloadsFailed if may_pass else DataError, why)
+
+
+def _refuse(
+    workspace: Workspace, totals: RunTotals, error: type[DataError], why: Callable[[str], str]
+) -> NoReturn:
+    """Saves the run's lists of rows, and raises. `why` is given the folder that they are in."""
     version, state, files = workspace.version(), workspace.confirm(), lists.files_of(totals.parts)
     if storage.exists(workspace.path(metadata.FILE_NAME)):  # The lists there are that dataset's.
+        aside = workspace.own("")[:-1]
         for name, checksum in _stage(workspace, files).items():
             workspace.store.move(workspace.staged(name, checksum), f"{aside}/{name}")
-        why = why_it_fails(dataset, totals, setting, aside) or of_masks
-        raise DataError(f"{why} The dataset in {workspace.folder} was left as it is.")
+        raise error(f"{why(aside)} The dataset in {workspace.folder} was left as it is.")
     ours = our_names(workspace, state)
-    refuse_foreign_files(workspace, files, visible_names(workspace) - ours)
+    refuse_foreign_files(workspace, files, foreign_names(workspace, ours))
     stale = ours.intersection(LIST_FILES) - set(files)
     state.side_files, state.was_refused = sorted({*state.side_files, *files} - stale), True
     _swap(workspace, state, version, Swap(_stage(workspace, files), sorted(stale)))
-    raise DataError(why)
+    raise error(why(workspace.folder))
 
 
 def _refuse_losses(workspace: Workspace, parts: list[ListPart]) -> None:
@@ -183,7 +200,7 @@ def _refuse_losses(workspace: Workspace, parts: list[ListPart]) -> None:
     # A link whose token was renewed has another id, and is still the same image.
     known, renewed = {*held, *urls.sole_links(held).values()}, urls.sole_links(failed)
     if lost := min((n for n in failed if n in known or renewed.get(n) in known), default=""):
-        raise DataError(
+        raise (DownloadsFailed if failed[lost] in fetch.TRANSIENT else DataError)(
             f"The dataset holds {lost}, which cannot be had now ({failed[lost]}). "
             "It was left as it is. Choose another output, or pass --overwrite to lose "
             "such images; finished shards are kept."
@@ -205,7 +222,7 @@ def _waiting_files(workspace: Workspace, receipts: list[Receipt]) -> dict[str, C
             intact = storage.checksum(path) == wanted[name]
         if not intact:
             workspace.confirm()
-            raise ShardwrightError(f"{path} was changed by somebody else. Run the command again.")
+            raise Conflict(f"{path} was changed by somebody else. Run the command again.")
 
     list(parallel.fetch(require, wanted))
     return waiting

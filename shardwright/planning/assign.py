@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.errors import DataError
+from shardwright.errors import SourceChanged
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
 from shardwright.notices import Notice
@@ -121,7 +121,7 @@ def list_issues(job: Job, packed: PackedRows, placement: Placement) -> IssueBatc
 
     for row, _ in rows_at(np.isin(placement.index, [*placement.copy_ids])):
         if row.id != placement.copy_ids[row.index]:
-            raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
+            raise SourceChanged(f"{job.source.location} changed while the job ran. Run it again.")
     batch, is_listed = IssueBatch(placement.block), placement.status != Status.KEPT
     if _is_short_trial(job, placement.all_rows):
         is_listed &= placement.status != Status.LIMIT

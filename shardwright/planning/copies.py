@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import DataError
+from shardwright.errors import SourceChanged
 from shardwright.job.model import Job
 from shardwright.manifest.split_names import usual_order
 from shardwright.notices import Notice
@@ -24,7 +24,7 @@ def load(job: Job, rows: int) -> Copies:
     """Returns the copies that the first pass has found in a source that now has so many rows."""
     copies = msgspec.json.decode(storage.read(job.copies), type=Copies) if job.copies else []
     if any(index >= rows for group in copies for index, _ in group):
-        raise DataError(f"{job.source.location} changed while the job ran. Run it again.")
+        raise SourceChanged(f"{job.source.location} changed while the job ran. Run it again.")
     return copies
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from shardwright import storage
 from shardwright.dataset import columns as dataset_columns
 from shardwright.dataset.exports import exports_for
-from shardwright.errors import UsageError
+from shardwright.errors import DataError, UsageError
 from shardwright.features.image import ImageFeature
 from shardwright.features.protocols import Labelled
 from shardwright.features.splitter import Splitter
@@ -17,6 +17,7 @@ from shardwright.preparing.probe import check_record_size
 from shardwright.recipe import naming
 from shardwright.recipe.model import Recipe, allowed_rows
 from shardwright.sources import reviews
+from shardwright.sources.files import UNFINISHED
 from shardwright.sources.table import Source
 from shardwright.web import urls
 
@@ -87,3 +88,11 @@ def check_recipe(recipe: Recipe) -> None:
     dataset_columns.check(recipe)
     for export in exports_for(recipe):
         export.check(recipe, dict.fromkeys(recipe.splits.shares, True), Vocabulary())
+
+
+def require_whole(source: Source) -> None:
+    """A folder that `extract` has written in part looks like a smaller dataset."""
+    if source.is_folder and storage.exists(note := f"{source.location}/{UNFINISHED}"):
+        raise DataError(
+            f"{note} says that this folder is not complete. Run its `shardwright extract` again."
+        )

@@ -9,7 +9,7 @@ from shardwright.job.model import Job
 from shardwright.job.summary import NAMES_SHOWN, Summary
 from shardwright.manifest.rows import RowIssue
 from shardwright.manifest.vocabulary import Vocabulary
-from shardwright.output import claim, mask_values
+from shardwright.output import claim, mask_values, strict
 from shardwright.planning import in_process
 from shardwright.planning.in_process import Planned
 from shardwright.planning.plan import Plan
@@ -43,6 +43,7 @@ def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
     _stop_if_too_many_rejected(job, planned, issues, len(rows))
     if fault := mask_values.fault(job, plan.vocabulary.values(), observed):
         raise DataError(fault)
+    strict.require_none(job.output, [*prepared.warnings, *plan.warnings])
 
 
 def _try(job: Job, loaded: LoadedRow) -> tuple[list[RowIssue], Observed]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardwright import storage
-from shardwright.dataset import metadata
+from shardwright.dataset import licences, metadata
 from shardwright.dataset.metadata import Metadata
 from shardwright.errors import DataError, Filtered, Reject, UsageError
 from shardwright.features.base import Feature
@@ -38,7 +38,7 @@ from shardwright.preparing.probe import try_rows
 from shardwright.recipe import loading, options
 from shardwright.recipe.model import Recipe, Splits
 from shardwright.runtime import parallel
-from shardwright.sources import LAYOUTS, label_files, objects, reviews
+from shardwright.sources import LAYOUTS, label_files, licence_files, objects, reviews
 from shardwright.sources.reading import read_table
 from shardwright.sources.recognition import recognise, suitable_recipe
 from shardwright.sources.rows import read_rows, require_outlines
@@ -92,6 +92,7 @@ def make_job(
     """
     source = source.read_as(text_encoding_of(recipe_name, given))
     storage.require_known(source.location)
+    checks.require_whole(source)
     if source.image_root and not storage.is_url(os.fspath(source.image_root)):
         storage.require_known(os.fspath(source.image_root))
     if output:
@@ -187,6 +188,10 @@ def make_job(
     columns = list(filter(None, table.columns))
     warnings += source_warnings.warnings(recipe, job, table, cells)
     job = _with_review(versions.with_previous(job))
+    if output:
+        kept = filter(licences.is_licence, appended_to.files if appended_to else ())
+        paths = [*(f"{output.folder}/{name}" for name in kept), *licence_files.paths_in(source)]
+        job = dataclasses.replace(job, licence_files=tuple(filter(storage.exists, paths)))
     job = job.with_resources(
         plain_files=_are_plain_files(job, head), source_rows=_rough_row_count(job, table)
     )

@@ -1,6 +1,7 @@
 """Live counts of a job that runs in this process. On a remote worker nobody is watching."""
 
 import contextlib
+import datetime
 import sys
 import threading
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 
 from shardwright.errors import ShardwrightError
 
-_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES = 30.0
 
 
 @dataclass
@@ -72,10 +73,17 @@ def _lines(progress: Progress, verb: str, unit: str) -> None:
     print(f"{verb} ...", file=sys.stderr)
     started = time.monotonic()
     while not progress.stopped.wait(_SECONDS_BETWEEN_LINES):
-        done, total = progress.done, progress.total
-        if not done:
-            continue
-        rate = done / (time.monotonic() - started)
-        of_total = f" of {total:,}" if total else ""
-        left = f", {max(0, total - done) / rate:,.0f} s left" if total else ""
-        print(f"{verb}: {done:,}{of_total} {unit}, {rate:,.0f}/s{left}", file=sys.stderr)
+        print(_line(progress, verb, unit, time.monotonic() - started), file=sys.stderr, flush=True)
+
+
+def _line(progress: Progress, verb: str, unit: str, seconds: float) -> str:
+    done, total = progress.done, progress.total
+    now = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    of_total = f" of {total:,}" if total else ""
+    left = f", {_duration(max(0, total - done) * seconds / done)} left" if total and done else ""
+    counted = f"{done:,}{of_total} {unit} in {_duration(seconds)}"
+    return f"{now} {verb}: {counted}, {done / seconds:,.1f}/s{left}"
+
+
+def _duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))

@@ -4,6 +4,7 @@ import collections
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 
+from shardwright.dataset import licences
 from shardwright.dataset.metadata import WORK_FOLDER
 from shardwright.errors import UsageError, some
 from shardwright.manifest.split_names import split_of_list
@@ -40,7 +41,8 @@ def places(names: Iterable[str]) -> str:
 def unused(names: Collection[str], why: str) -> Iterator[Notice]:
     """Yields a warning for the images among them, and one for the other files."""
     images = [name for name in names if is_wanted(name)]
-    for what, found in (("image", images), ("other file", sorted({*names} - {*images}))):
+    others = [name for name in sorted({*names} - {*images}) if not licences.is_licence(name)]
+    for what, found in (("image", images), ("other file", others)):
         if found:
             message = f"{len(found):,} {what}(s) {why}, and were not used: {places(found)}."
             yield Notice("files_unused", message)

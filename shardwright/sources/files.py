@@ -9,6 +9,8 @@ from shardwright.imaging.decoders import IMAGE_SUFFIXES
 
 BARE = "\0"
 """Stands, in a list of suffixes, for a name that has none."""
+UNFINISHED = "UNFINISHED.txt"
+"""It lies in a folder for as long as `extract` has not written all of it."""
 PACKED = (".gz", ".xz", ".bz2")
 ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".caption", ".csv", ".tsv", ".jsonl", ".parquet")
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|leftimg8bit", re.IGNORECASE)

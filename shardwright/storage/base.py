@@ -10,7 +10,7 @@ from typing import IO, Any, ClassVar, NamedTuple
 
 import google_crc32c
 
-from shardwright.errors import StorageError, UsageError
+from shardwright.errors import FileChanged, StorageError, Unavailable, UsageError
 
 Checksum = tuple[int, int]
 """A file's size and CRC32C."""
@@ -20,7 +20,7 @@ ABSENT = "0"
 """The version of a file that is not there."""
 
 
-class Conflict(StorageError):
+class Conflict(FileChanged):
     """The file is no longer at the version that the caller saw."""
 
 
@@ -162,7 +162,7 @@ class _Ranges(io.RawIOBase):
         reads = (self._store.read_range(self._path, self._at, length) for _ in range(8))
         data = next((one for one, other in itertools.pairwise(reads) if one == other), None)
         if data is None:
-            raise StorageError(
+            raise Unavailable(
                 f"{self._path} gives other bytes at each read. Run the command again."
             )
         buffer[: len(data)], self._at = data, self._at + len(data)

@@ -13,7 +13,7 @@ import google_crc32c
 from google.api_core import exceptions
 from google.cloud.storage import Blob, Bucket, Client
 
-from shardwright.errors import StorageError, UsageError
+from shardwright.errors import Unavailable, UsageError
 from shardwright.storage import account
 from shardwright.storage.account import BILLING_PROJECT
 from shardwright.storage.base import (
@@ -185,7 +185,7 @@ class GcsStore(BucketStore):
                 send_in_chunks(self._client, session, path, file, size)
         except Missing:
             self.is_folder(path)  # If the bucket is what is missing, this says so.
-            raise StorageError(f"{path}: the upload was lost. Run the command again.") from None
+            raise Unavailable(f"{path}: the upload was lost. Run the command again.") from None
         except PreconditionFailed as error:
             if if_version in (None, self.version(path)):
                 raise

@@ -18,7 +18,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardwright.errors import StorageError
+from shardwright.errors import StorageError, Unavailable
 from shardwright.runtime import environment, parallel
 from shardwright.storage.account import BILLING_PROJECT
 from shardwright.storage.base import Missing
@@ -74,7 +74,7 @@ def request(path: str, attempt: Callable[..., T], role: str = "objectViewer") ->
     except exceptions.ClientError as error:
         raise _refusal(path, error, role) from error
     except (exceptions.GoogleAPIError, InvalidResponse, requests.RequestException) as error:
-        raise StorageError(
+        raise Unavailable(
             f"{path}: Cloud Storage kept failing ({_reason(error)}). "
             "Run the same command again to resume."
         ) from error

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import google_crc32c
 import urllib3.exceptions
 
-from shardwright.errors import StorageError, UsageError
+from shardwright.errors import StorageError, Unavailable, UsageError
 from shardwright.runtime import environment, parallel
 from shardwright.storage.account import REQUESTER_PAYS
 from shardwright.storage.base import Conflict, Missing
@@ -144,7 +144,7 @@ def request(path: str, attempt: Callable[[], T], instead: Mapping[str, T] | None
                 f"{path}: no credentials were accepted ({error}). {_LOG_IN}"
             ) from error
         if time.monotonic() > give_up:
-            raise StorageError(
+            raise Unavailable(
                 f"{path}: S3 kept failing ({str(failure)[:200]}). Run the same command "
                 "again to resume."
             ) from failure

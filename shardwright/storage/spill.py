@@ -9,7 +9,7 @@ from typing import Any
 
 import google_crc32c
 
-from shardwright.errors import StorageError
+from shardwright.errors import FileChanged
 from shardwright.storage.base import disk_errors
 
 Packed = bytes | tuple[str, int, int, int]
@@ -37,7 +37,7 @@ def unpack(packed: Packed) -> Any:
         file.seek(offset)
         data = file.read(length)
     if google_crc32c.value(data) != checksum:
-        raise StorageError(f"The temporary file {path} was changed. Run the command again.")
+        raise FileChanged(f"The temporary file {path} was changed. Run the command again.")
     return pickle.loads(data)
 
 

@@ -12,7 +12,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset.digests import SampleDigest, digest_of
 from shardwright.encoding.load import without_files
 from shardwright.encoding.rows import Item
-from shardwright.errors import DataError, Filtered, Reject
+from shardwright.errors import Filtered, Reject, SourceChanged
 from shardwright.features.base import CachedImage, LoadedRow, Observed
 from shardwright.job.model import Job
 from shardwright.manifest.rows import Row
@@ -116,7 +116,7 @@ class ImageCache:
         entries = self._matches[row.index].entries
         samples = [sample for _ in entries for sample in next(stored)]
         if len(samples) != sum(entry.samples for entry in entries):
-            raise DataError(f"The record of {row.id} changed while the job ran. Run it again.")
+            raise SourceChanged(f"The record of {row.id} changed while the job ran. Run it again.")
         loaded = without_files(self._job, row)
         loaded.cached = CachedImage(samples[row.first_unit : row.end_unit], [], Observed())
         return loaded

@@ -13,7 +13,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset import digests, metadata
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset, StoredShard
-from shardwright.errors import BadRecord, DataError, UsageError
+from shardwright.errors import BadRecord, DataError, SourceChanged, UsageError
 from shardwright.features.category import CategoryFeature
 from shardwright.features.image import ImageFeature
 from shardwright.job.model import Job, Output
@@ -237,7 +237,7 @@ def entries_of(job: Job, version: int, number: int) -> Iterator[LedgerEntry]:
                 )
             )
         except storage.Missing:
-            raise DataError(
+            raise SourceChanged(
                 f"{previous.folder} was replaced while the job ran. Run it again."
             ) from None
     for entry in filter(None, found):

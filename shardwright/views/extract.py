@@ -1,106 +1,175 @@
-"""Writes a dataset's images into folders by split and label, with a manifest."""
+"""Writes a dataset as plain files, in a layout that other tools read."""
 
-import itertools
-import json
-import posixpath
-import unicodedata
+import collections
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator
+
+import msgspec
 
 from shardwright import storage
-from shardwright.containers.fields import Fields
-from shardwright.dataset import metadata, selection
+from shardwright.dataset import licences, selection
 from shardwright.dataset.stored import StoredDataset
-from shardwright.errors import DataError, UsageError
-from shardwright.features.boxes import BoxesFeature
-from shardwright.features.frames import FrameFeature
-from shardwright.features.protocols import Extracted, Labelled, Tabulated
-from shardwright.imaging import arrays
-from shardwright.imaging.decoders import IMAGE_SUFFIXES
+from shardwright.errors import BadRecord, UsageError, brief, choices, some
 from shardwright.manifest import spreadsheet
-from shardwright.recipe import naming
+from shardwright.notices import Notice
+from shardwright.runtime import parallel, progress
+from shardwright.sources.files import UNFINISHED
+from shardwright.sources.writers import WRITERS
+from shardwright.sources.writing import samples
+from shardwright.sources.writing.contents import Contents, Part
+from shardwright.sources.writing.folder import Folder
+from shardwright.sources.writing.samples import Sample
+from shardwright.sources.writing.writer import Writer
+from shardwright.storage.base import disk_errors
+from shardwright.workspace.settings import digest
 
-MANIFEST = "manifest.csv"
-LABELS = "labels.json"
-
-
-def extract(dataset: StoredDataset, folder: str, split: str | None = None) -> int:
-    """Returns the number of samples. The folder must be new or empty, so nothing is overwritten."""
-    if storage.exists(folder) or storage.children(folder):
-        raise UsageError(f"{folder} is not empty. Extract into a new folder.")
-    if not any(feature.role in ("picture", "mask") for feature in dataset.features.values()):
-        raise DataError(f"{dataset.target} holds no image or array. See `shardwright inspect`.")
-    taken: dict[str, int] = {MANIFEST: 1, LABELS: 1}
-    rows: list[dict[str, object]] = []
-    stored = ((shard.split, fields) for shard, fields in selection.samples(dataset, split))
-    count = 0
-    for count, (name, fields) in enumerate(stored, 1):
-        dataset.features.check_schema(fields)
-        row = _write_sample(
-            dataset,
-            folder,
-            name,
-            fields,
-            dataset.with_place(dataset.id_of(fields) or "", fields) or f"{count:06d}",
-            taken,
-        )
-        boxes = [box for key, f in _boxes(dataset) for box in f.table_rows(key, fields)]
-        rows += [row | box for box in boxes] or [row]
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = ([row.get(column, "") for column in columns] for row in rows)
-    storage.write(f"{folder}/{MANIFEST}", spreadsheet.to_csv(itertools.chain([columns], lines)))
-    if dataset.vocabulary.numbers:
-        storage.write(f"{folder}/{LABELS}", metadata.to_json(dataset.vocabulary.numbers))
-    return count
+LOSSES = "adjusted.csv"
 
 
-def _write_sample(
+class Extraction(msgspec.Struct, frozen=True):
+    output: str
+    layout: str
+    samples: int
+    splits: dict[str, int]
+    warnings: list[str]
+    warning_codes: list[str]
+
+
+def extract(
     dataset: StoredDataset,
-    folder: str,
-    split: str,
-    fields: Fields,
-    name: str,
-    taken: dict[str, int],
-) -> dict[str, object]:
-    labels = [] if _boxes(dataset) else dataset.label_names(fields)
-    stem = posixpath.basename(name.replace("\\", "/"))
-    if stem.lower().endswith(IMAGE_SUFFIXES + arrays.SUFFIXES):
-        stem = stem.rpartition(".")[0]
-    row: dict[str, object] = {}
-    for key, feature in dataset.features.pictures_first:
-        if not (extracted := dataset.features.having(Extracted).get(key)):
-            continue
-        suffix, content = extracted.extract(key, fields)
-        column, parts = "image", [split, *labels[:1], stem]
-        if row:
-            column = key if feature.role != "mask" or "mask" in row else "mask"
-            parts.insert(0, column)
-        row[column] = path = _unused("/".join(map(naming.safe, parts)), suffix, taken)
-        storage.write(f"{folder}/{path}", content)
-    if labels:
-        row["label"] = labels[0] if len(labels) == 1 else json.dumps(labels)
-    elif any(dataset.features.is_labelled(k, fields) for k in dataset.features.in_role("label")):
-        row |= {"label": "[]"} if dataset.features.having(Labelled) and not _boxes(dataset) else {}
-    for key, tabulated in dataset.features.having(Tabulated).items():
-        row.setdefault(key, tabulated.cell(key, fields))
-    for key, frames in dataset.features.having(FrameFeature).items():
-        unit = frames.unit_of(key, fields)
-        row |= {
-            "source_id": dataset.id_of(fields) or "",
-            f"{key}/index": unit.number,
-            f"{key}/time": round(unit.time, 4),
-        }
-    return row | {"split": split, "id": name}
+    path: str,
+    layout: str,
+    split: selection.Choice,
+    *,
+    show_progress: bool,
+    on_warnings: Callable[[list[str]], None],
+) -> Extraction:
+    """Tells `on_warnings` what the layout cannot hold, before anything is written."""
+    contents, pieces = Contents(dataset), selection.choose(dataset, split)
+    _require_suitable(contents, layout)
+    marker = _marker(dataset, layout, pieces)
+    _require_empty(path, marker)
+    total = sum(selection.lengths(dataset, pieces)) if dataset.metadata else None
+
+    @contextlib.contextmanager
+    def watched(verb: str) -> Iterator[Iterator[Sample]]:
+        with progress.watching(run_id := uuid.uuid4().hex, verb, "samples", show=show_progress):
+            progress.of(run_id).total = total
+            yield _counted(samples.read(contents, split), progress.of(run_id))
+
+    with disk_errors("The temporary folder"), Folder(path) as folder:
+        folder.new_name(LOSSES)
+        names = dict.fromkeys(piece.shard.split for piece in pieces)
+        writer = WRITERS[layout](contents, folder, list(names))
+        warnings = [_left_out(contents, layout, part) for part in writer.left_out()]
+        if writer.examines:
+            with watched("Examining") as stored:
+                warnings += _examine(writer, stored)
+        warnings += writer.warnings()
+        on_warnings(messages := [brief(one.message) for one in warnings])
+
+        storage.write(f"{path}/{UNFINISHED}", marker)
+        with watched("Extracting") as stored:
+            counts = _write(writer, stored)
+        if folder.spool(LOSSES).tell():
+            header = spreadsheet.to_csv([("split", "sample", "reason", "detail")])
+            folder.write(LOSSES, [header, folder.spool(LOSSES)])
+        for name, content in licences.of_dataset(dataset).items():
+            folder.write(name, [content])
+        writer.finish()
+    storage.writable(path).delete(f"{path}/{UNFINISHED}")
+    codes = [one.code for one in warnings]
+    return Extraction(path, layout, counts.total(), dict(counts), messages, codes)
 
 
-def _unused(stem: str, suffix: str, taken: dict[str, int]) -> str:
-    """Compares without case or accents' form, as some disks do."""
-    path = stem + suffix
-    key = unicodedata.normalize("NFC", path).casefold()
-    taken[key] = taken.get(key, 0) + 1
-    # `safe` never leaves a tilde and a short number at the end, so this name is free.
-    return path if taken[key] == 1 else f"{stem}~{taken[key]}{suffix}"
+def _require_suitable(contents: Contents, layout: str) -> None:
+    if layout not in WRITERS:
+        raise UsageError(f"`extract` has no layout {layout!r}. {choices(layout, WRITERS)}")
+    if _suits(contents, WRITERS[layout]):
+        return
+    needs = " or ".join(part.value for part in WRITERS[layout].needs)
+    is_of_arrays = contents.files["image"] in contents.parts.get(Part.ARRAYS, ())
+    lack = (
+        "images, and this dataset holds arrays"
+        if is_of_arrays
+        else f"{needs}, and this dataset has none"
+    )
+    others = some(f"--layout {name}" for name, kind in WRITERS.items() if _suits(contents, kind))
+    raise UsageError(f"--layout {layout} is for {lack}. These can hold it: {others}.")
 
 
-def _boxes(dataset: StoredDataset) -> list[tuple[str, BoxesFeature]]:
-    """The manifest has a row for each box, unless the image's own label takes that column."""
-    features = dataset.features
-    return [] if features.in_role("label") else list(features.having(BoxesFeature).items())[:1]
+def _suits(contents: Contents, kind: type[Writer]) -> bool:
+    if contents.files["image"] in contents.parts.get(Part.ARRAYS, ()):
+        return Part.ARRAYS in kind.holds
+    return not kind.needs or any(part in contents.parts for part in kind.needs)
+
+
+def _marker(dataset: StoredDataset, layout: str, pieces: list[selection.ShardSlice]) -> bytes:
+    """Returns the note that lies in the folder meanwhile. It tells one call from another."""
+    shards = [(s.name, s.entry or storage.version(s.path), a, b) for s, a, b in pieces]
+    call = digest([layout, shards, dataset.vocabulary.numbers])
+    return f"`shardwright extract` has not finished here. Run it again.\n{call}\n".encode()
+
+
+def _require_empty(path: str, marker: bytes) -> None:
+    """The same call may go on where it was cut off, since it writes the same files again."""
+    storage.writable(path)
+    if storage.exists(note := f"{path}/{UNFINISHED}") and storage.read(note) == marker:
+        return
+    if storage.exists(path) or storage.at(path).first_children(path):
+        raise UsageError(f"{path} is not empty. Extract into a new folder.")
+
+
+def _left_out(contents: Contents, layout: str, part: Part) -> Notice:
+    holders = [
+        f"--layout {name}"
+        for name, kind in WRITERS.items()
+        if name != layout and part in kind.holds and _suits(contents, kind)
+    ]
+    hint = f" {holders[0]} keeps them." if holders else ""
+    message = f"--layout {layout} leaves out {contents.describe(part)}.{hint}"
+    return Notice(f"{part.name.lower()}_left_out", message)
+
+
+def _examine(writer: Writer, stored: Iterator[Sample]) -> list[Notice]:
+    counts = collections.Counter[tuple[str, str]]()
+    for sample in stored:
+        with _naming(sample):
+            losses = list(writer.examine(sample))
+        counts.update((loss.code, loss.what) for loss in losses)
+        lines = ((sample.split, sample.id, loss.code, loss.detail) for loss in losses)
+        writer.folder.spool(LOSSES).write(spreadsheet.to_csv(lines))
+    return [
+        Notice(code, f"{n:,} {what}. {LOSSES} lists them.") for (code, what), n in counts.items()
+    ]
+
+
+def _write(writer: Writer, stored: Iterator[Sample]) -> collections.Counter[str]:
+    counts = collections.Counter[str]()
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        for sample in stored:
+            counts[sample.split] += 1
+            with _naming(sample):
+                own = writer.add(sample)
+            yield from own.items()
+
+    for _ in parallel.fetch(lambda file: writer.folder.write(file[0], [file[1]]), files()):
+        pass
+    return counts
+
+
+def _counted(stored: Iterator[Sample], watcher: progress.Progress) -> Iterator[Sample]:
+    for sample in stored:
+        yield sample
+        watcher.advance()
+
+
+@contextlib.contextmanager
+def _naming(sample: Sample) -> Iterator[None]:
+    try:
+        yield
+    except BadRecord as error:
+        message = f"The sample {sample.id} is damaged: {error}. Run `shardwright validate`."
+        raise BadRecord(message, error.reason) from error

@@ -109,13 +109,22 @@ def _drawn(features: Features, fields: Fields, vocabulary: Vocabulary) -> Tile:
 
 
 def grid(
-    dataset: StoredDataset, split: selection.Choice, shape: str, wanted: Wanted = _ALL
+    dataset: StoredDataset,
+    split: selection.Choice,
+    shape: str,
+    wanted: Wanted = _ALL,
+    *,
+    shows_ids: bool = True,
 ) -> Image.Image:
     columns, rows, side = _parse(shape, dataset)
     streams = [_named(dataset, part, wanted) for part in selection.parts(dataset, split or None)]
     chosen = wanted.first(dataset, _in_turn(streams), columns * rows)
     cells = [
-        (picture(dataset, f, side), _labels(dataset, f), dataset.with_place(name, f))
+        (
+            picture(dataset, f, side),
+            _labels(dataset, f),
+            dataset.with_place(name, f) if shows_ids else "",
+        )
         for name, f in chosen
     ]
     return _compose(dataset, cells, columns, side)

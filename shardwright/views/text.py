@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shardwright.checking.comparing import Diff
     from shardwright.checking.moments import Stats
     from shardwright.job.summary import Changes, Summary
+    from shardwright.views.extract import Extraction
 
 _KINDS_OF_CHANGE = {
     "added": "added", "removed": "removed", "changed": "changed", "relabelled": "relabelled",
@@ -100,6 +101,8 @@ def conversion(done: "Summary", output: str, seconds: float) -> Iterator[str]:
         counts = {kind: getattr(changes, kind) for kind in _KINDS_OF_CHANGE}
         yield f"  changes: {_changes(counts)}; decoded {done.decoded:,}"
         yield from (f"  {line}" for line in _label_changes(changes))
+    if done.licences:
+        yield f"  carried along: {some(done.licences)}"
     if done.reused_shards:
         yield f"  kept {counted(done.reused_shards, 'shard')} from an earlier run"
     for kind, counts in done.reasons.items():
@@ -210,6 +213,12 @@ def audit(found: "Audit") -> Iterator[str]:
         f"{counted(len(found.findings), 'finding')} in "
         f"{counted(found.images, 'image')}{f' ({splits})' if splits else ''}."
     )
+
+
+def extraction(done: "Extraction", folder: str) -> Iterator[str]:
+    splits = some((f"{printable(name)} {count:,}" for name, count in done.splits.items()), 12)
+    yield f"Extracted {counted(done.samples, 'sample')} to {printable(folder)}"
+    yield f"  {splits}; layout {done.layout}"
 
 
 def statistics(stats: "Stats") -> Iterator[str]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import certifi
 
-from shardwright.errors import Reject, StorageError
+from shardwright.errors import Reject, Unavailable
 from shardwright.web.addresses import is_public
 
 _SWITCHING_PROTOCOLS = 101
@@ -145,7 +145,7 @@ class Pool:
                 break
             except OSError as error:
                 if error.errno in _OUR_OWN_LIMITS:
-                    raise StorageError(
+                    raise Unavailable(
                         f"This machine could not open a connection ({error})."
                     ) from error
                 if left == 1:

@@ -15,7 +15,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.dataset import metadata
-from shardwright.errors import ShardwrightError, UsageError
+from shardwright.errors import Busy, UsageError
 from shardwright.job.model import Job, Output
 from shardwright.job.summary import Summary
 from shardwright.planning.plan import Plan, ShardId
@@ -101,7 +101,7 @@ class Workspace:
     def locked(self) -> Iterator[None]:
         with self.store.lock(self.work(_LOCK)) as acquired:
             if not acquired:
-                raise ShardwrightError(f"Another job is writing to {self.folder}. Wait for it.")
+                raise Busy(f"Another job is writing to {self.folder}. Wait for it.")
             yield
 
     def state(self) -> State | None:
@@ -123,8 +123,8 @@ class Workspace:
             raise self.taken_over()
         return state
 
-    def taken_over(self) -> ShardwrightError:
-        return ShardwrightError(
+    def taken_over(self) -> Busy:
+        return Busy(
             f"Another job has taken over {self.folder}, so this one stopped. "
             "If its result is the one you want, run it again."
         )

@@ -15,6 +15,7 @@ from shardwright.auditing.by_model.views import LabelledBox
 from shardwright.auditing.measuring import Seen
 from shardwright.errors import UsageError, some
 from shardwright.manifest.split_names import split_name
+from shardwright.notices import Notice
 from shardwright.runtime.dtypes import Array
 
 
@@ -120,7 +121,7 @@ class Gathered:
         return found
 
     def rows_in(
-        self, table: NumberTable, titles: Sequence[str], warnings: list[str]
+        self, table: NumberTable, titles: Sequence[str], warnings: list[Notice]
     ) -> Iterator[tuple[Array, Array]]:
         """Yields places among the pictures, with their numbers in a table of the user's own.
 
@@ -154,12 +155,14 @@ class Gathered:
                 f"and the images have {some(map(repr, self.ids), 2)}."
             )
         if lacking:
-            warnings.append(
+            message = (
                 f"{len(lacking):,} image(s) have no row in {table.path}, and were not judged by "
                 f"it: {some(map(repr, sorted(lacking)), 3)}."
             )
+            warnings.append(Notice("images_without_row", message))
         if unused:
-            warnings.append(
+            message = (
                 f"{len(unused):,} row(s) of {table.path} name no single image that can be judged: "
                 f"{some(map(repr, unused), 3)}."
             )
+            warnings.append(Notice("rows_without_image", message))

@@ -15,6 +15,7 @@ from shardwright.auditing.by_model.wrong_labels import Doubts, Scores
 from shardwright.auditing.report import Audit, Finding, Member
 from shardwright.errors import UsageError, some
 from shardwright.manifest.split_names import usual_order
+from shardwright.notices import Notice
 from shardwright.runtime.dtypes import Array
 from shardwright.runtime.linking import groups_of
 
@@ -33,7 +34,7 @@ class Evidence(NamedTuple):
 
 class Judge:
     def __init__(self, evidence: Evidence, chunks: list[Chunk]) -> None:
-        self._evidence, self._all, self._warnings = evidence, Gathered(chunks), list[str]()
+        self._evidence, self._all, self._warnings = evidence, Gathered(chunks), list[Notice]()
         self._pictures = self._all.pictures
         splits = np.unique(self._all.splits, return_inverse=True)[1]
         if path := evidence.save_embeddings:
@@ -70,16 +71,17 @@ class Judge:
         if doubts:
             audit.findings += self._wrong_labels(labelled, doubts)
         else:
-            self._warnings.append(
+            message = (
                 "No label was judged. That takes two classes of "
                 f"{wrong_labels.FEWEST_IN_A_CLASS} images each, with one label an image, or with "
                 "boxes and --model."
             )
+            self._warnings.append(Notice("no_label_judged", message))
         if self._neighbours:
             audit.findings += [*self._outliers(), *self._similar(self._neighbours, copies)]
         audit.typical = self._typical(labelled, audit.findings)
         audit.embedded = self._all.newly_embedded
-        audit.warnings += self._warnings
+        audit.add_warnings(self._warnings)
 
     def _doubts(self) -> tuple[Labelled, Doubts | None]:
         if table := self._evidence.predictions:
@@ -104,7 +106,7 @@ class Judge:
             )
         if lacking := [name for at, name in enumerate(names) if at not in titles]:
             message = f"{table.path} has no column for {some(lacking)}, so those were not judged."
-            self._warnings.append(message)
+            self._warnings.append(Notice("labels_without_predictions", message))
 
         def logits() -> Iterator[tuple[Array, Array]]:
             for rows, chances in self._all.rows_in(table, [*titles.values()], self._warnings):

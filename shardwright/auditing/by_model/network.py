@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwright.errors import StorageError, UsageError, brief
+from shardwright.errors import StorageError, Unavailable, UsageError, brief
 from shardwright.runtime.dtypes import Array
 
 DEFAULT = "facebook/dinov2-small"
@@ -83,7 +83,9 @@ def _from_the_hub(name: str) -> Path:
     except UsageError:
         raise
     except Exception as error:  # The hub's client raises those of its HTTP library too.
-        raise StorageError(
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        is_refused = isinstance(error, hub.errors.HFValidationError) or status in (401, 403, 404)
+        raise (StorageError if is_refused else Unavailable)(
             f"--model {name} is no folder, and cannot be had from the Hugging Face hub "
             f"({_first_line(error)}). Check the name, or give a model's folder."
         ) from None

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardwright.dataset.metadata import SplitEntry
@@ -28,13 +28,19 @@ def check(splits: Iterable[str]) -> None:
             )
 
 
-def card(splits: Iterable[tuple[str, SplitEntry]], **more: Any) -> bytes:
-    """Returns a README whose header lists each split's files, in the order given."""
+def shards_of(splits: Iterable[tuple[str, SplitEntry]]) -> dict[str, list[str]]:
+    return {name: [glob.escape(shard.name) for shard in split.shards] for name, split in splits}
+
+
+def configs(patterns: Mapping[str, list[str]]) -> list[dict[str, Any]]:
+    """Returns the header's list of the patterns of each split's files, in their order."""
+    files = [{"split": split_name(name), "path": paths} for name, paths in patterns.items()]
+    return [{"config_name": "default", "data_files": files}]
+
+
+def card(patterns: Mapping[str, list[str]], **more: Any) -> bytes:
+    """Returns a README that has nothing but a header."""
     import yaml
 
-    files = [
-        {"split": split_name(name), "path": [glob.escape(shard.name) for shard in split.shards]}
-        for name, split in splits
-    ]
-    header = {"configs": [{"config_name": "default", "data_files": files}], **more}
-    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n".encode()
+    header = yaml.safe_dump({"configs": configs(patterns), **more}, sort_keys=False)
+    return f"---\n{header}---\n".encode()

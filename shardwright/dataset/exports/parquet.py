@@ -23,7 +23,7 @@ def files(dataset: Metadata) -> dict[str, bytes]:
     names = ((name, shard.name) for name, split in dataset.splits.items() for shard in split.shards)
     if all(_tells_its_split(file, split) for split, file in names):
         return {}
-    return {hugging_face.CARD: hugging_face.card(dataset.splits.items())}
+    return {hugging_face.CARD: hugging_face.card(hugging_face.shards_of(dataset.splits.items()))}
 
 
 def _tells_its_split(file: str, split: str) -> bool:

@@ -63,8 +63,8 @@ def _card(dataset: metadata.Metadata) -> bytes:
     )
     ordered = sorted(dataset.splits.items(), key=lambda item: not is_declared and item[1].labelled)
     if not is_declared:
-        return hugging_face.card(ordered)
-    return hugging_face.card(ordered, dataset_info={"features": features})
+        return hugging_face.card(hugging_face.shards_of(ordered))
+    return hugging_face.card(hugging_face.shards_of(ordered), dataset_info={"features": features})
 
 
 def _feature(name: str, column: Column, of_bytes: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from shardwright import storage
-from shardwright.errors import DataError, Reject, UsageError
+from shardwright.errors import Reject, SourceChanged, UsageError
 from shardwright.imaging import video_names
 from shardwright.imaging.frames import nal_units
 from shardwright.runtime import limits, memory
@@ -56,7 +56,7 @@ class Video:
 
     def require_unchanged(self) -> None:
         if self.data is None and storage.at(self.path).etag(self.path) != self.etag:
-            raise DataError(f"{self.path} changed while the job ran. Run it again.")
+            raise SourceChanged(f"{self.path} changed while the job ran. Run it again.")
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Demuxer"]:

@@ -11,7 +11,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.errors import DataError, Reject, UsageError, some
-from shardwright.features.boxes import BoxesFeature
+from shardwright.features.boxes import BoxesFeature, checked_attributes
 from shardwright.manifest.columns import label_name
 from shardwright.manifest.rows import UNANNOTATED, Annotation, Box, BoxAttribute, Outline, Row
 from shardwright.manifest.vocabulary import Vocabulary, told_apart
@@ -26,7 +26,19 @@ T = TypeVar("T")
 
 OUTLINE = re.compile(rb'"segmentation"\s*:\s*(\{\s*"|[\[\s]+-?\d)')
 _POSE = re.compile(rb'"keypoints"\s*:\s*\[\s*-?\d')
+_OUR_INFO = re.compile(rb'"info"\s*:\s*\{\s*"shardwright"\s*:\s*')
+_INFO_BYTES = 1 << 16
 _NEXT_OBJECT = re.compile(r"[\s,]*\{")
+
+
+class OurInfo(msgspec.Struct):
+    """What `extract` notes in a file's `info`, so that converting it gives the same records."""
+
+    split: str
+    images: str
+    """Their folder, from the one above the file's."""
+    attributes: list[BoxAttribute]
+    flip_idx: list[int]
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -34,6 +46,7 @@ class _Image(msgspec.Struct, gc=False):
     file_name: str
     width: float | None = None
     height: float | None = None
+    source_id: object = None
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -43,6 +56,7 @@ class _Object(msgspec.Struct, gc=False):
     bbox: tuple[float, ...] | None = None
     area: float | None = None
     iscrowd: int | bool | None = None
+    attributes: msgspec.Raw = msgspec.Raw()
 
 
 class _Shaped(_Object, gc=False):
@@ -92,22 +106,31 @@ def read(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
     )
     keypoints = _Keypoints(coco) if shaped and recipe.features.having(BoxesFeature) else None
     warnings = [raised] if shift else []
+    ours = our_info(data)
     warnings += _warnings(coco, data, shaped, bool(keypoints))
-    attributes = ["is_crowd", "area"]
+    attributes: list[str] = [*ours.attributes] if ours else ["is_crowd", "area"]
     if shaped and OUTLINE.search(data):
         attributes.append("mask")
     return Table(
         ["id", "image"],
-        _rows(coco, names, keypoints, needs_boxes=bool(recipe.features.having(BoxesFeature))),
-        folder_of(path)
-        if source.image_root
-        else _image_folder(path, coco.images, source, warnings),
+        _rows(coco, names, keypoints, ours, needs_boxes=bool(recipe.features.having(BoxesFeature))),
+        _image_folder(path, coco.images, ours, source, warnings),
         Vocabulary.of({name: id_ + shift for id_, name in names.items()}) if names else None,
         warnings,
         box_attributes=tuple(attributes),
         keypoints=keypoints.names if keypoints else (),
+        flip_idx=ours.flip_idx if ours and keypoints else (),
         box_format="xywh",
     )
+
+
+def our_info(head: bytes) -> OurInfo | None:
+    """Returns the note of a file that `extract` has written."""
+    found = _OUR_INFO.search(head[:_INFO_BYTES])
+    with contextlib.suppress(ValueError):
+        text = head[found.end() : _INFO_BYTES].decode(errors="replace") if found else ""
+        return msgspec.convert(json.JSONDecoder().raw_decode(text)[0], OurInfo)
+    return None
 
 
 def _of_captions(path: str, data: bytes, recipe: Recipe, source: Source) -> Table:
@@ -121,12 +144,9 @@ def _of_captions(path: str, data: bytes, recipe: Recipe, source: Source) -> Tabl
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise DataError(f"{path} is not a file of COCO's captions: {error}.") from error
     warnings: list[Notice] = []
-    root = (
-        folder_of(path) if source.image_root else _image_folder(path, coco.images, source, warnings)
-    )
-    table = Table(
-        ["id", "image", "caption"], coco_captions.rows(coco.images, coco.annotations), root
-    )
+    root = _image_folder(path, coco.images, ours := our_info(data), source, warnings)
+    rows = coco_captions.rows(coco.images, coco.annotations, are_ours=bool(ours))
+    table = Table(["id", "image", "caption"], rows, root)
     table.warnings, table.inferred["caption"], table.has_caption_lists = warnings, "caption", True
     return table
 
@@ -166,7 +186,10 @@ def _warnings(coco: "_File[Any]", data: bytes, outlines: bool, keypoints: bool) 
                 "shapes_unused",
                 f"The objects' {what} were not used. --recipe instances keeps them.",
             )
-    if others := _first_keys(data) - {*_Shaped.__struct_fields__, "num_keypoints"}:
+    used = {*_Shaped.__struct_fields__, "num_keypoints"} - (
+        set() if our_info(data) else {"attributes"}
+    )
+    if others := _first_keys(data) - used:
         yield Notice(
             "fields_unused",
             f"These fields of the objects were not used: {some(sorted(others), 10)}.",
@@ -201,7 +224,12 @@ def _is_parent(category: _Category, coco: "_File[Any]", path: str) -> bool:
 
 
 def _rows(
-    coco: "_File[Any]", names: dict[int, str], keypoints: _Keypoints | None, *, needs_boxes: bool
+    coco: "_File[Any]",
+    names: dict[int, str],
+    keypoints: _Keypoints | None,
+    ours: OurInfo | None,
+    *,
+    needs_boxes: bool,
 ) -> Iterator[Row]:
     by_image = collections.defaultdict(list)
     for found in coco.annotations:
@@ -210,7 +238,7 @@ def _rows(
     is_annotated, fractions = bool(coco.annotations), _are_fractions(coco)
     coco.annotations = []  # So that each object is freed once its row is made.
     for number, image in enumerate(coco.images, 1):
-        cells = {"id": str(image.id), "image": image.file_name}
+        cells = {"id": str((ours and image.source_id) or image.id), "image": image.file_name}
         cells |= {} if is_annotated else {UNANNOTATED: "1"}
         size = (round(image.width), round(image.height)) if image.width and image.height else None
         objects = by_image.pop(str(image.id), ()) if uses[str(image.id)] == 1 else None
@@ -220,6 +248,8 @@ def _rows(
                     "ambiguous_image", f"Several images have the id {image.id}. Change one."
                 )
             boxes = [_box(found, names, keypoints, needs_boxes) for found in objects or ()]
+            for box, found in zip(boxes, objects or (), strict=True) if ours else ():
+                box.attributes.update(_our_attributes(found))
         except Reject as reject:
             yield Row(str(number), cells, reject)
         else:
@@ -229,6 +259,13 @@ def _rows(
             "unknown_image", f"Annotations name image {image_id}, which is not listed."
         )
         yield Row(f"annotation {by_image[image_id][0].id}", {"id": image_id}, problem)
+
+
+def _our_attributes(found: _Object) -> dict[Any, Any]:
+    try:
+        return checked_attributes(msgspec.json.decode(bytes(found.attributes) or b"{}", type=dict))
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise Reject("bad_box", f"annotation {found.id}: {error}. Correct it.") from None
 
 
 def _are_fractions(coco: "_File[Any]") -> bool:
@@ -256,9 +293,15 @@ def _box(found: _Object, names: dict[int, str], keypoints: _Keypoints | None, ne
     return box._replace(outlines=outlines, keypoints=keypoints.of(found) if keypoints else ())
 
 
-def _image_folder(path: str, images: list[_Image], source: Source, warnings: list[Notice]) -> str:
+def _image_folder(
+    path: str, images: list[_Image], ours: OurInfo | None, source: Source, warnings: list[Notice]
+) -> str:
     """Finds the images: beside the file, or where exporters put them, as in `../train2017`."""
     here = folder_of(path)
+    if source.image_root:
+        return here
+    if ours and storage.is_folder(stated := storage.join(folder_of(here), ours.images)):
+        return stated
     part = path.rpartition("/")[2].partition(".")[0].rpartition("_")[2]
     above = folder_of(here)
     own = (f"{here}/{part}", f"{here}/images/{part}", f"{above}/{part}", f"{above}/images/{part}")

@@ -38,14 +38,21 @@ def are_in(data: bytes) -> bool:
     return b'"caption"' in data and b'"image_id"' in data and b'"category_id"' not in data
 
 
-def rows(images: list[Any], captions: list[Caption]) -> Iterator[Row]:
+def rows(images: list[Any], captions: list[Caption], *, are_ours: bool) -> Iterator[Row]:
     by_image = collections.defaultdict(list)
     for one in captions:
         by_image[str(one.image_id)].append(one.caption)
     uses = collections.Counter(str(image.id) for image in images)
     for number, image in enumerate(images, 1):
         own = cell_text(by_image.get(str(image.id), []))
-        row = Row(str(number), {"id": str(image.id), "image": image.file_name, "caption": own})
+        row = Row(
+            str(number),
+            {
+                "id": str((are_ours and image.source_id) or image.id),
+                "image": image.file_name,
+                "caption": own,
+            },
+        )
         if uses[str(image.id)] > 1:
             detail = f"Several images have the id {image.id}. Change one."
             row.problem = Reject("ambiguous_image", detail)

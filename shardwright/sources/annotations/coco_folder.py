@@ -41,7 +41,9 @@ def _read(found: export.ExportFolder, claims: export.Claims) -> Table:
     source, recipe, names = found.source, found.recipe, found.claimed(".json", claims)
     # COCO's own download describes each image several times.
     names = [name for name in names if posixpath.basename(name).startswith("instances_")] or names
-    files = found.by_split(names)
+    stated = {name: ours.split for name in names if (ours := coco.our_info(found.head(name)))}
+    files = found.by_split([name for name in names if name not in stated]) | stated
+    names = list(files)
 
     def table_of(name: str) -> Table:
         table = coco.read(f"{found.folder}/{name}", found.read_whole(name), recipe, source)
@@ -76,7 +78,8 @@ def _read(found: export.ExportFolder, claims: export.Claims) -> Table:
 
     vocabulary = export.joined([first.vocabulary, *(own for own, _ in later)])
     table = found.table(rows(), export.FILES if any(files.values()) else "", vocabulary, attributes)
-    table.keypoints, table.box_format = first.keypoints, first.box_format
+    table.keypoints, table.flip_idx = first.keypoints, first.flip_idx
+    table.box_format = first.box_format
     return table
 
 

@@ -10,17 +10,23 @@ from typing import Any
 
 from shardwright.errors import UsageError, some
 from shardwright.manifest.columns import label_name
-from shardwright.manifest.split_names import is_usual_split, split_name, split_of_folder
+from shardwright.manifest.split_names import (
+    is_usual_split,
+    split_name,
+    split_of_folder,
+    usual_order,
+)
 from shardwright.manifest.vocabulary import told_apart
 from shardwright.notices import Notice
+from shardwright.recipe import naming
 from shardwright.sources import pairing
 from shardwright.sources.annotations.export import ExportFolder, split_in
 from shardwright.sources.tables import typed_tables
 from shardwright.storage.text import read_text, text_lines
 
+CLASS_LISTS = ("classes", "_classes", "classnames", "class_names", "predefined_classes", "labels")
 _NAME_FILES = re.compile(
-    r"(^|/)(_?classes|class_?names|predefined_classes|labels)\.txt$|\.names$|_darknet\.labels$",
-    re.IGNORECASE,
+    rf"(^|/)({'|'.join(CLASS_LISTS)})\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE
 )
 _SETTINGS = (".yaml", ".yml", ".data")
 
@@ -166,13 +172,14 @@ def _config(table: dict[str, Any]) -> Config:
     config.flip_idx, config.task = [*map(int, table.get("flip_idx") or ())], table.get("task", "")
     if count and config.flip_idx and sorted(config.flip_idx) != list(range(count)):
         raise ValueError(f"flip_idx must hold each of the numbers 0 to {count - 1} once")
-    for key in filter(is_usual_split, table):
+    # Any other split is known by its folder, as `extract` writes it.
+    for key in (k for k in table if is_usual_split(k) or table[k] == f"images/{naming.safe(k)}"):
         entries = table[key] if isinstance(table[key], list) else [table[key]]
         written = (entry for entry in entries if entry not in ("", "null", "~"))
         config.entries += (
             (split_name(key), posixpath.join(table.get("path", ""), e)) for e in written
         )
-    config.entries.sort(key=lambda entry: ("train", "val", "test").index(entry[0]))
+    config.entries.sort(key=lambda entry: usual_order(entry[0]))
     return config
 
 

@@ -12,7 +12,7 @@ from shardwright.manifest.rows import Row
 from shardwright.manifest.split_names import is_usual_split
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
-from shardwright.sources import accounting
+from shardwright.sources import accounting, licence_files
 from shardwright.sources.files import (
     BARE,
     is_annotation,
@@ -75,7 +75,8 @@ def read_classes(
                 and not (name[-1].isdecimal() or is_dicom(f"{folder}/{name}"))
             )
             if is_other or not is_wanted(name, suffixes):
-                if name not in used and not any(name.endswith(one) for one in lists):
+                is_used = name in used or licence_files.is_carried(source, f"{folder}/{name}")
+                if not (is_used or any(name.endswith(one) for one in lists)):
                     skipped.append(name)
                 continue
             text = _printable(name)

@@ -20,6 +20,7 @@ from shardwright.features.collection import Features
 from shardwright.manifest.columns import column_name
 from shardwright.manifest.rows import NEW_CLASSES, Row
 from shardwright.manifest.split_names import UNNAMED
+from shardwright.recipe import loading
 from shardwright.recipe.model import Recipe
 from shardwright.sources import objects
 from shardwright.sources.files import folder_of, subfolders, suffix_of
@@ -87,7 +88,7 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
                 try:
                     row = _row(dataset, plain, fields := container.parse_strictly(payload), place)
                 except BadRecord as error:
-                    problem = Reject(error.kind, f"The record is unsound: {error}.")
+                    problem = Reject(error.reason, f"The record is unsound: {error}.")
                     yield Row(place, {}, problem, id=place)
                     continue
                 row.record = Pointer(shard.format, path, at, offset, len(payload), crc, compressed)
@@ -147,3 +148,11 @@ def _inflate(shard: StoredShard, copy: str) -> str:
 
 
 LAYOUT = Layout(recognises, _read, _features)
+
+
+def is_one_dataset(source: Source) -> bool:
+    """True for a dataset or anybody's records. Several datasets are read as a merge is."""
+    folder, _, name = source.location.rpartition("/")
+    if name == metadata.FILE_NAME and metadata.is_dataset(folder):
+        return True
+    return recognises(source, loading.load("default")[0]) and not merging.dataset_folders(source)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from shardwright.errors import Reject, UsageError, some
-from shardwright.features.boxes import BoxesFeature
+from shardwright.features.boxes import ATTRIBUTES, BoxesFeature, checked_attributes
 from shardwright.manifest import cells
 from shardwright.manifest.columns import (
     ID_COLUMNS,
@@ -20,7 +20,7 @@ from shardwright.manifest.columns import (
     fill,
     label_name,
 )
-from shardwright.manifest.rows import ONE_CLASS, Annotation, Box, Row
+from shardwright.manifest.rows import ONE_CLASS, Annotation, Box, BoxAttribute, Row
 from shardwright.notices import Notice
 from shardwright.recipe.model import Recipe
 from shardwright.sources import grouping
@@ -74,16 +74,42 @@ def group(
             Notice("one_class", f"There is no label column, so every box is an {ONE_CLASS!r}.")
         )
     angle = next((name for name in _ANGLES if name in table.columns), None)
-    split, reader = grouping.split_column(columns, recipe.splits.column), _Reader(own, label, angle)
-    used = {*own.names, *own.image_size, *(columns_in(label) if label else ())}
+    split, attributes = (
+        grouping.split_column(columns, recipe.splits.column),
+        _attributes(table, own),
+    )
+    reader = _Reader(own, label, angle, attributes)
+    used = {
+        *attributes.values(),
+        *own.names,
+        *own.image_size,
+        *(columns_in(label) if label else ()),
+    }
 
     def rows() -> Iterator[Row]:
         yield from _with_units(grouping.by_image(table, image, split, reader.add), units)
 
     spare = [name for name in table.spare if name not in used]
     return dataclasses.replace(
-        table, box_attributes=(), rows=rows(), spare=spare, box_format=own.format
+        table, box_attributes=tuple(attributes), rows=rows(), spare=spare, box_format=own.format
     )
+
+
+def _attributes(table: Table, own: box_columns.BoxColumns) -> dict[str, str]:
+    """Returns the column of each attribute of a box, or its key among Hugging Face's `objects`.
+
+    A name such as `group` may mean anything, so it counts only in a table as `extract` writes it.
+    """
+    names = table.columns
+    if own.names == ("objects",):
+        cells = (row.cells.get("objects", "") for row in table.peek())
+        names = re.findall(r'"(\w+)"\s*:', next(filter(None, cells), ""))
+        is_extracted = names[:2] == ["bbox", "categories"] and table.columns[-1] in ("id", "split")
+    else:
+        is_extracted = (names[0], *names[-2:]) == ("image", "split", "id")
+    found: dict[str, str] = {name: name for name in ATTRIBUTES if is_extracted and name in names}
+    crowd = next((name for name in ("is_crowd", "iscrowd") if name in names), None)
+    return found | {"is_crowd": crowd} if crowd else found
 
 
 def _label_column(columns: Columns, spare: list[str], warnings: list[Notice]) -> str:
@@ -106,6 +132,7 @@ class _Reader:
     columns: box_columns.BoxColumns
     label: str | None
     angle: str | None
+    attributes: dict[str, str]
 
     def add(self, row: Row, annotation: Annotation) -> Annotation:
         place, texts = f"row {row.place}", [row.cells.get(name, "") for name in self.columns.names]
@@ -121,15 +148,39 @@ class _Reader:
         if self.angle and row.cells.get(self.angle, "").strip("0.,-"):
             detail = f"{place} is turned by its {self.angle}, and oriented boxes are not supported."
             raise Reject("bad_box", detail)
-        for label, numbers in found:
+        for at, (label, numbers) in enumerate(found):
             if not label:
                 raise Reject("missing_label", f"{place} has a box but no label. Give it one.")
-            annotation.boxes.append(Box(to_corners(numbers, self.columns.format), label, place, {}))
+            annotation.boxes.append(
+                Box(
+                    to_corners(numbers, self.columns.format),
+                    label,
+                    place,
+                    self._attributes(row, at),
+                )
+            )
         if not (size and all(size)):
             return annotation
         if annotation.size not in (None, size):
             raise Reject("size_mismatch", f"{place} gives the image another size. Correct it.")
         return annotation._replace(size=(size[0], size[1]))
+
+    def _attributes(self, row: Row, at: int) -> dict[BoxAttribute, object]:
+        """Returns those of the row's box that has this number."""
+        if not self.attributes:
+            return {}
+        try:
+            if self.columns.names == ("objects",):
+                lists = msgspec.json.decode(row.cells["objects"])
+                return checked_attributes({n: lists[key][at] for n, key in self.attributes.items()})
+            texts = {name: row.cells.get(key, "") for name, key in self.attributes.items()}
+            crowd = texts.get("is_crowd", "")
+            return checked_attributes(texts | {"is_crowd": cells.TRUTHS.get(crowd.lower(), crowd)})
+        except (ValueError, LookupError, TypeError, msgspec.MsgspecError) as error:
+            names = some(self.attributes.values())
+            raise Reject(
+                "bad_box", f"row {row.place}: one of {names} is not valid ({error})."
+            ) from None
 
     def _objects(self, row: Row, texts: list[str]) -> Iterator[tuple[str, list[float]]]:
         written = fill(self.label, row.cells) if self.label else ONE_CLASS

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from shardwright import storage
-from shardwright.errors import StorageError
+from shardwright.errors import FileChanged, StorageError
 from shardwright.runtime import limits, memory
 from shardwright.storage.archives import unpacking, zip_file
 from shardwright.storage.archives.members import ArchiveMember, Kind, Members, Write, member_name
@@ -203,4 +203,4 @@ class ArchiveStore(Store):
         raise Unreadable(f"{path} is damaged in the zip: {why}. Download the zip again.")
 
     def _changed(self) -> StorageError:
-        return StorageError(f"{self._path} changed while it was being read. Run the command again.")
+        return FileChanged(f"{self._path} changed while it was being read. Run the command again.")

@@ -10,7 +10,7 @@ from typing import IO
 import msgspec
 
 from shardwright import storage
-from shardwright.errors import DataError, StorageError
+from shardwright.errors import DataError, FileChanged
 from shardwright.runtime import limits, progress, temporary
 from shardwright.storage.archives.members import ArchiveMember, Members, Write
 from shardwright.storage.base import Store, disk_errors
@@ -58,9 +58,7 @@ def scanned(
                     path, file, _counted(path, file, run_id, draft.file.write if draft else len)
                 )
             if holder.etag(path) != etag:  # The copy would be taken for the earlier version.
-                raise StorageError(
-                    f"{path} changed while it was being read. Run the command again."
-                )
+                raise FileChanged(f"{path} changed while it was being read. Run the command again.")
             if draft:
                 draft.publish(data, None)
         names = {name.encode(errors="surrogateescape"): one for name, one in members.items()}
