@@ -41,7 +41,8 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str], *, owns_process: bool = False) -> int:
-    as_json, error = "--json" in argv, ShardwrightError()
+    as_json = "--json" in argv
+    error: ShardwrightError
     try:
         return show(_run_command(argv, owns_process), as_json=as_json)
     except BrokenPipeError:

@@ -171,7 +171,8 @@ def test_no_licence_is_assumed(pets, out, cli):
     assert shardwright.card(out).warning_codes == ["no_licence"]
     assert card_of(out).data.license is None and not croissant_of(out).metadata.license
     assert (
-        "No licence has been stated for this dataset. See [LICENSE](LICENSE)" in card_of(out).text
+        "No licence has been stated for this dataset. Also see [LICENSE](LICENSE)"
+        in card_of(out).text
     )
     shardwright.card(out, license="Our Terms 2")
     assert (card_of(out).data.license, card_of(out).data.license_name) == ("other", "our-terms-2")
@@ -260,6 +261,46 @@ def test_a_licence_of_the_owner_or_of_code_is_not_the_sources(pets, out, tmp_pat
     assert (out / "LICENSE").read_text() == "Mine."
     put(pets.parent / "pyproject.toml", "")
     assert shardwright.convert(pets, tmp_path / "other").licences == []
+
+
+def test_a_carried_licence_follows_its_source_until_the_owner_changes_it(pets, out):
+    for text in ("First.", "Second."):
+        put(pets.parent / "LICENSE", text), put(pets.parent / "CITATION.cff", f"title: {text}")
+        assert not shardwright.convert(pets, out).warnings
+        assert (out / "LICENSE").read_text() == text
+        if text == "First.":
+            shardwright.card(out, license="mit")
+    assert "title: Second." in card_of(out).text and "First" not in card_of(out).text
+    assert croissant_of(out).metadata.cite_as == "title: Second."
+    put(out / "LICENSE", "Second, and mine.")
+    assert shardwright.convert(pets, out).warning_codes == ["licence_not_carried"]
+    (pets.parent / "LICENSE").unlink(), (pets.parent / "CITATION.cff").unlink()
+    assert shardwright.convert(pets, out).warning_codes == ["licence_removed"]
+    assert (out / "LICENSE").read_text() == "Second, and mine." and shardwright.validate(out).ok
+    put(out / "README.md", (out / "README.md").read_text().replace("license: mit\n", ""))
+    shardwright.card(out)
+    assert not croissant_of(out).metadata.license
+
+
+def test_the_terms_on_a_card_go_with_its_images(pets, tmp_path, out):
+    shardwright.convert(pets, theirs := tmp_path / "theirs", range="0:6")
+    shardwright.card(theirs, license="cc-by-nc-4.0", citation=put(tmp_path / "c.bib", "@misc{x}"))
+    shardwright.convert(pets, out, range="6:12")
+    shardwright.card(out, license="mit")
+    assert "licences_differ" in shardwright.convert(theirs, out, append=True).warning_codes
+    shardwright.extract(theirs, tmp_path / "files")
+    for folder in (out, tmp_path / "files"):
+        text = (folder / "LICENSE-stated.txt").read_text()
+        assert "Licence: cc-by-nc-4.0" in text and "@misc{x}" in text
+    assert "[LICENSE-stated.txt]" in card_of(out).text
+
+
+def test_the_classes_of_masks_are_named(tmp_path, out):
+    put(tmp_path / "in/images/a.jpg", encoded(photo(0)))
+    put(tmp_path / "in/masks/a.png", encoded(Image.new("L", (64, 48), 1), "PNG"))
+    shardwright.convert(tmp_path / "in", out, labels=["sky", "road"])
+    shardwright.card(out)
+    assert ["road", "1"] in table_rows(card_of(out).text)
 
 
 def test_a_card_in_a_bucket_follows_a_job_on_dataflow(pets, bucket, replayed, tmp_path):

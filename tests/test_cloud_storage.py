@@ -101,7 +101,11 @@ def test_lasting_faults_fail_the_job(pets, bucket, proxy, cli, monkeypatch, faul
     source = f"{bucket.upload(pets.parent, 'in')}/pets.csv"
     proxy.fault = lambda method, path: fault if "011.jpg" in path else None
     result = cli("convert", source, f"{bucket.url}/out", "--max-rejected", "100%")
-    assert result.status == 1 and said in result.err and "011.jpg" in result.err
+    assert (
+        result.status == (75 if "kept failing" in said else 1)
+        and said in result.err
+        and "011.jpg" in result.err
+    )
     assert not bucket.files("out")
 
 

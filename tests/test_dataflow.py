@@ -142,7 +142,7 @@ def test_after_ctrl_c_the_same_command_joins_the_job(
         first = convert()
     assert first.status == 130 and "goes on" in first.err and "to resume" not in first.err
     other = convert("--resize", "8x8")
-    assert other.status == 1 and "job-1" in other.err and "Wait for it" in other.err
+    assert other.status == 75 and "job-1" in other.err and "Wait for it" in other.err
     answers, running = [None] * listed_late, dataflow_service.Service.running
     monkeypatch.setattr(
         dataflow_service.Service, "running", lambda *a: answers.pop() if answers else running(*a)

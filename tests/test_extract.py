@@ -300,7 +300,7 @@ def test_class_folders(pets, out, tmp_path):
 
 
 def test_a_class_that_is_named_like_a_split_stays_in_its_own(tmp_path, out):
-    labels = ["train", "test tube", "a/b", "Cat", "cat"]
+    labels = ["train", "test tube", "__a/b", "Cat", "cat"]
     rows = [
         (f"{n}.jpg", labels[n % 5] if n < 10 else "", ("train", "val", "test")[n // 5])
         for n in range(12)

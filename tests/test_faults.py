@@ -83,7 +83,7 @@ def test_a_second_job_on_one_output_is_refused(slow, out, cli):
         second = cli("convert", slow[0], out, "--overwrite")
         job.send_signal(signal.SIGCONT)
         job.communicate()
-    assert second.status == 1 and "Another job" in second.err
+    assert second.status == 75 and "Another job" in second.err
     assert job.returncode == 0 and files(out) == slow[1]
 
 

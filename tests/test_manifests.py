@@ -238,7 +238,7 @@ def test_junk_in_folders(tmp_path, out):
     for name in ("cat/a.jpg", *junk):
         put(tmp_path / "in" / name, JPEG)
     (tmp_path / "in/cat/loop").symlink_to(tmp_path / "in")
-    assert "Skipped 6 file" in shardwright.convert(tmp_path / "in", out).warnings[0]
+    assert "Skipped 5 file" in shardwright.convert(tmp_path / "in", out).warnings[0]
     assert labels_by_id(out) == {"cat/a.jpg": "cat"}
 
 

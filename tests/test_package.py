@@ -48,8 +48,8 @@ def test_the_public_names():
     import shardwright.transforms
 
     assert " ".join(shardwright.__all__) == (
-        "Audit DataError Dataset Diff Problem Report ShardwrightError Skip StorageError Summary "
-        "UsageError audit collate convert diff open validate"
+        "Audit Card DataError Dataset Diff Extraction Problem Report ShardwrightError Skip "
+        "StorageError Summary UsageError audit card collate convert diff extract open validate"
     )
     assert " ".join(shardwright.transforms.__all__) == (
         "DecodeAndResize EncodeShards MapSamples PlanShards ReadManifest SerializeExamples "

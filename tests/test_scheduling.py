@@ -150,6 +150,8 @@ def test_strict_stops_before_the_commit(tmp_path, out, cli):
     for more in ((), ("--dry-run",)):
         assert failure(stopped := cli(*command, *more)) == (1, "warnings", False)
         assert "--allow-warning files_skipped" in stopped.err and files(out) == before
+    assert cli(*command[:2], tmp_path / "new", "--strict").status == 1
+    assert not shards(tmp_path / "new")
     done = json.loads(cli(*command, "--allow-warning", "files_skipped").out)
     assert (done["written"], done["warning_codes"]) == (5, ["files_skipped"])
 

@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 from shardwright import storage
+from shardwright.dataset.card import Terms
 from shardwright.errors import FileChanged, Reject, SourceChanged, UsageError
 from shardwright.features.collection import Features
 from shardwright.imaging.own_code import Code
@@ -95,6 +96,8 @@ class Job:
     """The tables and archives that the rows come from, each as the launcher found it."""
     licence_files: tuple[str, ...] = ()
     """The licence and citation files that are copied into the dataset."""
+    stated_terms: tuple[Terms, ...] = ()
+    """What the cards of a source of datasets say. It is written into such a file."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     resources: Resources = field(default_factory=Resources)
 

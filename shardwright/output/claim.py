@@ -15,6 +15,7 @@ from shardwright.dataset.metadata import Metadata
 from shardwright.errors import DataError, SourceChanged, UsageError, some
 from shardwright.job.model import Job
 from shardwright.notices import Notice
+from shardwright.output import strict
 from shardwright.planning.plan import Plan
 from shardwright.planning.removals import stop_if_too_many
 from shardwright.recipe.naming import index_name
@@ -140,6 +141,7 @@ def refuse_what_is_there(job: Job, plan: Plan) -> None:
     workspace = Workspace.of(job)
     refuse_other_settings(job)
     stop_if_too_many(job, plan.removed)
+    strict.require_none(workspace.output, plan.warnings)
     shards = [shard_id.file_name(job.recipe, _ANY_COUNT) for shard_id in plan.shards]
     names = [*shards, *map(index_name, shards if job.recipe.shards.index else ()), *LIST_FILES]
     names += (name for export in exports_for(job.recipe) for name in export.FILE_NAMES)

@@ -67,26 +67,27 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
     version, state = workspace.version(), workspace.confirm()
     ours = our_names(workspace, state)
     foreign = foreign_names(workspace, ours)
-    carried, of_licences = documents.carried_licences(job, foreign)
-    files |= {name: [data] for name, data in carried.items()}
+    licences = documents.licences_of(job, state, ours, foreign)
+    files |= {name: [data] for name, data in licences.carried.items()}
     dataset.files = sorted(
         [*files, *(name for receipt in receipts for name in receipt.extra_files)]
     )
     refuse_foreign_files(workspace, dataset.file_names(), foreign)
-    card, of_card = documents.refreshed_card(workspace.folder, dataset, ours, {*carried, *foreign})
+    card, of_card = documents.refreshed_card(workspace.folder, dataset, ours, licences)
     summary = _summary(job, plan, dataset, totals, stray_names(foreign, dataset))
     leaks = remember.warnings(job, plan, totals, remembered.leaks)
-    summary = summary.with_warnings([*summary.notices(), *leaks, *of_licences, *of_card])
-    summary = msgspec.structs.replace(summary, licences=list(carried))
+    summary = summary.with_warnings([*summary.notices(), *leaks, *licences.warnings, *of_card])
+    summary = msgspec.structs.replace(summary, licences=list(licences.carried))
     if why := strict.objection(workspace.output, summary.notices()):
         _refuse(workspace, totals, StrictStop, lambda _: why)
     storage.write(workspace.own(HISTORY), history := remembered.history.dumps())
     move = _waiting_files(workspace, receipts)
     last = card | {metadata.FILE_NAME: metadata.to_json(dataset)}
     move |= _stage(workspace, files | {name: [data] for name, data in last.items()})
-    remove = sorted(ours - dataset.file_names() - last.keys())
+    remove = sorted(ours - dataset.file_names() - last.keys() - licences.owners.keys())
     state = state.with_settings(Settings.of(job))
     state.finished, state.side_files = job.run_id, sorted(files)
+    state.licences = {name: checksum_of(data) for name, data in licences.carried.items()}
     state.fingerprint, state.history = dataset.fingerprint(), checksum_of(history)
     _swap(
         workspace, state, version, Swap(move, remove, _public(summary, job), workspace.output.call)

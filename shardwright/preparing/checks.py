@@ -25,6 +25,8 @@ _OVERLAP = "The output would be written over the source. Choose another folder."
 
 
 def check_output(output: Output, source: Source) -> None:
+    if output.allowed_warnings and not output.strict:
+        raise UsageError("--allow-warning does nothing without --strict. Pass both, or neither.")
     allowed_rows(output.max_rejected, 0)
     allowed_rows(output.max_removed or "0", 0, "--max-removed")
     storage.writable(output.folder)

@@ -31,6 +31,7 @@ def plan_here(job: Job) -> Planned:
 def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
     job, plan = prepared.runnable_job(), planned.plan
     assert job.output
+    strict.require_none(job.output, [*prepared.warnings, *plan.warnings])
     claim.refuse_what_is_there(job, plan)
     rows = [
         row for row in planned.sample if not (row.carried or row.record or is_download(job, row))
@@ -43,7 +44,6 @@ def stop_as_a_real_run_would(prepared: Prepared, planned: Planned) -> None:
     _stop_if_too_many_rejected(job, planned, issues, len(rows))
     if fault := mask_values.fault(job, plan.vocabulary.values(), observed):
         raise DataError(fault)
-    strict.require_none(job.output, [*prepared.warnings, *plan.warnings])
 
 
 def _try(job: Job, loaded: LoadedRow) -> tuple[list[RowIssue], Observed]:

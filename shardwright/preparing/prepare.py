@@ -188,14 +188,22 @@ def make_job(
     columns = list(filter(None, table.columns))
     warnings += source_warnings.warnings(recipe, job, table, cells)
     job = _with_review(versions.with_previous(job))
-    if output:
-        kept = filter(licences.is_licence, appended_to.files if appended_to else ())
-        paths = [*(f"{output.folder}/{name}" for name in kept), *licence_files.paths_in(source)]
-        job = dataclasses.replace(job, licence_files=tuple(filter(storage.exists, paths)))
+    job = _with_licences(job, appended_to) if output else job
     job = job.with_resources(
         plain_files=_are_plain_files(job, head), source_rows=_rough_row_count(job, table)
     )
     return Prepared(job, columns, head, warnings + versions.warnings(job), not_found)
+
+
+def _with_licences(job: Job, appended_to: Metadata | None) -> Job:
+    """The rows that an appended dataset keeps also keep their licences."""
+    kept = filter(licences.is_licence, appended_to.files if appended_to else ())
+    paths = [*map(Workspace.of(job).path, kept), *licence_files.paths_in(job.source)]
+    return dataclasses.replace(
+        job,
+        licence_files=tuple(filter(storage.exists, paths)),
+        stated_terms=tuple(licence_files.stated_in(job.source) if job.transcodes else ()),
+    )
 
 
 def _with_review(job: Job) -> Job:

@@ -11,14 +11,13 @@ import msgspec
 
 from shardwright import storage
 from shardwright.dataset import card, licences, metadata
-from shardwright.dataset.card import croissant
+from shardwright.dataset.card import croissant, figures
 from shardwright.dataset.card.figures import SHEET
-from shardwright.dataset.card.readme import Readme, as_code, as_paragraphs, as_text
+from shardwright.dataset.card.readme import Readme, as_paragraphs, as_text
 from shardwright.dataset.exports.hugging_face import CARD
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import UsageError, as_utf8
 from shardwright.job.model import Output
-from shardwright.storage.text import UTF8, read_text
 from shardwright.views import own_files, preview
 from shardwright.workspace.folder import Workspace
 
@@ -29,7 +28,6 @@ _OF_THE_HUB = re.compile(
     r"|c-uda|odbl|odc-by|pddl|gfdl|gpl-[23]\.0|[al]gpl-3\.0|lgpl-2\.1|mpl-2\.0|openrail|unlicense"
     r"|etalab-2\.0|other|unknown"
 )
-_LANGUAGES = {".bib": "bibtex", ".cff": "yaml"}
 _NO_LICENCE = "The card states no licence, so strangers may not use the data. --license gives one."
 
 
@@ -53,33 +51,30 @@ def write(
     with Workspace(Output(folder)).locked():
         dataset = metadata.load(folder)
         own_files.own_file(f"{folder}/{SHEET}", preview.SIGNATURE, "sheet of samples")
-        name, carried = posixpath.basename(folder), licences.files_in(folder)
+        name, carried = posixpath.basename(folder), licences.read(licences.files_in(folder))
         about: dict[str, Any] = {}
         with _explained(f"{folder}/{CARD}"):
             readme = Readme.parse(card.read(folder, CARD) or b"")
             if not readme.body.strip():
                 readme = Readme(readme.header, f"\n# {as_text(name)}\n")
             readme = readme.with_keys(_licence_keys(licence) if licence else {})
-            readme = card.up_to_date(readme, dataset, [*map(posixpath.basename, carried)])
+            readme = card.up_to_date(readme, dataset, carried)
             if description:
                 about["description"] = description = as_utf8(description)
                 text = as_paragraphs(description)
                 readme = readme.with_section("description", text, before=card.FIGURES)
-            if not (citation or readme.has_section("citation")):
-                citation = next(filter(_is_plain_citation, carried), None)
             if citation:
-                about["citeAs"] = read_text(path := storage.absolute(citation), UTF8).strip()
-                language = _LANGUAGES.get(posixpath.splitext(path)[1].lower(), "")
-                text = f"## Citation\n\n{as_code(about['citeAs'], language)}"
-                readme = readme.with_section("citation", text)
-            about |= card.about(readme)
+                about["citeAs"] = _text_of(path := storage.absolute(citation))
+                readme = readme.with_section(card.CITATION, figures.citation(path, about["citeAs"]))
+                readme = card.up_to_date(readme, dataset, carried)  # It replaces the source's.
+            about |= card.about(readme, carried)
         with _explained(f"{folder}/{croissant.FILE_NAME}"):
             described = card.read(folder, croissant.FILE_NAME) or croissant.new(name)
             described = croissant.updated(described, dataset, about)
         files = {**_sheet(folder), croissant.FILE_NAME: described, CARD: readme.to_bytes()}
         for file, content in files.items():
             storage.write(f"{folder}/{file}", content)
-    if "license" in about:
+    if about["license"]:
         return Card(folder, sorted(files), [], [])
     return Card(folder, sorted(files), [_NO_LICENCE], ["no_licence"])
 
@@ -112,9 +107,11 @@ def _licence_keys(given: str) -> dict[str, str | None]:
     return {"license": "other", "license_name": identifier}
 
 
-def _is_plain_citation(path: str) -> bool:
-    name = posixpath.basename(path)
-    return licences.is_citation(name) and not name.lower().endswith((".pdf", ".html"))
+def _text_of(path: str) -> str:
+    try:
+        return storage.read(path).decode("utf-8-sig").strip()
+    except UnicodeError:
+        raise UsageError(f"--citation: {path} is not text in UTF-8. Save it so.") from None
 
 
 @contextlib.contextmanager

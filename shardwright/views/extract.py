@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from shardwright import storage
-from shardwright.dataset import licences, selection
+from shardwright.dataset import card, licences, selection
 from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import BadRecord, UsageError, brief, choices, some
 from shardwright.manifest import spreadsheet
@@ -50,6 +50,7 @@ def extract(
     _require_suitable(contents, layout)
     marker = _marker(dataset, layout, pieces)
     _require_empty(path, marker)
+    terms = _licence_files(dataset.target)
     total = sum(selection.lengths(dataset, pieces)) if dataset.metadata else None
 
     @contextlib.contextmanager
@@ -59,8 +60,8 @@ def extract(
             yield _counted(samples.read(contents, split), progress.of(run_id))
 
     with disk_errors("The temporary folder"), Folder(path) as folder:
-        folder.new_name(LOSSES)
-        names = dict.fromkeys(piece.shard.split for piece in pieces)
+        folder.reserve(LOSSES)
+        names = dict.fromkeys(samples.split_of(piece.shard) for piece in pieces)
         writer = WRITERS[layout](contents, folder, list(names))
         warnings = [_left_out(contents, layout, part) for part in writer.left_out()]
         if writer.examines:
@@ -75,7 +76,7 @@ def extract(
         if folder.spool(LOSSES).tell():
             header = spreadsheet.to_csv([("split", "sample", "reason", "detail")])
             folder.write(LOSSES, [header, folder.spool(LOSSES)])
-        for name, content in licences.of_dataset(dataset).items():
+        for name, content in terms.items():
             folder.write(name, [content])
         writer.finish()
     storage.writable(path).delete(f"{path}/{UNFINISHED}")
@@ -119,6 +120,13 @@ def _require_empty(path: str, marker: bytes) -> None:
         return
     if storage.exists(path) or storage.at(path).first_children(path):
         raise UsageError(f"{path} is not empty. Extract into a new folder.")
+
+
+def _licence_files(target: str) -> dict[str, bytes]:
+    if not storage.is_folder(target):
+        return {}
+    stated = card.terms_of(target)
+    return licences.read(licences.files_in(target), [stated.as_file()] if stated else [])
 
 
 def _left_out(contents: Contents, layout: str, part: Part) -> Notice:

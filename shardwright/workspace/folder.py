@@ -53,6 +53,8 @@ class State(Settings, omit_defaults=True, rename={"fingerprint": "seal"}):
     finished: str = ""
     """The run that made the dataset."""
     side_files: list[str] = []
+    licences: dict[str, Checksum] = {}
+    """The licence files as they were copied. One that differs now is its owner's."""
     fingerprint: tuple[str, str] | None = None
     history: Checksum | None = None
     """The checksum of the history in the folder of the run that made the dataset."""

@@ -66,8 +66,8 @@ def read_stream(stream: IO[bytes], skip: int = 0) -> Iterator[Record]:
                     yield Record(number, offset, payload)
             number, offset = number + 1, offset + length + OVERHEAD_BYTES
     except (BadRecord, EOFError, zlib.error) as error:
-        kind = getattr(error, "kind", "truncated" if isinstance(error, EOFError) else "corrupt")
-        raise BadRecord(f"record {number} at offset {offset}: {error}", kind) from error
+        reason = getattr(error, "reason", "truncated" if isinstance(error, EOFError) else "corrupt")
+        raise BadRecord(f"record {number} at offset {offset}: {error}", reason) from error
 
 
 def is_header(header: bytes) -> bool:

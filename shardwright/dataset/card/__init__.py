@@ -3,7 +3,7 @@
 Both files are their owner's. Only the parts that follow from `dataset.json` are ever rewritten.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.dataset import licences
@@ -12,10 +12,22 @@ from shardwright.dataset.card.readme import Readme
 from shardwright.dataset.exports import exports_for, hugging_face
 from shardwright.dataset.exports.hugging_face import CARD
 from shardwright.dataset.metadata import Metadata
+from shardwright.errors import UsageError
 
 FIGURES = "figures"
 """The section by which a README is known as a card."""
+CITATION = "citation"
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B")
+
+
+class Terms(NamedTuple):
+    licence: str
+    citation: str
+
+    def as_file(self) -> bytes:
+        start = "Some or all of these images come from a dataset whose card states these terms."
+        licence = self.licence and f"Licence: {self.licence}"
+        return ("\n\n".join(filter(None, (start, licence, self.citation))) + "\n").encode()
 
 
 def read(folder: str, name: str) -> bytes | None:
@@ -26,7 +38,7 @@ def is_in(folder: str) -> bool:
     return Readme.marks(read(folder, CARD) or b"", FIGURES)
 
 
-def refreshed(folder: str, dataset: Metadata, licence_files: list[str]) -> dict[str, bytes]:
+def refreshed(folder: str, dataset: Metadata, licence_files: dict[str, bytes]) -> dict[str, bytes]:
     """Returns those of the card's files that are there and must stay, as they are to be now.
 
     It raises ValueError if one cannot be read.
@@ -35,28 +47,53 @@ def refreshed(folder: str, dataset: Metadata, licence_files: list[str]) -> dict[
     if not readme.has_section(FIGURES):
         readme = readme.with_keys(_loading_keys(readme, dataset))
         return {} if readme.is_empty else {CARD: readme.to_bytes()}
-    readme = up_to_date(readme, dataset, licence_files)
-    files = {CARD: readme.to_bytes()}
+    files = {CARD: up_to_date(readme, dataset, licence_files).to_bytes()}
     if described := read(folder, croissant.FILE_NAME):
-        files[croissant.FILE_NAME] = croissant.updated(described, dataset, about(readme))
+        files[croissant.FILE_NAME] = croissant.updated(
+            described, dataset, about(readme, licence_files)
+        )
     return files
 
 
-def up_to_date(readme: Readme, dataset: Metadata, licence_files: list[str]) -> Readme:
+def up_to_date(readme: Readme, dataset: Metadata, licence_files: dict[str, bytes]) -> Readme:
     samples = sum(split.samples for split in dataset.splits.values())
-    names = sorted(set(filter(licences.is_licence, licence_files)))
-    text = figures.markdown(dataset, about(readme).get("license"), names)
+    text = figures.markdown(dataset, licence_in(readme), sorted(licence_files))
+    if name := _carried_citation(readme, licence_files):
+        text += f"\n\n{figures.citation(name, licence_files[name].decode(errors='replace'))}"
     readme = readme.with_section(FIGURES, text)
     sizes = {"size_categories": [_size_category(samples)]}
     return readme.with_keys(sizes | _loading_keys(readme, dataset))
 
 
-def about(readme: Readme) -> dict[str, Any]:
-    """Returns the licence that the header states, under Croissant's key."""
+def about(readme: Readme, licence_files: dict[str, bytes]) -> dict[str, Any]:
+    """Returns the keys of Croissant that follow the README. None stands for one that must go."""
+    keys = {"license": licence_in(readme) or None}
+    if name := _carried_citation(readme, licence_files):
+        keys["citeAs"] = licence_files[name].decode(errors="replace").strip()
+    return keys
+
+
+def licence_in(readme: Readme) -> str:
     header = readme.keys()
-    stated = header.get("license")
+    stated = header.get("license") or ""
     stated = header.get("license_name", stated) if stated == "other" else stated
-    return {"license": stated} if stated else {}
+    return ", ".join(map(str, stated if isinstance(stated, list) else [stated]))
+
+
+def terms_of(folder: str) -> Terms | None:
+    """Returns what a dataset's README says of its licence and citation, if it says anything."""
+    try:
+        readme = Readme.parse(read(folder, CARD) or b"")
+        terms = Terms(licence_in(readme), readme.section(CITATION))
+    except ValueError as error:
+        raise UsageError(f"{folder}/{CARD} may state a licence, but {error}. Mend it.") from None
+    return terms if any(terms) else None
+
+
+def _carried_citation(readme: Readme, files: dict[str, bytes]) -> str:
+    """Returns the name of the file to cite from, unless the owner has given a citation."""
+    texts = (name for name in sorted(files) if not name.lower().endswith((".pdf", ".html")))
+    return "" if readme.has_section(CITATION) else next(filter(licences.is_citation, texts), "")
 
 
 def _loading_keys(readme: Readme, dataset: Metadata) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def updated(data: bytes, dataset: Metadata, about: Mapping[str, Any]) -> bytes:
     if not isinstance(found, dict):
         raise ValueError("it is not a JSON object")
     kind, ids = dataset.recipe.shards.format, _identifiers(dataset.splits, _LABELS)
-    found |= about
+    found = {key: value for key, value in (found | dict(about)).items() if value is not None}
     found["distribution"] = [
         {
             "@type": "cr:FileSet",

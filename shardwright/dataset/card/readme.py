@@ -71,6 +71,10 @@ class Readme:
     def has_section(self, name: str) -> bool:
         return _MARK.format("begin", name) in self.body.split("\n")
 
+    def section(self, name: str) -> str:
+        begin, end = (_MARK.format(side, name) for side in ("begin", "end"))
+        return f"\n{self.body}".partition(f"\n{begin}\n")[2].partition(f"\n{end}")[0].strip()
+
     def with_section(self, name: str, text: str, *, before: str = "") -> Self:
         """Replaces a section. A new one goes before the section `before`, or else to the end."""
         begin, end = _MARK.format("begin", name), _MARK.format("end", name)

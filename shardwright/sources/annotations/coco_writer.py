@@ -48,28 +48,31 @@ class CocoWriter(Writer):
         return {f"images/{split}/{name}": content}
 
     def finish(self) -> None:
-        contents, spool = self.contents, self.folder.spool
+        contents = self.contents
         points = {"keypoints": contents.keypoints, "skeleton": []} if contents.keypoints else {}
         categories = [{"id": n, "name": name, **points} for name, n in self._classes.items()]
-        ends = {
-            "instances": Part.BOXES in contents.parts
-            and b'],\n"categories":%s}\n' % msgspec.json.encode(categories),
-            "captions": Part.CAPTIONS in contents.parts and b"]}\n",
-        }
-        for (name, split), (kind, end) in itertools.product(self.splits.items(), ends.items()):
-            if end:
-                info = OurInfo(name, f"images/{split}", contents.attributes, contents.flip_idx)
-                start = b'{"info":{"shardwright":%s},\n"licenses":[],\n"images":['
-                self.folder.write(
-                    f"annotations/{kind}_{split}.json",
-                    [
-                        start % msgspec.json.encode(info),
-                        spool(f"{split}/images"),
-                        b'],\n"annotations":[',
-                        spool(f"{split}/{kind}"),
-                        end,
-                    ],
+        for name in self.splits:
+            if Part.BOXES in contents.parts:
+                self._write(
+                    name, "instances", b',\n"categories":' + msgspec.json.encode(categories)
                 )
+            if Part.CAPTIONS in contents.parts:
+                self._write(name, "captions", b"")
+
+    def _write(self, name: str, kind: str, after_annotations: bytes) -> None:
+        split, contents = self.splits[name], self.contents
+        info = OurInfo(name, f"images/{split}", contents.attributes, contents.flip_idx)
+        self.folder.write(
+            f"annotations/{kind}_{split}.json",
+            [
+                b'{"info":{"shardwright":%s},\n"licenses":[],\n"images":['
+                % msgspec.json.encode(info),
+                self.folder.spool(f"{split}/images"),
+                b'],\n"annotations":[',
+                self.folder.spool(f"{split}/{kind}"),
+                b"]%s}\n" % after_annotations,
+            ],
+        )
 
     @functools.cached_property
     def _classes(self) -> dict[str, int]:
@@ -78,10 +81,7 @@ class CocoWriter(Writer):
     def _image_id(self, sample: Sample) -> int:
         """Keeps an id that is a number, so that results can be scored against the source's file."""
         number = _as_number(sample.id)
-        if (
-            number is not None
-            and self.folder.new_name(sample.id, f"ids/{sample.split}") == sample.id
-        ):
+        if number is not None and self.folder.reserve(sample.id, f"ids/{sample.split}"):
             return number
         return self._largest_id + sample.number
 

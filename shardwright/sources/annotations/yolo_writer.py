@@ -36,7 +36,7 @@ class YoloWriter(Writer):
         self._has_polygons = contents.has_instance_masks and not contents.keypoints
         for split in self.splits.values():
             for name in CLASS_LISTS:  # No image's label file may be taken for one of these.
-                folder.new_name(name, f"images/{split}")
+                folder.reserve(name, f"images/{split}")
 
     def left_out(self) -> list[Part]:
         loses_masks = self.contents.has_instance_masks and not self._has_polygons

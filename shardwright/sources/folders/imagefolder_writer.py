@@ -35,7 +35,7 @@ class ImageFolderWriter(Writer):
     def __init__(self, contents: Contents, folder: Folder, splits: list[str]) -> None:
         hugging_face.check(splits)
         for name in (hugging_face.CARD, LABELS):
-            folder.new_name(name)
+            folder.reserve(name)
         super().__init__(contents, folder, splits)
         self._has_class_folders = (
             Part.LABELS in contents.parts
@@ -115,9 +115,11 @@ class ImageFolderWriter(Writer):
         self.folder.write(hugging_face.CARD, [hugging_face.card(files)])
 
     def _class_folder(self, label: str) -> str:
-        return _SPLIT_WORD.sub(
-            lambda word: word[0].title(), self.folder.subfolder(label, "classes")
-        )
+        name = self.folder.subfolder(label, "classes")
+        name = re.sub(
+            "^__", "%5F_", name
+        )  # `datasets` skips such a folder, as it does __pycache__.
+        return _SPLIT_WORD.sub(lambda word: word[0].title(), name)
 
     def _annotations(self, sample: Sample) -> dict[str, Any]:
         contents, cells = self.contents, dict[str, Any]()

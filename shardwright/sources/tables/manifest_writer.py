@@ -29,7 +29,7 @@ class ManifestWriter(Writer):
 
     def __init__(self, contents: Contents, folder: Folder, splits: list[str]) -> None:
         for name in (MANIFEST, LABELS):
-            folder.new_name(name)
+            folder.reserve(name)
         super().__init__(contents, folder, splits)
 
     def add(self, sample: Sample) -> dict[str, bytes]:

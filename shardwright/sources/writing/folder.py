@@ -44,6 +44,10 @@ class Folder:
         # `safe` never leaves a tilde and a short number at the end, so this name is free.
         return f"{name}~{uses + 1}" if uses else name
 
+    def reserve(self, name: str, within: str = "") -> bool:
+        """Keeps a safe name from being given to anything else. Returns False if it was taken."""
+        return self.new_name(name, within) == name
+
     def subfolder(self, text: str, within: str = "") -> str:
         """Returns the name of the folder for a split or a class, which is the same each time."""
         if (within, text) not in self._subfolders:

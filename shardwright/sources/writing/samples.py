@@ -10,6 +10,7 @@ import numpy as np
 
 from shardwright.containers.fields import Fields, as_text, values_of
 from shardwright.dataset import selection
+from shardwright.dataset.stored import StoredShard
 from shardwright.errors import BadRecord, Reject
 from shardwright.features import boxes
 from shardwright.features.category import CategoryFeature
@@ -20,7 +21,8 @@ from shardwright.features.stored import StoredFeature
 from shardwright.imaging import arrays, decode, video_names
 from shardwright.imaging.decoders import IMAGE_SUFFIXES
 from shardwright.imaging.geometry import Corners, Size
-from shardwright.manifest.rows import BoxAttribute
+from shardwright.manifest.rows import ONE_CLASS, BoxAttribute
+from shardwright.manifest.split_names import UNNAMED
 from shardwright.runtime.dtypes import Array
 from shardwright.sources.writing.contents import Contents, Part
 
@@ -124,7 +126,8 @@ class Sample:
         points = list(zip(*lists, strict=True))
         return [
             Instance(
-                label=labels[at] if labels else "object",
+                label=(labels[at] if labels else "")
+                or (str(numbers[at]) if numbers else ONE_CLASS),
                 number=numbers[at] if numbers else None,
                 corners=box,
                 attributes={name: _plain(own[at]) for name, own in attributes.items() if own},
@@ -153,7 +156,12 @@ class Sample:
 def read(contents: Contents, split: selection.Choice) -> Iterator[Sample]:
     for number, (shard, fields) in enumerate(selection.samples(contents.dataset, split), 1):
         contents.dataset.features.check_schema(fields)
-        yield Sample(contents, shard.split, fields, number)
+        yield Sample(contents, split_of(shard), fields, number)
+
+
+def split_of(shard: StoredShard) -> str:
+    """Files whose names tell no split are for training, as `convert` takes them."""
+    return "train" if shard.split == UNNAMED and not shard.entry else shard.split
 
 
 def in_pixels(fraction: float, side: int) -> float:
