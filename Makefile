@@ -40,7 +40,8 @@ SLOW := cloud_storage dataflow docs exports faults images machine manifests own_
 	understanding archives embedded web s3 training updates audit shaping tiles dicom formats planner processes \
 	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories \
 	right_by_default any_folder annotation_tools validate frames pairs captions buckets \
-	wrong_labels model review review_page extract card scheduling
+	wrong_labels model review review_page extract card scheduling \
+	mixing streaming trainers
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)

@@ -83,6 +83,7 @@ setup(
             "import-linter",
             "ipykernel",
             "label-studio-sdk",
+            "lightning",
             "markdown-it-py",
             "mlcroissant",
             "moto[s3]",

@@ -18,6 +18,7 @@ import scale
 import shaping
 import sources
 import speed
+import streaming
 import updates
 from harness import Bench
 
@@ -53,6 +54,8 @@ SUITES = {
     "extract": extracting.run,
     "arrays": arrays.run,
     "readers": readers.run,
+    "streaming": streaming.run,
+    "shuffle": streaming.shuffle,
 }
 
 

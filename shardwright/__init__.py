@@ -7,7 +7,7 @@ Each function imports what it needs, so that importing this loads neither Beam n
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Never
 
 from shardwright.errors import DataError, ShardwrightError, Skip, StorageError, UsageError
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit", "Card", "DataError", "Dataset", "Diff", "Extraction", "Problem", "Report",
     "ShardwrightError", "Skip", "StorageError", "Summary", "UsageError", "audit", "card", "collate",
-    "convert", "diff", "extract", "open", "validate",
+    "convert", "diff", "extract", "mix", "open", "validate",
 ]  # fmt: skip
 
 _Path = str | os.PathLike[str]
@@ -272,14 +272,46 @@ def card(
     return view.write(storage.absolute(dataset), license, description, citation)
 
 
-def open(target: _Path | Sequence[_Path], *, label_key: str | None = None) -> "Dataset":
-    """Opens a dataset folder, or a file, folder or glob of anybody's TFRecords, or several."""
+def open(
+    target: _Path | Sequence[_Path],
+    *,
+    label_key: str | None = None,
+    cache_dir: _Path | None = None,
+    cache_size: int | str | None = None,
+) -> "Dataset":
+    """Opens a dataset folder, or a file, folder or glob of anybody's TFRecords, or several.
+
+    What is read from a bucket is kept in `cache_dir`, up to `cache_size`: bytes, or "20GB".
+    """
     from shardwright import storage
     from shardwright.dataset import joining
     from shardwright.readers.dataset import Dataset
+    from shardwright.readers.parts import Part
 
+    if cache_size is not None and cache_dir is None:
+        raise UsageError("cache_size needs a cache_dir.")
     targets = [target] if isinstance(target, str | os.PathLike) else target
-    return Dataset(joining.opened([storage.absolute(one) for one in targets], label_key))
+    part = Part(joining.opened([storage.absolute(one) for one in targets], label_key))
+    return Dataset(
+        part.dataset, [part if cache_dir is None else part.with_cache(cache_dir, cache_size)]
+    )
+
+
+def mix(weighted: Iterable[tuple["Dataset | _Path", float]]) -> "Dataset":
+    """Returns a dataset whose readers draw from these in the shares that their weights give.
+
+    Labels are matched by name, and the first dataset's keep their numbers. An epoch has as many
+    samples as all of them together. A small one is repeated evenly within it, and a large one is
+    seen whole over several epochs.
+    """
+    from shardwright.readers.dataset import Dataset
+
+    pairs = list(weighted)
+    if not (pairs and all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs)):
+        raise UsageError(
+            "Give pairs of a dataset and its weight: mix([(real, 0.7), (drawn, 0.3)])."
+        )
+    return Dataset.mixed([(one if isinstance(one, Dataset) else open(one), w) for one, w in pairs])
 
 
 def collate(samples: Sequence[Any]) -> Any:

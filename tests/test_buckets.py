@@ -97,12 +97,16 @@ def test_validate_holds_the_list_of_buckets_against_the_records(source, out):
     st.booleans(),
 )
 def test_an_epoch_has_each_sample_once_and_is_even_over_the_ranks(shapes, batch, ranks, drops):
-    shapes = np.array(shapes, np.uint16)
+    shapes, places = np.array(shapes, np.uint16), np.arange(len(shapes))
     try:
-        batches = batch_plan.epoch(shapes, batch, drops, ranks, np.random.default_rng(0))
+        dealt = batch_plan.by_shape(places, shapes, batch, drops, ranks)
+        if not shapes.any():
+            dealt = batch_plan.equal_batches(places, batch, drops, ranks)
     except shardwright.UsageError:
         assert not drops and len(shapes) < ranks + sum(-(-n // batch) for n in np.bincount(shapes))
         return
+    numbers = dealt.steps * ranks + dealt.ranks
+    batches = [dealt.places[numbers == number] for number in np.unique(numbers)]
     assert len(batches) == ranks * batch_plan.count_batches(
         np.bincount(shapes), batch, drops, ranks
     )

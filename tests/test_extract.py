@@ -20,7 +20,7 @@ from pycocotools.cocoeval import COCOeval
 
 import shardwright
 from shardwright.imaging import tracing
-from shardwright.sources.writing.folder import Folder
+from shardwright.sources.folders.imagefolder_writer import ImageFolderWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CLASSES = {1: "cat", 3: "no", 7: "train", 8: "a: <b> & é"}
@@ -417,15 +417,16 @@ def test_an_interrupted_folder_is_no_source_and_the_same_call_finishes_it(
 ):
     shardwright.convert(pets, out)
     shardwright.extract(out, whole := tmp_path / "whole", layout="imagefolder")
-    command, write = ("extract", out, tmp_path / "back", "--layout", "imagefolder"), Folder.write
+    command = ("extract", out, tmp_path / "back", "--layout", "imagefolder")
+    add = ImageFolderWriter.add
 
-    def fail(self, name, parts):
-        if name.endswith("007.jpg"):
+    def fail(self, sample):
+        if sample.number == 7:
             raise KeyboardInterrupt
-        write(self, name, parts)
+        return add(self, sample)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Folder, "write", fail)
+        patched.setattr(ImageFolderWriter, "add", fail)
         assert cli(*command).status == 130
     refused = cli("convert", tmp_path / "back", tmp_path / "again")
     assert refused.status == 1 and "this folder is not complete" in refused.err

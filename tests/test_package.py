@@ -49,7 +49,8 @@ def test_the_public_names():
 
     assert " ".join(shardwright.__all__) == (
         "Audit Card DataError Dataset Diff Extraction Problem Report ShardwrightError Skip "
-        "StorageError Summary UsageError audit card collate convert diff extract open validate"
+        "StorageError Summary UsageError audit card collate convert diff extract mix open "
+        "validate"
     )
     assert " ".join(shardwright.transforms.__all__) == (
         "DecodeAndResize EncodeShards MapSamples PlanShards ReadManifest SerializeExamples "

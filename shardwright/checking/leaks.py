@@ -27,7 +27,7 @@ def into_buckets(
         lambda: ShardKeys(shard.name, shard.split, [])
     )
     groups = set[int]()
-    for content, name, record, group, sample, _ in keys:
+    for content, name, record, group, sample, *_ in keys:
         if group and group not in groups:
             groups.add(group)
             found[group % buckets].seen.append((group, name, record, sample))

@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
+import google_crc32c
+
 from shardwright import storage
 from shardwright.checking import groups
 from shardwright.checking.report import Problem
 from shardwright.checking.side_files import unlike
 from shardwright.containers.base import Record, index_file
 from shardwright.containers.fields import Field, Fields
-from shardwright.dataset import bucket_lists
+from shardwright.dataset import bucket_lists, record_index
 from shardwright.dataset.metadata import ShardEntry
 from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import BadRecord, DataError
@@ -38,6 +40,7 @@ class SampleKeys(NamedTuple):
     group: int = 0
     sample: int = 0
     bucket: Size | None = None
+    index_class: int = record_index.NO_LABEL
 
 
 @dataclass
@@ -100,13 +103,16 @@ class Checker:
         result, keys = ShardResult(shard), list[SampleKeys]()
         index = index_name(shard.name)
         indexed = self.dataset.metadata and self.dataset.metadata.recipe.shards.index
-        measure, lengths = shard.container.writer(len, "none") if indexed else None, list[int]()
+        has_places = shard.entry and record_index.has_places(shard.format, shard.compression)
+        measure = shard.container.writer(len, "none") if has_places else None
+        lengths, checksums = list[int](), list[int]()
 
         def records_in(file: IO[bytes]) -> Iterator[Record]:
             for record in _until_damage(file, result):
                 result.records += 1
                 if measure:
                     lengths.append(measure.add(record.payload))
+                    checksums.append(google_crc32c.value(record.payload))
                 yield record
 
         try:
@@ -126,6 +132,11 @@ class Checker:
             keys = [one._replace(group=group) for one, group in zip(keys, known, strict=True)]
         if indexed and not result.problems:
             result.problems += unlike(self.dataset.target, {index: index_file(lengths)})
+        if shard.entry and not result.problems and (section := shard.read_index()):
+            classes = [one.index_class for one in keys]
+            if section != record_index.pack(shard.entry, classes, lengths, checksums):
+                message = f"it does not agree with {shard.name}. Convert again"
+                result.problems.append(Problem(record_index.FILE_NAME, "wrong_file", message))
         return result, keys
 
     def _check_records(
@@ -187,7 +198,8 @@ class Checker:
         name = dataset.with_place(dataset.id_of(fields) or "", fields) or None
         group = groups.key_of(dataset, self._group_columns, fields)
         bucket = review.size if dataset.features.bucketed else None
-        return review, SampleKeys(content, name, record, group, 0, bucket)
+        index_class = record_index.class_of(dataset.features.label_numbers(fields))
+        return review, SampleKeys(content, name, record, group, 0, bucket, index_class)
 
     @functools.cached_property
     def _group_columns(self) -> dict[str, str]:

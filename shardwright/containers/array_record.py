@@ -58,8 +58,11 @@ class ArrayRecord(Container):
         with _on_disk(file) as path, contextlib.closing(_Reader(path)) as reader:
             yield from (Record(at, 0, reader.read(at)) for at in range(skip, reader.count))
 
-    def places(self, path: str) -> Sequence[int] | None:
-        return range(_opened(path).count + 1) if os.path.isfile(path) else None
+    def has_places(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def places(self, path: str) -> Sequence[int]:
+        return range(_opened(path).count + 1)
 
     def read_at(self, path: str, start: int, end: int) -> bytes:
         return _opened(path).read(start)

@@ -122,9 +122,13 @@ class Container(abc.ABC):
     def find(self, pointer: Pointer) -> Fields:
         return self.parse(pointer.checked(next(self.read_file(pointer.path, pointer.number))))
 
-    def places(self, path: str) -> Sequence[int] | None:
-        """Returns where each record starts and the last ends, or None without random access."""
-        return None
+    def has_places(self, path: str) -> bool:
+        """True if a record of this file can be read without those before it."""
+        return False
+
+    def places(self, path: str) -> Sequence[int]:
+        """Returns where each record starts and the last ends, in a file that `has_places`."""
+        raise NotImplementedError
 
     def stated_count(self, path: str) -> int | None:
         """Returns the number of records, if that is known without walking the file."""

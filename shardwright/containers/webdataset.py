@@ -83,10 +83,11 @@ class WebDataset(WithColumns):
                 f"at or after record {number} at offset {offset}: {error}", error.reason
             ) from error
 
-    def places(self, path: str) -> Sequence[int] | None:
+    def has_places(self, path: str) -> bool:
+        return not storage.at(path).slow and self.recognises(path)
+
+    def places(self, path: str) -> Sequence[int]:
         store = storage.at(path)
-        if store.slow or not self.recognises(path):
-            return None
         with disk_errors(path), store.open(path) as file:
             return [*(offset for offset, _, _ in _samples(file, 1 << 62)), store.size(path)]
 

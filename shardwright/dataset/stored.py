@@ -13,7 +13,7 @@ from shardwright import storage
 from shardwright.containers import CONTAINERS, DEFAULT_FORMAT, any_format_by_name, format_by_name
 from shardwright.containers.base import Container, Record
 from shardwright.containers.fields import Fields, as_text, values_of
-from shardwright.dataset import metadata
+from shardwright.dataset import metadata, record_index
 from shardwright.dataset.metadata import Metadata, ShardEntry
 from shardwright.errors import BadRecord, DataError, UsageError, choices
 from shardwright.features.collection import Features
@@ -42,6 +42,19 @@ class StoredShard:
     labelled: bool | None = None
     compression: str | None = None
     """The shard's compression. This and `labelled` are known where there is an `entry`."""
+    index_section: tuple[int, int] | None = None
+    """The offset and length of its part of `records.index`, if the dataset has that file."""
+
+    @property
+    def index_path(self) -> str:
+        return self.path.removesuffix(self.name) + record_index.FILE_NAME
+
+    def read_index(self) -> bytes:
+        """Returns its section of the index, or nothing if there is none."""
+        with contextlib.suppress(storage.Missing):
+            if self.index_section:
+                return storage.at(self.index_path).read_range(self.index_path, *self.index_section)
+        return b""
 
     @property
     def sample_bytes(self) -> float:
@@ -131,19 +144,25 @@ class StoredDataset:
 
     @classmethod
     def described_by(cls, folder: str, found: Metadata) -> "StoredDataset":
-        shards = [
-            StoredShard(
-                f"{folder}/{entry.name}",
-                entry.name,
-                name,
-                found.recipe.shards.format,
-                entry,
-                split.labelled,
-                found.recipe.shards.compression,
-            )
-            for name, split in found.splits.items()
-            for entry in split.shards
-        ]
+        settings, shards, offset = found.recipe.shards, [], 0
+        with_places = record_index.has_places(settings.format, settings.compression)
+        is_indexed = record_index.FILE_NAME in found.files
+        for name, split in found.splits.items():
+            for entry in split.shards:
+                size = record_index.section_size(entry, with_places=with_places)
+                shards.append(
+                    StoredShard(
+                        f"{folder}/{entry.name}",
+                        entry.name,
+                        name,
+                        settings.format,
+                        entry,
+                        split.labelled,
+                        settings.compression,
+                        (offset, size) if is_indexed else None,
+                    )
+                )
+                offset += size
         return cls(folder, shards, found)
 
     @functools.cached_property
@@ -270,9 +289,8 @@ class StoredDataset:
 def _count(shard: StoredShard) -> int:
     if storage.at(shard.path).slow and (stated := shard.container.stated_count(shard.path)):
         return stated
-    places = shard.container.places(shard.path)
-    if places:
-        return len(places) - 1
+    if shard.container.has_places(shard.path):
+        return len(shard.container.places(shard.path)) - 1
     stated = shard.container.has_columns and shard.container.stated_count(shard.path)
     return stated or sum(1 for _ in shard.read())
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from shardwright.containers import CONTAINERS
 from shardwright.containers.fields import Field, Fields, Kind
+from shardwright.dataset import record_index
 from shardwright.encoding.samples import EncodedRow
 from shardwright.features.image import ImageFeature
 from shardwright.imaging.geometry import Size
@@ -40,6 +41,7 @@ class Tally:
     serialized: int = 0
     """How many samples the records hold."""
     buckets: list[Size] = field(default_factory=list)
+    classes: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: list[EncodedRow], job: Job) -> "Tally":
@@ -62,7 +64,8 @@ class Tally:
             self.ids.append(row.id)
             if key := features.bucketed:
                 self.buckets.append(features.having(ImageFeature)[key].stored_size(key, sample))
-            for number in features.label_numbers(sample):
+            self.classes.append(record_index.class_of(numbers := features.label_numbers(sample)))
+            for number in numbers:
                 self.labels[number] += 1
             for key in sample.keys() - features.schema.keys() if _has_own_steps(job) else ():
                 self.added[key, sample[key].kind, len(sample[key].values)] += 1
@@ -70,6 +73,7 @@ class Tally:
     def merge(self, later: "Tally") -> None:
         self.ids += later.ids
         self.buckets += later.buckets
+        self.classes += later.classes
         self.etags += later.etags
         self.issues += later.issues
         self.labels.update(later.labels)

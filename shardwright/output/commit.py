@@ -7,7 +7,7 @@ import google_crc32c
 import msgspec
 
 from shardwright import storage
-from shardwright.dataset import metadata
+from shardwright.dataset import metadata, record_index
 from shardwright.dataset.exports import exports_for
 from shardwright.dataset.metadata import Metadata
 from shardwright.dataset.stored import StoredDataset, stray_names
@@ -62,6 +62,7 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
         return _leave_uncommitted(job, plan, dataset, totals, receipts)
     for export in exports_for(job.recipe):
         files |= {name: [data] for name, data in export.files(dataset).items()}
+    files[record_index.FILE_NAME] = [receipt.index for receipt in _in_order(dataset, receipts)]
     if plan.reviewed:
         files[reviews.FILE_NAME] = [plan.reviewed]
     version, state = workspace.version(), workspace.confirm()
@@ -93,6 +94,11 @@ def commit_dataset(job: Job, results: Iterable[FinishedShard | ListPart]) -> Sum
         workspace, state, version, Swap(move, remove, _public(summary, job), workspace.output.call)
     )
     return summary
+
+
+def _in_order(dataset: Metadata, receipts: list[Receipt]) -> list[Receipt]:
+    by_name = {receipt.entry.name: receipt for receipt in receipts}
+    return [by_name[entry.name] for split in dataset.splits.values() for entry in split.shards]
 
 
 def _leave_uncommitted(

@@ -8,7 +8,7 @@ import msgspec
 
 from shardwright import storage
 from shardwright.containers.base import Container, index_file
-from shardwright.dataset import bucket_lists, metadata
+from shardwright.dataset import bucket_lists, metadata, record_index
 from shardwright.dataset.metadata import ShardEntry
 from shardwright.errors import DataError, ShardwrightError
 from shardwright.job.model import Job
@@ -89,6 +89,8 @@ class ShardFile:
         container = container.described(columns_for(job), f"{shard_id.split}-{shard_id.index:05d}")
         self._writer = container.writer(self._put, job.recipe.shards.compression)
         self._tally, self._lengths, self._ledger = Tally(), list[int](), Ledger()
+        settings, self._checksums = job.recipe.shards, list[int]()
+        self._has_places = record_index.has_places(settings.format, settings.compression)
 
     def add(self, batch: SampleBatch) -> None:
         if batch.position != self._batches:
@@ -98,6 +100,7 @@ class ShardFile:
             )
         self._batches += 1
         self._lengths += map(self._writer.add, batch.records)
+        self._checksums += map(google_crc32c.value, batch.records if self._has_places else ())
         self._tally.merge(batch.tally)
         if batch.packed_entries:
             self._ledger += ledger.unpack(batch.packed_entries)
@@ -137,6 +140,9 @@ class ShardFile:
             added=sorted(tally.added.items()),
             observed=tally.observed,
             checksums=checksums | {name: entry.checksum},
+            index=record_index.pack(
+                entry, tally.classes, self._lengths if self._has_places else (), self._checksums
+            ),
         )
         with self._cleanup:
             if not workspace.output.own_steps:

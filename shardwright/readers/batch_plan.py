@@ -1,6 +1,7 @@
-"""Plans an epoch as batches of sample numbers, each of one shape, without reading a record."""
+"""Deals the places of an epoch out to steps and ranks, without reading a record."""
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,14 +40,39 @@ def count_batches(counts: Array, batch: int, drop_remainder: bool, ranks: int = 
     return each
 
 
-def epoch(
-    shapes: Array, batch: int, drop_remainder: bool, ranks: int, chance: np.random.Generator | None
-) -> list[Array]:
-    """Returns all ranks' batches, which they take in turn. Without `chance` nothing is shuffled."""
-    order = chance.permutation(len(shapes)) if chance else np.arange(len(shapes))
+class Steps(NamedTuple):
+    """Some places of an epoch, in the order of their steps, each with the rank that reads it."""
+
+    places: Array
+    steps: Array
+    ranks: Array
+
+    def share(self, worker: int, workers: int, done: int) -> "Steps":
+        """Returns every `workers`th step but the first `done` of those, counted from 0 again."""
+        kept = (self.steps % workers == worker) & (self.steps // workers >= done)
+        return Steps(self.places[kept], self.steps[kept] // workers - done, self.ranks[kept])
+
+
+def in_turn(places: Array, batch: int, ranks: int) -> Steps:
+    """The ranks take one sample each in turn, so their number does not change what a step has."""
+    count = np.arange(len(places))
+    return Steps(places, count // (batch * ranks), count % ranks)
+
+
+def equal_batches(places: Array, batch: int, drop_remainder: bool, ranks: int) -> Steps:
+    """Works as `in_turn` does, and gives every rank a batch in the last step too."""
+    steps = count_batches(np.array([len(places)]), batch, drop_remainder, ranks)
+    found = in_turn(places[: steps * batch * ranks], batch, ranks)
+    if 0 < (last := len(found.places) % (batch * ranks)) < ranks:
+        found.steps[-last - ranks :] = steps - 1
+    return found
+
+
+def by_shape(places: Array, shapes: Array, batch: int, drop_remainder: bool, ranks: int) -> Steps:
+    """Gathers batches of one shape, which the ranks take in turn. Each place has its shape."""
     counts = np.bincount(shapes)
-    by_shape = np.split(order[np.argsort(shapes[order], kind="stable")], np.cumsum(counts)[:-1])
-    batches = [own[at : at + batch] for own in by_shape for at in range(0, len(own), batch)]
+    groups = np.split(places[np.argsort(shapes, kind="stable")], np.cumsum(counts)[:-1])
+    batches = [own[at : at + batch] for own in groups for at in range(0, len(own), batch)]
     batches = [one for one in batches if len(one) == batch or not drop_remainder]
     wanted = ranks * count_batches(counts, batch, drop_remainder, ranks)
     # Halving a few batches gives each rank as many, and neither repeats a sample nor drops one.
@@ -55,6 +81,6 @@ def epoch(
             if len(batches[at]) > 1:
                 batches[at], other = np.array_split(batches[at], 2)
                 batches.append(other)
-    if not chance:
-        return sorted(batches, key=lambda one: int(one[0]))[:wanted]
-    return [batches[at] for at in chance.permutation(len(batches))[:wanted]]
+    batches = sorted(batches, key=lambda one: int(one[len(one) // 2]))[:wanted]
+    numbers = np.repeat(np.arange(len(batches)), [*map(len, batches)] or 0)
+    return Steps(np.concatenate([places[:0], *batches]), *np.divmod(numbers, ranks))

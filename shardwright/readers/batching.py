@@ -1,37 +1,12 @@
-"""Finds out how PyTorch's DataLoader batches samples. torch is imported only to collate."""
+"""Turns samples into batches for PyTorch. torch is imported only to collate."""
 
-import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.readers.augmentation import MIXED_SIZES
-
-_FRAMES_SEARCHED = 12
-
-
-class Loader(NamedTuple):
-    batch_size: int = 1
-    stacks: bool = False
-    """True if the loader has PyTorch's own `collate_fn`."""
-
-
-def calling_loader() -> Loader:
-    """PyTorch tells a dataset nothing of its loader, so this looks for it among the callers."""
-    frame = inspect.currentframe()
-    for _ in range(_FRAMES_SEARCHED):
-        if (frame := frame and frame.f_back) is None:
-            break
-        if frame.f_code.co_name == "fetch" and (
-            wanted := frame.f_locals.get("possibly_batched_index")
-        ):
-            fetcher = frame.f_locals.get("self")
-            if getattr(fetcher, "auto_collation", False):
-                name = getattr(getattr(fetcher, "collate_fn", None), "__name__", "")
-                return Loader(len(wanted), name == "default_collate")
-    return Loader()
 
 
 def require_one_size(samples: Sequence[Any], picture: str, boxes: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,19 +16,36 @@ from shardwright.features.category import CategoryFeature
 from shardwright.manifest.vocabulary import Vocabulary
 from shardwright.readers import random_access, table
 from shardwright.readers.augmentation import Options, Resizing, Scale
+from shardwright.readers.chosen import Chosen
+from shardwright.readers.mixing import MixedDataset, share_of
+from shardwright.readers.parts import Part
+from shardwright.readers.plan import Plan
+from shardwright.readers.preparing import changes_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from shardwright.readers.torch_batches import TorchBatches
     from shardwright.readers.torch_reader import TorchDataset
 
 
 class Dataset:
     """A converted dataset, or anybody's TFRecords. Without a split, a reader covers all."""
 
-    def __init__(self, dataset: StoredDataset) -> None:
-        self._dataset = dataset
+    def __init__(self, dataset: StoredDataset, parts: list[Part]) -> None:
+        self._dataset, self._parts = dataset, parts
+
+    @classmethod
+    def mixed(cls, weighted: Sequence[tuple["Dataset", object]]) -> "Dataset":
+        """A mix among them gives its weight to its own parts."""
+        parts = [
+            dataclasses.replace(
+                part,
+                weight=share_of(weight) * part.weight / sum(one.weight for one in dataset._parts),
+            )
+            for dataset, weight in weighted
+            for part in dataset._parts
+        ]
+        return cls(MixedDataset.of_parts(parts), parts)
 
     def __repr__(self) -> str:
         return f"<shardwright.Dataset {self._dataset.target}: {', '.join(self._dataset.splits)}>"
@@ -74,8 +92,16 @@ class Dataset:
         has_gaps = "label_name" in frame and frame["label"].dtype.kind == "f"
         return frame.astype({"label": "Int64"}) if has_gaps else frame
 
-    def records(self, split: Choice = None) -> Iterator[Values]:
-        """Yields each sample once as a dict of NumPy values, with every checksum checked."""
+    def records(
+        self, split: Choice = None, *, balance: bool = False, seed: int = 0, epoch: int = 0
+    ) -> Iterator[Values]:
+        """Yields each sample once as a dict of NumPy values, with every checksum checked.
+
+        Of a mix, or with `balance`, it yields the draw that `seed` and `epoch` decide.
+        """
+        if self._needs_plan(balance):
+            plan = self._plan(split, False, balance, seed)
+            return map(self._dataset.features.decode, plan.samples(plan.epoch(epoch)))
         stored = selection.samples(self._dataset, split)
         return map(self._dataset.features.decode, (fields for _, fields in stored))
 
@@ -91,10 +117,13 @@ class Dataset:
         multi_hot: bool = False,
         channels_first: bool = False,
         seed: int | None = None,
+        balance: bool = False,
     ) -> random_access.SampleSource:
         """The samples of `records` by number or id: a map-style dataset, and a source for Grain."""
         options = Options(resize, random_crop, flip, scale, pairs, multi_hot, channels_first)
-        return random_access.SampleSource(self._dataset, split, options, seed)
+        plan = self._plan(split, False, balance, seed or 0, streaming=False)
+        changes = changes_for(self._dataset, plan.chosen.slices, options, one_form=bool(pairs))
+        return random_access.SampleSource(plan, split, changes, seed)
 
     def tf(
         self,
@@ -112,14 +141,20 @@ class Dataset:
         multi_hot: bool = False,
         batch: int | None = None,
         drop_remainder: bool = False,
+        balance: bool = False,
     ) -> Any:
-        """A `tf.data.Dataset` of graph ops. See docs/reading.md for the options."""
+        """A `tf.data.Dataset`. See docs/reading.md for the options."""
         with _needs("tensorflow"):
             from shardwright.readers import tf_reader
 
         order = tf_reader.Order(cache, shuffle, seed, repeat, batch, drop_remainder)
         options = Options(resize, random_crop, flip, scale, pairs, multi_hot)
-        return tf_reader.read(self._dataset, split, order, options)
+        plan = (
+            self._plan(split, bool(shuffle), balance, seed or 0)
+            if self._needs_plan(balance)
+            else None
+        )
+        return tf_reader.read(self._dataset, split, order, options, plan)
 
     def torch(
         self,
@@ -140,26 +175,26 @@ class Dataset:
         channels_first: bool = False,
         batch: int | None = None,
         drop_remainder: bool = False,
-    ) -> "TorchDataset | TorchBatches":
+        balance: bool = False,
+    ) -> "TorchDataset":
         """An `IterableDataset` that gives each sample once an epoch over all workers and ranks.
 
         With `batch` it gives whole batches of one shape, and each rank equally many.
         """
         with _needs("torch"):
             from shardwright.readers import ranks
-            from shardwright.readers.torch_batches import TorchBatches
-            from shardwright.readers.torch_reader import TorchDataset
+            from shardwright.readers.torch_reader import Batching, TorchDataset
 
         options = Options(resize, random_crop, flip, scale, pairs, multi_hot, channels_first)
-        share = ranks.given(rank, world_size)
-        if batch is None:
-            if drop_remainder:
-                raise UsageError("drop_remainder needs `batch`.")
-            return TorchDataset(
-                self._dataset, split, shuffle, seed, equal_length, share, transform, options
-            )
-        source = random_access.SampleSource(self._dataset, split, options, seed, one_form=True)
-        return TorchBatches(source, batch, drop_remainder, bool(shuffle), seed, share, transform)
+        share, settings = (
+            ranks.given(rank, world_size),
+            Batching(batch, drop_remainder, equal_length),
+        )
+        plan = self._plan(split, bool(shuffle), balance, seed)
+        changes = changes_for(
+            self._dataset, plan.chosen.slices, options, one_form=bool(pairs or batch)
+        )
+        return TorchDataset(plan, changes, settings, share, transform)
 
     def preview(
         self,
@@ -174,6 +209,16 @@ class Dataset:
 
         wanted = preview.Wanted(*([one] if isinstance(one, str) else one for one in (label, ids)))
         return preview.grid(self._dataset, split, grid, wanted)
+
+    def _plan(
+        self, split: Choice, shuffle: bool, balance: bool, seed: int, *, streaming: bool = True
+    ) -> Plan:
+        chosen = Chosen(self._dataset, self._parts, split, streaming=streaming)
+        return Plan(chosen, shuffle=shuffle, balance=balance, seed=seed)
+
+    def _needs_plan(self, balance: bool) -> bool:
+        """False where reading the files through from start to end gives the same samples."""
+        return balance or isinstance(self._dataset, MixedDataset) or bool(self._parts[0].cache)
 
 
 def _by_number(vocabulary: Vocabulary) -> list[str] | dict[int, str]:

@@ -21,8 +21,9 @@ from shardwright.dataset.stored import StoredDataset, StoredShard
 from shardwright.errors import UsageError
 from shardwright.features.base import FieldSpec, Values
 from shardwright.features.image import ImageFeature
-from shardwright.readers import batch_plan, tf_images
+from shardwright.readers import batch_plan, tf_images, tf_plan
 from shardwright.readers.augmentation import MIXED_SIZES, Augmentation, Options
+from shardwright.readers.plan import Plan
 from shardwright.readers.preparing import changes_for
 from shardwright.runtime import parallel, temporary
 from shardwright.storage.archives.store import ArchiveStore
@@ -43,13 +44,19 @@ class Order:
     drop_remainder: bool
 
 
-def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) -> Any:
-    chosen = selection.choose(dataset, split)
+def read(
+    dataset: StoredDataset, split: Choice, order: Order, options: Options, plan: Plan | None
+) -> Any:
+    """With a `plan`, that decides the samples and their order, and Python reads them."""
+    if plan is not None and plan.draws and order.cache:
+        raise UsageError("cache=True would repeat one draw in every epoch. Leave it out.")
+    chosen = selection.choose(dataset, split) if plan is None else plan.chosen.slices
+    is_parsed = bool(dataset.batch) and plan is None
     shards = [piece.shard for piece in chosen]
     changes = changes_for(dataset, chosen, options, one_form=True)
     features, workers = changes.features, _workers()
     schema = features.schema
-    by_files = workers and len(shards) >= workers and not changes.is_random
+    by_files = workers and len(shards) >= workers and not changes.is_random and plan is None
     in_buckets = bool(order.batch) and batch_plan.has_several_shapes(changes)
     by_files = by_files and not in_buckets  # Workers would get unequal numbers of batches.
     by_files = by_files and all(piece.stop is None for piece in chosen)
@@ -59,20 +66,20 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
         order = dataclasses.replace(order, seed=0) if workers != 1 else order
 
     def decode(item: Any, chance: Any = None) -> Any:
-        parsed = item if dataset.batch else _parse(item, schema)
+        parsed = item if is_parsed else _parse(item, schema)
         values = dict(parsed)
         for key, feature in features.items():
             values |= feature.decode_tf(key, parsed, tf)
         return tf_images.changed(changes, values, chance)
 
     # Everything up to the decoding handles stored bytes, which are small.
-    data = _samples(dataset, chosen, order, schema)
-    if _can_count(chosen):
+    data = _samples(dataset, chosen, order, schema) if plan is None else tf_plan.examples(plan)
+    if plan is not None or _can_count(chosen):
         total = sum(selection.lengths(dataset, chosen))
         data = data.apply(tf.data.experimental.assert_cardinality(total))
     if order.cache:
         data = data.cache()
-    if order.shuffle:
+    if order.shuffle and (plan is None or order.cache):
         data = data.shuffle(_buffer(order, shards), order.seed)
     if order.repeat:
         data = data.repeat(None if order.repeat is True else order.repeat)
@@ -81,8 +88,8 @@ def read(dataset: StoredDataset, split: Choice, order: Order, options: Options) 
             data, tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True)
         )
     if in_buckets:
-        data = _by_bucket(data, dataset, order, changes, decode)
-        if not order.repeat:
+        data = _by_bucket(data, is_parsed, order, changes, decode)
+        if not (order.repeat or (plan is not None and plan.draws)):
             counts = np.bincount(batch_plan.shapes_of(chosen))
             batches = batch_plan.count_batches(counts, order.batch or 1, order.drop_remainder)
             data = data.apply(tf.data.experimental.assert_cardinality(batches))
@@ -117,14 +124,12 @@ def _can_count(chosen: list[ShardSlice]) -> bool:
     return all(parallel.fetch(lambda shard: shard.container.stated_count(shard.path), unknown))
 
 
-def _by_bucket(
-    data: Any, dataset: StoredDataset, order: Order, changes: Augmentation, decode: Any
-) -> Any:
+def _by_bucket(data: Any, is_parsed: bool, order: Order, changes: Augmentation, decode: Any) -> Any:
     """Gathers batches of one shape. Samples wait for their batch as they are stored."""
     key, schema = changes.features.bucketed, changes.features.schema
 
     def shape_of(item: Any, _chance: Any = None) -> Any:
-        parsed = item if dataset.batch else _parse(item, schema)
+        parsed = item if is_parsed else _parse(item, schema)
         width, height = changes.features.having(ImageFeature)[key].stored_size_tf(key, parsed, tf)
         return width * 2**32 + height
 

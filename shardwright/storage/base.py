@@ -5,12 +5,13 @@ import contextlib
 import errno
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, ClassVar, NamedTuple
 
 import google_crc32c
 
 from shardwright.errors import FileChanged, StorageError, Unavailable, UsageError
+from shardwright.runtime import parallel
 
 Checksum = tuple[int, int]
 """A file's size and CRC32C."""
@@ -125,6 +126,17 @@ class WritableStore(Store):
     @abc.abstractmethod
     def delete(self, path: str, if_version: str | None = None) -> None:
         """Removes a file if it is there, and at that version."""
+
+    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """Writes files that nobody reads yet. Once it returns, all are whole and will last."""
+
+        def write(file: tuple[str, bytes]) -> None:
+            with self.draft(file[0]) as draft:
+                draft.file.write(file[1])
+                draft.publish(file[0], None)
+
+        for _ in parallel.fetch(write, files):
+            pass
 
     def require_features(self, folder: str) -> None:
         """Raises `StorageError` if the server lacks something that a swap will need."""

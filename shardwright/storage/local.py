@@ -6,7 +6,7 @@ import itertools
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from shardwright.runtime import memory
@@ -110,6 +110,16 @@ class LocalStore(WritableStore):
         finally:
             with contextlib.suppress(OSError):
                 os.remove(temporary)
+
+    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """Syncs once at the end, since syncing each file would take most of the time."""
+        for path, content in files:
+            with disk_errors(path):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "wb") as file:
+                    file.write(content)
+        if hasattr(os, "sync"):  # Windows has none.
+            os.sync()
 
     def version(self, path: str) -> str:
         return self.etag(path) or ABSENT

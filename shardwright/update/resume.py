@@ -40,7 +40,7 @@ def reuse_shard(
         return digest(list(each(functools.partial(_etags, job, matches), rows)))
 
     def is_wanted(receipt: Receipt, run: str) -> bool:
-        if workspace.output.fresh or receipt.inputs != inputs:
+        if workspace.output.fresh or receipt.inputs != inputs or not receipt.index:
             return False
         if not (job.reuses_finished_rows or _is_unfinished_work(job, receipt, run, state)):
             return False

@@ -13,7 +13,7 @@ from shardwright.dataset.stored import StoredDataset
 from shardwright.errors import BadRecord, UsageError, brief, choices, some
 from shardwright.manifest import spreadsheet
 from shardwright.notices import Notice
-from shardwright.runtime import parallel, progress
+from shardwright.runtime import progress
 from shardwright.sources.files import UNFINISHED
 from shardwright.sources.writers import WRITERS
 from shardwright.sources.writing import samples
@@ -161,10 +161,9 @@ def _write(writer: Writer, stored: Iterator[Sample]) -> collections.Counter[str]
             counts[sample.split] += 1
             with _naming(sample):
                 own = writer.add(sample)
-            yield from own.items()
+            yield from ((f"{writer.folder.path}/{name}", data) for name, data in own.items())
 
-    for _ in parallel.fetch(lambda file: writer.folder.write(file[0], [file[1]]), files()):
-        pass
+    storage.writable(writer.folder.path).write_many(files())
     return counts
 
 

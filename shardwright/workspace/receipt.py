@@ -80,6 +80,8 @@ class Receipt(msgspec.Struct, rename={"shard_id": "slot", "issues": "notes"}):
     ledger: Checksum | None = None
     pixels: str = ""
     """A digest of the settings that made the pixels."""
+    index: bytes = b""
+    """The shard's section of `records.index`."""
 
     @property
     def files(self) -> list[str]:

@@ -75,8 +75,11 @@ class TFRecord(Container):
                 return self.parse(pointer.checked(next(framing.read_stream(io.BytesIO(data)))))
         raise BadRecord(f"{path} changed at offset {pointer.offset} while it was being read.")
 
-    def places(self, path: str) -> Sequence[int] | None:
-        return places.of(path) if self.compression(path) == "none" else None
+    def has_places(self, path: str) -> bool:
+        return self.compression(path) == "none"
+
+    def places(self, path: str) -> Sequence[int]:
+        return places.of(path)
 
     def stated_count(self, path: str) -> int | None:
         return places.stated_count(path)
