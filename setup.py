@@ -40,7 +40,7 @@ setup(
         "cloudpickle>=2.1",
         "cykooz.resizer>=4.0.1,<5; sys_platform != 'linux' or platform_machine == 'x86_64'",
         "fasteners>=0.19",
-        "google-cloud-storage>=3.1,<4",
+        "google-cloud-storage>=3.2,<4",
         "google-crc32c>=1.6",
         "imagecodecs>=2024.9.22",
         "inflate64>=1.0.1",

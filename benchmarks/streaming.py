@@ -12,8 +12,9 @@ from harness import PEERS, SHARDWRIGHT, measure, print_table
 import shardwright
 
 _COUNT, _SHARDS, _CLASSES, _BATCH = 10_000, 10, 100, 64
-# It runs on this environment's torch, so that all three have the same.
-_LITDATA = ["litdata==0.2.78", "obstore", "lightning-utilities"]
+# It runs on this environment's torch, so that all three have the same. Without obstore,
+# which knows no emulator, it downloads with Google's client as we do.
+_LITDATA = ["litdata==0.2.78", "lightning-utilities"]
 
 
 def run(bench):
@@ -39,6 +40,8 @@ def run(bench):
     command = [sys.executable, PEERS / "folder_bucket.py", stored, "0.03"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         host = server.stdout.readline().strip()
+        if not host.startswith("http://127.0.0.1:"):  # The clients would go to Google instead.
+            sys.exit("The bucket's server did not start.")
         settings["STORAGE_EMULATOR_HOST"] = host
         # Google's client looks for a metadata server. It finds this one, which has nothing.
         settings |= dict.fromkeys(

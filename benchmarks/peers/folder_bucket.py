@@ -35,13 +35,15 @@ class Bucket(Mock):
             return as_json(self.requests)
         self.requests += 1
         time.sleep(DELAY)
+        if re.fullmatch(r"/storage/v1/b/\w+", address.path):  # The client asks until it is told.
+            return as_json({"name": "bench", "projectNumber": "1", "location": "EU"})
         if address.path.endswith("/o"):
             prefix = parse_qs(address.query).get("prefix", [""])[0]
             return as_json({"items": [{"name": name} for name in FILES if name.startswith(prefix)]})
         name = unquote(address.path.partition("/o/")[2] or address.path[1:])
         if name not in FILES:
             return as_json({"error": {"code": 404, "message": "Not found"}}, 404)
-        data = memoryview(FILES[name])
+        data = FILES[name]
         if "/o/" in address.path and "alt=media" not in address.query:
             return as_json({"name": name, "size": len(data), "crc32c": CRCS[name], "generation": 1})
         if span := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
@@ -49,7 +51,7 @@ class Bucket(Mock):
             return (
                 206,
                 {"Content-Range": f"bytes {start}-{end - 1}/{len(data)}"},
-                bytes(data[start:end]),
+                data[start:end],
             )
         return 200, {"x-goog-hash": f"crc32c={CRCS[name]}"}, FILES[name]
 

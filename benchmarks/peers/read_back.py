@@ -1,6 +1,7 @@
 """Alternates passes of one of our readers and of a peer, and prints the median seconds of each."""
 
 import io
+import itertools
 import os
 import random
 import statistics
@@ -83,9 +84,21 @@ def seconds(data):
     return arrivals[-1] - started
 
 
+def seconds_in_turns(readers):
+    """On one core nothing is read ahead, so short turns cancel the machine's changes of speed."""
+    passes, taken = [*map(iter, readers)], [0.0] * len(readers)
+    for _, at in itertools.product(range(2000 // 100), range(len(readers))):
+        started = time.perf_counter()
+        assert sum(1 for _ in itertools.islice(passes[at], 100)) == 100
+        taken[at] += time.perf_counter() - started
+    return taken
+
+
 if name == "source":
     readers = Shuffled(), InOrder()
 else:
     readers = ours(), hand_written_tf() if name == "tf" else tfrecord_package()
-rounds = [[seconds(reader) for reader in readers] for _ in range(15)]
+rounds = [
+    seconds_in_turns(readers) if cores == "one" else [*map(seconds, readers)] for _ in range(9)
+]
 print(*map(statistics.median, zip(*rounds, strict=True)))

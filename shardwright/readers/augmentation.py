@@ -203,6 +203,10 @@ class Augmentation:
         """How many of the first picture's pixels lie along one pixel of a smaller target."""
         return next((one.scale for one in self.features.having(PairFeature).values()), 1)
 
+    @functools.cached_property
+    def changes_nothing(self) -> bool:
+        return self.options == Options()
+
     @property
     def is_random(self) -> bool:
         return self.options.random_crop or self.options.flip or bool(self.drawn_caption)

@@ -12,10 +12,8 @@ from shardwright.features.image import ImageFeature
 from shardwright.imaging.encode import damage_as_bad_record
 from shardwright.imaging.geometry import Geometry
 from shardwright.imaging.picture import Picture
-from shardwright.readers.augmentation import CAPTION_BITS, Augmentation, Axis, Options
+from shardwright.readers.augmentation import CAPTION_BITS, Augmentation, Axis
 from shardwright.runtime.dtypes import Array
-
-_NONE = Options()
 
 
 def _keep(a: Array, kept: Array) -> Array:
@@ -31,7 +29,7 @@ _OPS: Any = types.SimpleNamespace(
 def decoded(changes: Augmentation, fields: Fields, chance: int) -> Any:
     """`chance` is a random integer."""
     features, options = changes.features, changes.options
-    if options == _NONE:
+    if changes.changes_nothing:
         return features.decode(fields)
     values = _reshaped(changes, fields, chance) if changes.reshapes else features.decode(fields)
     for key, scaling in changes.scalings.items():

@@ -51,7 +51,8 @@ class Batching:
         return samples + change[self.equal_length]
 
 
-class _Run(NamedTuple):
+@dataclasses.dataclass
+class _Run:
     """A stretch of an epoch that was read with one number of ranks. It is the same on all ranks."""
 
     world_size: int
@@ -126,7 +127,11 @@ class TorchDataset(IterableDataset[Any]):
                 "The loader's workers read this dataset, so it does not know how far they are. Use "
                 "torchdata's StatefulDataLoader, or .torch(batch=N) and state_dict(batches=COUNT)."
             )
-        return {"epoch": epoch, "runs": [*map(list, runs)], "of": self._plan.identity()}
+        return {
+            "epoch": epoch,
+            "runs": [[*dataclasses.astuple(run)] for run in runs],
+            "of": self._plan.identity(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass gives the rest of that epoch."""
@@ -195,16 +200,18 @@ class TorchDataset(IterableDataset[Any]):
         samples = self._decoded(
             zip(self._plan.samples(order[places]), map(int, chances), strict=True)
         )
-        last, transform = progress.runs[-1], self._transform or (lambda sample: sample)
-        for done, length in enumerate(np.bincount(steps).tolist(), 1):
-            step = list(itertools.islice(samples, length))
-            if loader.stacks and not self._transform:
+        samples = map(self._transform, samples) if self._transform else samples
+        is_checked, is_batched = loader.stacks and not self._transform, bool(self._batching.batch)
+        run = progress.runs[-1]
+        for length in np.bincount(steps).tolist():
+            step = [*itertools.islice(samples, length)]
+            if is_checked:
                 batching.require_one_size(step, changes.picture, changes.boxes)
-            results = [transform(as_tensors(sample)) for sample in step]
-            *first, final = [batching.collate(results)] if self._batching.batch else results
-            yield from first
-            progress.runs[-1] = _Run(*last[:4], done)
-            yield final
+            last = batching.collate(step) if is_batched else step.pop()
+            if not is_batched:
+                yield from step
+            run.steps_done += 1
+            yield last
 
     def _steps_left(self, order: Array, runs: list[_Run]) -> Steps:
         """Goes through the epoch's runs, and deals the rest out anew wherever two differ."""
@@ -227,7 +234,7 @@ class TorchDataset(IterableDataset[Any]):
 
     def _decoded(self, stored: Iterator[tuple[Fields, int]]) -> Iterator[Any]:
         def decode(item: tuple[Fields, int]) -> Any:
-            return numpy_images.decoded(self._changes, *item)
+            return as_tensors(numpy_images.decoded(self._changes, *item))
 
         size = max((piece.shard.sample_bytes for piece in self._plan.chosen.pieces), default=1e6)
         threads = 1 if get_worker_info() else min(parallel.usable_cores(), _DECODING_THREADS)

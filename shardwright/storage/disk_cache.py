@@ -106,6 +106,7 @@ class DiskCache:
         if self._stale is None:
             for kind in (_KEPT, _PASSING):
                 (self.folder / kind).mkdir(exist_ok=True)
+            (self.folder / _KEPT_BYTES).touch()
             (self.folder / _DRAFT).unlink(missing_ok=True)
             pieces = sorted(
                 _pieces(self.folder / _KEPT), key=lambda one: (self._is_own(one[2]), one)
@@ -135,11 +136,12 @@ class DiskCache:
         return 0
 
     def _kept_bytes(self) -> int:
-        text = (self.folder / _KEPT_BYTES).read_text()
-        return int(text) if text else _bytes_in(self.folder / _KEPT)
+        return int((self.folder / _KEPT_BYTES).read_text())
 
     def _set_kept_bytes(self, count: int) -> None:
-        (self.folder / _KEPT_BYTES).write_text(str(count))
+        """Writes in place, since emptying the file first makes some disks flush it."""
+        with (self.folder / _KEPT_BYTES).open("r+") as file:
+            file.write(f"{count:020d}")
 
     @contextlib.contextmanager
     def _lock(self, name: str) -> Iterator[None]:

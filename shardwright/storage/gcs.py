@@ -66,7 +66,8 @@ class GcsStore(BucketStore):
             except exceptions.RequestRangeNotSatisfiable:
                 return b""
 
-        return request(path, functools.partial(download, checksum=None))
+        # Without a single shot the client reads 8 kB at a time, which costs more than the rest.
+        return request(path, functools.partial(download, checksum=None, single_shot_download=True))
 
     def open(self, path: str) -> IO[bytes]:
         # Ranged reads carry no checksum, so the object is fetched whole, to disk.
