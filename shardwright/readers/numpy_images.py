@@ -1,5 +1,6 @@
 """Decodes a sample with the readers' options, on the path that converting uses."""
 
+import math
 import types
 from typing import Any
 
@@ -24,6 +25,8 @@ _OPS: Any = types.SimpleNamespace(
     minimum=np.minimum, maximum=np.maximum, round=np.rint, floor=np.floor, where=np.where,
     stack=np.stack, reshape=np.reshape, cast=np.asarray, gather=np.take, keep=_keep,
 )  # fmt: skip
+# For single numbers, Python's own functions are many times quicker than NumPy's.
+_SCALAR_OPS: Any = types.SimpleNamespace(minimum=min, maximum=max, round=round, floor=math.floor)
 
 
 def decoded(changes: Augmentation, fields: Fields, chance: int) -> Any:
@@ -55,7 +58,7 @@ def _reshaped(changes: Augmentation, fields: Fields, chance: int) -> Values:
             values |= features[key].decode(key, fields)
         width, height = map(float, picture.size if picture else values[key].shape[1::-1])
         if first is None:
-            axes = first = changes.axes(_OPS, height, width, place)
+            axes = first = changes.axes(_SCALAR_OPS, height, width, place)
         elif key == changes.target:
             axes = changes.axes_of_target(first)
         else:
