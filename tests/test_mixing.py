@@ -291,3 +291,56 @@ def test_ranks_in_lanes_share_few_blocks_and_mix_a_sorted_dataset(tmp_path, monk
     assert 300 < blocks.max() < 1000 and sorted(order) == [*range(2000)]
     assert sum(len({*blocks[rank::4]}) for rank in range(4)) <= blocks.max() + shuffling.LANES
     assert np.mean([len({*batch}) for batch in (order[:1984] // 200).reshape(-1, 32)]) > 9
+
+
+def test_workers_agree_on_the_epoch_although_it_is_set_late(large):
+    running = iter(DataLoader(data := large.torch(shuffle=True, batch=10), None, num_workers=2))
+    data.set_epoch(7)
+    assert flat(in_batches(running)) == ids(large.torch(shuffle=True))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_state_serves_one_pass_and_not_a_later_epoch(large, workers):
+    data = large.torch(batch=10, seed=np.int64(1))
+    data.load_state_dict(data.state_dict(batches=17))
+    loader = DataLoader(data, None, num_workers=workers)
+    assert [len(list(loader)) for _ in range(2)] == [3, 20]
+    assert at_epoch(data, 1).state_dict(batches=0)["epoch"] == 1
+
+    first, second = (
+        StatefulDataLoader(at_epoch(large.torch(batch=50), n), None, num_workers=workers)
+        for n in (0, 1)
+    )
+    list(itertools.islice(first, 4))
+    second.load_state_dict(first.state_dict())
+    assert len(list(second)) == 4
+
+
+def test_a_state_cannot_reach_workers_that_have_started(large):
+    loader = DataLoader(data := large.torch(batch=50), None, num_workers=1, persistent_workers=True)
+    list(loader)
+    data.load_state_dict(data.state_dict(batches=1))
+    with pytest.raises(shardwright.UsageError, match="Make a new loader"):
+        list(loader)
+
+
+def test_buckets_resume_under_a_resize_and_too_short_a_rest_is_named(tmp_path, large):
+    sizes = [(64, 32), (32, 64), (48, 48)]
+    rows = [{"image": photo(n, sizes[n % 3]), "id": str(n)} for n in range(30)]
+    shardwright.convert(rows, tmp_path / "out", resize="buckets:64", upscale=True)
+    dataset = shardwright.open(tmp_path / "out")
+    seen = flat(in_batches(itertools.islice(before := dataset.torch(shuffle=True, batch=4), 3)))
+    (after := dataset.torch(shuffle=True, batch=4, resize="crop:8")).load_state_dict(
+        before.state_dict()
+    )
+    assert sorted(seen + flat(in_batches(after)), key=int) == [row["id"] for row in rows]
+
+    resumed = large.torch(batch=9, rank=0, world_size=4)
+    resumed.load_state_dict(large.torch(batch=9).state_dict(batches=22))
+    with pytest.warns(UserWarning, match="The last 2 sample"):
+        assert list(resumed) == []
+
+
+def test_a_slice_of_a_mix_is_that_of_each_part(large, small):
+    mixed = shardwright.mix([(large, 1), (small, 1)])
+    assert sorted(ids(mixed.records("train[:10]"))) == sorted(mixed.to_pandas("train[:10]")["id"])

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import signal
 import sys
 
@@ -168,6 +169,7 @@ def test_a_cache_never_passes_its_size_and_gives_what_was_put_in(tmp_path_factor
     folder = tmp_path_factory.mktemp("cache") / "own"
     for key, number in reads:
         content, cache = key.encode() * number, DiskCache(folder, size, frozenset(key))
+        cache.tidy()
         with cache.open(f"{key}.{number}", lambda content=content: io.BytesIO(content)) as file:
             assert file.read() == content
         assert sum(path.stat().st_size for path in pieces(folder.parent)) <= size
@@ -175,7 +177,7 @@ def test_a_cache_never_passes_its_size_and_gives_what_was_put_in(tmp_path_factor
 
 def test_another_datasets_files_give_way(tmp_path):
     for key in "ab":
-        cache = DiskCache(tmp_path / "own", 100, frozenset(key))
+        (cache := DiskCache(tmp_path / "own", 100, frozenset(key))).tidy()
         for number in range(10):
             cache.open(f"{key}.{number}", lambda: io.BytesIO(bytes(10))).close()
         assert sorted(path.name for path in pieces(tmp_path)) == [f"{key}.{n}" for n in range(10)]
@@ -209,3 +211,22 @@ def test_a_dataset_of_the_last_release_streams(name, bucket, tmp_path):
     remote = shardwright.open(bucket.upload(folder, "old"), cache_dir=tmp_path)
     assert epoch(remote, 0) == sorted(one["id"] for one in local.records())
     assert len(epoch(remote, 0, balance=True)) == sum(local.splits.values())
+
+
+def test_a_reader_outlives_an_update_of_another_split(tmp_path, out):
+    for number, split in enumerate(("train", "train", "val")):
+        put(tmp_path / f"in/{split}/a/{number}.jpg", encoded(photo(number)))
+    shardwright.convert(tmp_path / "in", out)
+    source = shardwright.open(out).source("val")
+    put(tmp_path / "in/train/a/new.jpg", encoded(photo(9)))
+    shardwright.convert(tmp_path / "in", out)
+    assert source[0]["id"] == b"val/a/2.jpg"
+
+
+def test_a_cache_may_be_deleted_or_made_smaller(uploaded, requests, tmp_path):
+    dataset = shardwright.open(uploaded, cache_dir=(cache := tmp_path / "cache"))
+    assert epoch(dataset, 0) == IDS
+    shutil.rmtree(cache)
+    assert epoch(dataset, 1) == IDS and len(pieces(cache)) > 5
+    shardwright.open(uploaded, cache_dir=cache, cache_size=20_000)
+    assert 0 < sum(path.stat().st_size for path in pieces(cache)) <= 20_000

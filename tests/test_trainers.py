@@ -37,6 +37,12 @@ with open(f"seen-{os.environ['RANK']}.json", "w") as file:
 """
 
 
+def script_of(trainer):
+    page = (ROOT / "docs/training.md").read_text()
+    (script,) = re.findall(rf"^```python\n(# train_{trainer}\.py\n.*?)^```", page, re.M | re.S)
+    return script
+
+
 @pytest.mark.parametrize("trainer", ["lightning", "accelerate", "keras"])
 def test_two_processes_see_each_sample_once_an_epoch(trainer, tmp_path):
     count, port = 67, free_port()
@@ -44,9 +50,7 @@ def test_two_processes_see_each_sample_once_an_epoch(trainer, tmp_path):
     shardwright.convert(
         write_csv(make_pets(tmp_path, count), [("path", "label"), *rows]), tmp_path / "out"
     )
-    page = (ROOT / "docs/training.md").read_text()
-    (script,) = re.findall(rf"^```python\n(# train_{trainer}\.py\n.*?)^```", page, re.M | re.S)
-    script = put(tmp_path / f"train_{trainer}.py", script)
+    script = put(tmp_path / f"train_{trainer}.py", script_of(trainer))
 
     def train(rank):
         environment = {
@@ -63,3 +67,25 @@ def test_two_processes_see_each_sample_once_an_epoch(trainer, tmp_path):
     assert (len(first), len(second)) == (68, 66) and weights == pytest.approx(other_weights)
     assert sorted(first[:34] + second[:33]) == sorted(first[34:] + second[33:]) == [*range(count)]
     assert first[:34] != first[34:]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_with_the_next_epochs_order(tmp_path, monkeypatch):
+    import lightning
+    import torch
+
+    rows = [(f"img/{number:03d}.jpg", number) for number in range(40)]
+    shardwright.convert(
+        write_csv(make_pets(tmp_path, 40), [("path", "label"), *rows]), tmp_path / "out"
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(script_of("lightning"), scope := {})
+    seen, loss = [], torch.nn.functional.cross_entropy
+    monkeypatch.setattr(
+        torch.nn.functional, "cross_entropy", lambda x, y: seen.extend(y.tolist()) or loss(x, y)
+    )
+    scope["train"].set_epoch(0)  # As in a new process.
+    (saved,) = tmp_path.rglob("*.ckpt")
+    lightning.Trainer(max_epochs=3, devices=1).fit(scope["Model"](), ckpt_path=saved)
+    scope["train"].set_epoch(2)
+    assert seen == [label for _, labels in scope["train"] for label in labels.tolist()]

@@ -26,11 +26,27 @@ class ShardSlice(NamedTuple):
 
 
 def choose(dataset: StoredDataset, choice: Choice) -> list[ShardSlice]:
-    if choice is None:
-        return [ShardSlice(shard) for shard in dataset.shards]
-    chosen = [piece for part in parts(dataset, choice) for piece in _part(dataset, part)]
-    if not chosen:
+    chosen = [
+        piece
+        for member in dataset.members or [dataset]
+        for piece in of_member(dataset, member, choice)
+    ]
+    if not chosen and choice is not None:
         raise UsageError(f"{choice!r} chooses no sample of {dataset.target}.")
+    return chosen
+
+
+def of_member(dataset: StoredDataset, member: StoredDataset, choice: Choice) -> list[ShardSlice]:
+    """Each member of a mix is sliced by itself, and may lack a split that another has."""
+    if choice is None:
+        return [ShardSlice(shard) for shard in member.shards]
+    chosen: list[ShardSlice] = []
+    for part in parts(dataset, choice):
+        found = None if part in dataset.splits else _SLICE.fullmatch(part)
+        shards = dataset.select(found[1].strip() if found else part)
+        if member is not dataset:
+            shards = [shard for shard in member.shards if shard.split == shards[0].split]
+        chosen += _sliced(member, shards, found) if found else map(ShardSlice, shards)
     return chosen
 
 
@@ -72,12 +88,9 @@ def samples_of(dataset: StoredDataset, piece: ShardSlice) -> Iterator[Fields]:
         raise BadRecord(f"{message} Is its name or its index wrong?", "record_count")
 
 
-def _part(dataset: StoredDataset, part: str) -> Iterator[ShardSlice]:
-    found = None if part in dataset.splits else _SLICE.fullmatch(part)
-    shards = dataset.select(found[1].strip() if found else part)
-    if not found:
-        yield from map(ShardSlice, shards)
-        return
+def _sliced(
+    dataset: StoredDataset, shards: list[StoredShard], found: re.Match[str]
+) -> Iterator[ShardSlice]:
     counts = dataset.count(shards)
     total = sum(counts)
     start, stop, _ = slice(*(_bound(text, total) for text in found.groups()[1:])).indices(total)

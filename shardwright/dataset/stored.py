@@ -119,6 +119,8 @@ class StoredDataset:
     """Damage is somebody else's to report, so inference works from what can be read."""
     frugal: bool = False
     """Readers set it, so that no whole file is fetched before their first sample."""
+    members: list["StoredDataset"] = dataclasses.field(default_factory=list)
+    """The datasets that it is a mix of, if it is one."""
 
     @classmethod
     def of(

@@ -1,6 +1,8 @@
 """Deals the places of an epoch out to steps and ranks, without reading a record."""
 
+import dataclasses
 import heapq
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +36,8 @@ def count_batches(counts: Array, batch: int, drop_remainder: bool, ranks: int = 
     each = -(-int((-(-counts // batch)).sum()) // ranks)
     if each * ranks > counts.sum():
         raise UsageError(
-            f"{counts.sum():,} samples do not give {ranks} ranks equally many batches. Pass a "
-            "larger batch, or drop_remainder=True."
+            f"{counts.sum():,} samples do not give {ranks} ranks equally many batches. Pass "
+            "drop_remainder=True, or use fewer ranks."
         )
     return each
 
@@ -84,3 +86,45 @@ def by_shape(places: Array, shapes: Array, batch: int, drop_remainder: bool, ran
     batches = sorted(batches, key=lambda one: int(one[len(one) // 2]))[:wanted]
     numbers = np.repeat(np.arange(len(batches)), [*map(len, batches)] or 0)
     return Steps(np.concatenate([places[:0], *batches]), *np.divmod(numbers, ranks))
+
+
+@dataclasses.dataclass(frozen=True)
+class Dealing:
+    """All that decides which rank reads a place in which step."""
+
+    world_size: int
+    batch: int
+    whole_batches: bool
+    """True if the reader makes the batches, and False if a loader makes them of its samples."""
+    by_shape: bool
+    drop_remainder: bool
+    equal_length: str | None
+
+    def evened(self, samples: int) -> int:
+        """Returns how many samples all ranks get together, if they are given one by one."""
+        change = {"drop": -(samples % self.world_size), "pad": -samples % self.world_size, None: 0}
+        return samples + change[self.equal_length]
+
+    def deal(self, places: Array, shapes: Array) -> Steps:
+        """`shapes` has that of every place in the epoch."""
+        if not self.whole_batches:
+            return in_turn(np.resize(places, self.evened(len(places))), self.batch, self.world_size)
+        sizes = self.batch, self.drop_remainder, self.world_size
+        return (
+            by_shape(places, shapes[places], *sizes)
+            if self.by_shape
+            else equal_batches(places, *sizes)
+        )
+
+    def deal_rest(self, places: Array, shapes: Array) -> Steps:
+        """Deals what another number of ranks has left, which may be too little for all of these."""
+        try:
+            return self.deal(places, shapes)
+        except UsageError:
+            steps = dataclasses.replace(self, drop_remainder=True).deal(places, shapes)
+            warnings.warn(
+                f"The last {len(places) - len(steps.places):,} sample(s) of this resumed epoch "
+                f"cannot give each of {self.world_size} ranks a batch, and are left out.",
+                stacklevel=2,
+            )
+            return steps

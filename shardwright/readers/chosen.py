@@ -1,6 +1,5 @@
 """The samples that a reader was given, numbered from 0 through all of their shards."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -12,7 +11,7 @@ from shardwright.containers.fields import Fields
 from shardwright.dataset import record_index, selection
 from shardwright.dataset.selection import Choice, ShardSlice
 from shardwright.dataset.stored import StoredDataset, StoredShard
-from shardwright.errors import BadRecord, UsageError
+from shardwright.errors import BadRecord
 from shardwright.readers import shard_records
 from shardwright.readers.mixing import MixedDataset
 from shardwright.readers.parts import Part, is_remote
@@ -29,7 +28,7 @@ class Piece:
     shard: StoredShard
     start: int
     length: int
-    way: type[ShardRecords]
+    reader: type[ShardRecords]
     samples_per_record: int
     records_per_block: int
     """A block is the records that are fetched together: all of a shard that is read as a whole."""
@@ -44,11 +43,10 @@ class Chosen:
         self, dataset: StoredDataset, parts: list[Part], split: Choice, *, streaming: bool
     ) -> None:
         self.dataset, self.parts = dataset, list(parts)
-        self.slices: list[ShardSlice] = []
+        self.slices = selection.choose(dataset, split)
         self.pieces: list[Piece] = []
         for at, part in enumerate(parts):
-            own = _slices(dataset, part.dataset, split)
-            self.slices += own
+            own = selection.of_member(dataset, part.dataset, split)
             self.pieces += _pieces(at, part, own, streaming)
         self.starts = np.cumsum([0, *(piece.length for piece in self.pieces)])
         self.is_remote = any(is_remote(piece.shard) for piece in self.pieces)
@@ -85,7 +83,7 @@ class Chosen:
         # A lock that another thread held when this process was forked would never be freed.
         key, own = (os.getpid(), piece), self.pieces[piece]
         return self._readers.get(key) or self._readers.setdefault(
-            key, own.way(self.parts[own.part], own.shard)
+            key, own.reader(self.parts[own.part], own.shard)
         )
 
     def samples_in(self, piece: int, record: int, payload: bytes) -> list[Fields]:
@@ -123,33 +121,21 @@ class Chosen:
         return np.array(rows, np.int64).reshape(-1, 4).T
 
 
-def _slices(whole: StoredDataset, member: StoredDataset, split: Choice) -> list[ShardSlice]:
-    """A member of a mix may lack a split that the others have."""
-    chosen = selection.choose(whole, split)
-    if member is whole or split is None:
-        return chosen if member is whole else selection.choose(member, None)
-    own: list[ShardSlice] = []
-    for name in selection.parts(whole, split):
-        with contextlib.suppress(UsageError):
-            own += selection.choose(member, name)
-    return own
-
-
 def _pieces(at: int, part: Part, slices: list[ShardSlice], streaming: bool) -> list[Piece]:
-    ways: dict[str, type[ShardRecords]] = {}
+    readers: dict[str, type[ShardRecords]] = {}
     per_record, pieces = part.dataset.batch or 1, []
     counts = part.dataset.count([one.shard for one in slices])
     for (shard, start, stop), count in zip(slices, counts, strict=True):
         if not (length := (stop or count) - start):
             continue
         kind = shard.index_path if shard.entry else shard.path  # One dataset's shards are alike.
-        if kind not in ways:
-            ways[kind] = shard_records.way_to_read(part, shard, streaming=streaming)
+        if kind not in readers:
+            readers[kind] = shard_records.reader_for(part, shard, streaming=streaming)
         records = -(-count // per_record)
         per_block = (
-            records if ways[kind] is AsAWhole else shard_records.block_length(shard, records)
+            records if readers[kind] is AsAWhole else shard_records.block_length(shard, records)
         )
         pieces.append(
-            Piece(at, shard, start, length, ways[kind], per_record, min(per_block, records))
+            Piece(at, shard, start, length, readers[kind], per_record, min(per_block, records))
         )
     return pieces

@@ -18,7 +18,7 @@ from shardwright.readers import random_access, table
 from shardwright.readers.augmentation import Options, Resizing, Scale
 from shardwright.readers.chosen import Chosen
 from shardwright.readers.mixing import MixedDataset, share_of
-from shardwright.readers.parts import Part
+from shardwright.readers.parts import Part, is_remote
 from shardwright.readers.plan import Plan
 from shardwright.readers.preparing import changes_for
 
@@ -99,7 +99,7 @@ class Dataset:
 
         Of a mix, or with `balance`, it yields the draw that `seed` and `epoch` decide.
         """
-        if self._needs_plan(balance):
+        if balance or isinstance(self._dataset, MixedDataset) or self._is_cached:
             plan = self._plan(split, False, balance, seed)
             return map(self._dataset.features.decode, plan.samples(plan.epoch(epoch)))
         stored = selection.samples(self._dataset, split)
@@ -121,7 +121,7 @@ class Dataset:
     ) -> random_access.SampleSource:
         """The samples of `records` by number or id: a map-style dataset, and a source for Grain."""
         options = Options(resize, random_crop, flip, scale, pairs, multi_hot, channels_first)
-        plan = self._plan(split, False, balance, seed or 0, streaming=False)
+        plan = self._plan(split, False, balance, seed, streaming=False)
         changes = changes_for(self._dataset, plan.chosen.slices, options, one_form=bool(pairs))
         return random_access.SampleSource(plan, split, changes, seed)
 
@@ -149,11 +149,13 @@ class Dataset:
 
         order = tf_reader.Order(cache, shuffle, seed, repeat, batch, drop_remainder)
         options = Options(resize, random_crop, flip, scale, pairs, multi_hot)
-        plan = (
-            self._plan(split, bool(shuffle), balance, seed or 0)
-            if self._needs_plan(balance)
-            else None
-        )
+        plan = None
+        if balance or isinstance(self._dataset, MixedDataset):
+            plan = self._plan(split, bool(shuffle), balance, seed)
+        elif self._is_cached:
+            plan = self._plan(
+                split, bool(shuffle), False, tf_reader.any_seed() if seed is None else seed
+            )
         return tf_reader.read(self._dataset, split, order, options, plan)
 
     def torch(
@@ -211,14 +213,20 @@ class Dataset:
         return preview.grid(self._dataset, split, grid, wanted)
 
     def _plan(
-        self, split: Choice, shuffle: bool, balance: bool, seed: int, *, streaming: bool = True
+        self,
+        split: Choice,
+        shuffle: bool,
+        balance: bool,
+        seed: int | None,
+        *,
+        streaming: bool = True,
     ) -> Plan:
         chosen = Chosen(self._dataset, self._parts, split, streaming=streaming)
         return Plan(chosen, shuffle=shuffle, balance=balance, seed=seed)
 
-    def _needs_plan(self, balance: bool) -> bool:
-        """False where reading the files through from start to end gives the same samples."""
-        return balance or isinstance(self._dataset, MixedDataset) or bool(self._parts[0].cache)
+    @property
+    def _is_cached(self) -> bool:
+        return bool(self._parts[0].cache) and any(map(is_remote, self._dataset.shards))
 
 
 def _by_number(vocabulary: Vocabulary) -> list[str] | dict[int, str]:

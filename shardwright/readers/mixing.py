@@ -27,7 +27,6 @@ from shardwright.sources.records import merging
 class MixedDataset(StoredDataset):
     """It has all its members' shards, and gives their samples one set of keys and numbers."""
 
-    members: list[StoredDataset] = dataclasses.field(default_factory=list)
     mask_classes: list[dict[int, int]] = dataclasses.field(default_factory=list)
 
     @classmethod

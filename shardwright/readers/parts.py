@@ -46,7 +46,9 @@ class Part:
         etags = parallel.fetch(lambda path: storage.at(path).etag(path), foreign)
         part = dataclasses.replace(self, etags=dict(zip(foreign, etags, strict=True)))
         keys = frozenset(map(part.key_of, self.dataset.shards))
-        return dataclasses.replace(part, cache=DiskCache(own, size_in_bytes(size), keys, keeps))
+        cache = DiskCache(own, size_in_bytes(size), keys, keeps)
+        cache.tidy()
+        return dataclasses.replace(part, cache=cache)
 
 
 def is_remote(shard: StoredShard) -> bool:

@@ -19,8 +19,13 @@ _SELECTING, _ORDERING, _MERGING, _AUGMENTING = range(4)
 
 
 class Plan:
-    def __init__(self, chosen: Chosen, *, shuffle: bool, balance: bool, seed: int) -> None:
-        self.chosen, self._shuffle, self._balance, self._seed = chosen, shuffle, balance, seed
+    def __init__(self, chosen: Chosen, *, shuffle: bool, balance: bool, seed: int | None) -> None:
+        self.chosen, self._shuffle, self._balance, self._seed = (
+            chosen,
+            shuffle,
+            balance,
+            int(seed or 0),
+        )
         self._parts = [at for at in range(len(chosen.parts)) if chosen.numbers_of(at)]
         self._classes = {part: _classes(chosen, part) for part in self._parts if balance}
 
@@ -87,7 +92,7 @@ class Plan:
         return found
 
     def _random(self, purpose: int, epoch: int, part: int = 0) -> np.random.Generator:
-        return np.random.default_rng([purpose, part, epoch % 2**32, self._seed % 2**64])
+        return np.random.default_rng([purpose, part, int(epoch) % 2**32, self._seed % 2**64])
 
 
 def _classes(chosen: Chosen, part: int) -> Array:

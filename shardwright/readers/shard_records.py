@@ -2,6 +2,7 @@
 
 import abc
 import array
+import contextlib
 import io
 import itertools
 import mmap
@@ -14,10 +15,10 @@ import google_crc32c
 
 from shardwright import storage
 from shardwright.containers.tfrecord.framing import HEADER_BYTES
-from shardwright.dataset import record_index
+from shardwright.dataset import metadata, record_index
 from shardwright.dataset.record_index import ShardIndex
-from shardwright.dataset.stored import StoredShard
-from shardwright.errors import BadRecord
+from shardwright.dataset.stored import StoredDataset, StoredShard
+from shardwright.errors import BadRecord, DataError
 from shardwright.readers.parts import Part, is_remote
 from shardwright.storage.base import disk_errors, size_and_crc
 
@@ -43,7 +44,17 @@ def index_of(part: Part, shard: StoredShard) -> ShardIndex | None:
             if found := record_index.unpack(file.read(), shard.entry):
                 return found
         part.cache.discard(name)
-    return record_index.unpack(shard.read_index(), shard.entry)
+    return record_index.unpack(shard.read_index(), shard.entry) or _moved_index(shard)
+
+
+def _moved_index(shard: StoredShard) -> ShardIndex | None:
+    """An update that leaves a shard as it is may still move its section of the index."""
+    folder = shard.path.removesuffix(f"/{shard.name}")
+    with contextlib.suppress(DataError):
+        for now in StoredDataset.described_by(folder, metadata.load(folder)).shards:
+            if now.entry and now.entry == shard.entry:
+                return record_index.unpack(now.read_index(), now.entry)
+    return None
 
 
 class ShardRecords(abc.ABC):
@@ -242,7 +253,7 @@ class _Payloads(Sequence[bytes]):
         return self._data[self._ends[at] : self._ends[at + 1]]
 
 
-def way_to_read(part: Part, shard: StoredShard, *, streaming: bool) -> type[ShardRecords]:
+def reader_for(part: Part, shard: StoredShard, *, streaming: bool) -> type[ShardRecords]:
     """Judges by one shard how all of its dataset's can be read."""
     is_indexed = record_index.has_places(shard.format, shard.compression) and index_of(part, shard)
     if not is_indexed and is_remote(shard) and (streaming or part.cache):

@@ -29,7 +29,7 @@ def shuffled(chosen: Chosen, part: int, counts: Array, random: np.random.Generat
     if size <= _BYTES_SHUFFLED_FREELY or block_length == 1:
         return random.permutation(numbers)
 
-    units, is_whole = chosen.blocks_of(numbers), any(piece.way is AsAWhole for piece in pieces)
+    units, is_whole = chosen.blocks_of(numbers), any(piece.reader is AsAWhole for piece in pieces)
     if not is_whole:  # A sample's repeats should not all come within one window.
         units = units * int(counts.max()) + ordinals(counts)
     distinct, units = np.unique(units, return_inverse=True)

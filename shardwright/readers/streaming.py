@@ -33,7 +33,7 @@ def samples(chosen: Chosen, numbers: Array, *, has_strays: bool = False) -> Iter
     def load(visit: int) -> Sequence[bytes]:
         own, piece = wanted[bounds[visit] : bounds[visit + 1]] % span, int(piece_of[visit])
         is_stray = (
-            has_strays and len(own) <= _FEW_RECORDS and chosen.pieces[piece].way is not AsAWhole
+            has_strays and len(own) <= _FEW_RECORDS and chosen.pieces[piece].reader is not AsAWhole
         )
         return chosen.records(piece).read(own.tolist(), streaming=not is_stray)
 
@@ -59,7 +59,7 @@ def _visits(chosen: Chosen, numbers: Array, pieces: Array) -> Array:
     """Returns each sample's visit. They are numbered in the order in which they begin."""
     blocks = chosen.blocks_of(numbers)
     by_block = np.argsort(blocks, kind="stable")
-    is_whole = np.array([piece.way is AsAWhole for piece in chosen.pieces])[pieces[by_block]]
+    is_whole = np.array([piece.reader is AsAWhole for piece in chosen.pieces])[pieces[by_block]]
     follows_gap = (np.diff(by_block, prepend=0) > _LONGEST_GAP) & ~is_whole
     begins = (np.diff(blocks[by_block], prepend=-1) != 0) | follows_gap
     visits = np.empty(len(numbers), np.int64)
@@ -69,7 +69,7 @@ def _visits(chosen: Chosen, numbers: Array, pieces: Array) -> Array:
 
 def _ahead(chosen: Chosen) -> int:
     fitting = int(_BYTES_AHEAD // max(piece.block_bytes for piece in chosen.pieces))
-    fewest = _WHOLE_SHARDS_AHEAD if any(piece.way is AsAWhole for piece in chosen.pieces) else 2
+    fewest = _WHOLE_SHARDS_AHEAD if any(piece.reader is AsAWhole for piece in chosen.pieces) else 2
     return min(parallel.CONCURRENT_READS, max(fewest, fitting))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import os
+import random
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -103,6 +104,11 @@ def read(
             tf.data.experimental.AutoShardPolicy.DATA
         )
     return data.prefetch(tf.data.AUTOTUNE).with_options(sharing)
+
+
+def any_seed() -> int:
+    """Returns a new seed, unless several workers must agree on one."""
+    return random.SystemRandom().getrandbits(32) if _workers() == 1 else 0
 
 
 def _workers() -> int | None:

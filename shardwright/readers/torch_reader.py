@@ -5,11 +5,12 @@ steps in turn, which is the order in which a DataLoader asks them. So workers ch
 """
 
 import dataclasses
+import functools
 import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ from shardwright.containers.fields import Fields
 from shardwright.errors import UsageError
 from shardwright.readers import batch_plan, batching, loaders, numpy_images, ranks
 from shardwright.readers.augmentation import Augmentation
-from shardwright.readers.batch_plan import Steps
+from shardwright.readers.batch_plan import Dealing, Steps
+from shardwright.readers.bookmark import Bookmark, Progress, Stretch
 from shardwright.readers.loaders import Loader
 from shardwright.readers.plan import Plan
 from shardwright.readers.ranks import Share
@@ -45,27 +47,6 @@ class Batching:
         if not (self.batch is None or (isinstance(self.batch, int) and self.batch > 0)):
             raise UsageError(f"batch is a number of samples, and not {self.batch!r}.")
 
-    def evened(self, samples: int, world_size: int) -> int:
-        """Returns how many samples all ranks get together, if they are given one by one."""
-        change = {"drop": -(samples % world_size), "pad": -samples % world_size, None: 0}
-        return samples + change[self.equal_length]
-
-
-@dataclasses.dataclass
-class _Run:
-    """A stretch of an epoch that was read with one number of ranks. It is the same on all ranks."""
-
-    world_size: int
-    batch: int
-    worker: int = 0
-    workers: int = 1
-    steps_done: int = 0
-
-
-class _Progress(NamedTuple):
-    epoch: int
-    runs: list[_Run]
-
 
 class TorchDataset(IterableDataset[Any]):
     def __init__(
@@ -84,14 +65,7 @@ class TorchDataset(IterableDataset[Any]):
         )
         self._given, self._found = share, Share()
         self._loader: Loader | None = None
-        # In shared memory, so that workers which persist between epochs see it change.
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
-        self._has_workers = torch.zeros((), dtype=torch.bool).share_memory_()  # type: ignore[no-untyped-call]
-        self._loaded: _Progress | None = None
-        """A state that the next pass goes on from."""
-        self._progress: _Progress | None = None
-        has_shapes = settings.batch and batch_plan.has_several_shapes(changes)
-        self._shapes = batch_plan.shapes_of(plan.chosen.slices) if has_shapes else None
+        self._bookmark = Bookmark()
         self._temporary = temporary.Folder() if plan.chosen.is_remote else None
         self._temporary_path = self._temporary.path if self._temporary else ""
 
@@ -102,9 +76,7 @@ class TorchDataset(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Call before each epoch, with the same number on every rank, to get a new order."""
-        self._epoch.fill_(epoch)
-        if self._loaded and self._loaded.epoch != epoch:
-            self._loaded = None
+        self._bookmark.set_epoch(epoch)
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:
         """Returns how far the epoch has come. Any number of ranks can go on from any rank's state.
@@ -112,89 +84,102 @@ class TorchDataset(IterableDataset[Any]):
         A StatefulDataLoader asks its workers for it. Behind a plain DataLoader with workers, pass
         how many `batches` the loop has taken in this pass.
         """
-        epoch, runs = self._loaded or self._progress or _Progress(int(self._epoch), [])
-        is_behind_workers = bool(self._has_workers) and not get_worker_info()
+        (epoch, earlier), current = self._bookmark.start(), self._bookmark.current
         if batches is not None:
-            if not self._batching.batch:
-                raise UsageError("Counting batches needs .torch(batch=N).")
-            if is_behind_workers:
-                epoch, runs = self._loaded or _Progress(int(self._epoch), [])
-            elif self._progress and not self._loaded:
-                runs = runs[:-1]
-            runs = [*runs, _Run(self._share.world_size, self._batching.batch, steps_done=batches)]
-        elif is_behind_workers:
+            if not self._batching.batch or batches < 0:
+                raise UsageError("`batches` is a count of the batches that .torch(batch=N) gave.")
+            current = Stretch(self._dealing(Loader()), steps_done=batches)
+        elif self._bookmark.is_behind_workers:
             raise UsageError(
                 "The loader's workers read this dataset, so it does not know how far they are. Use "
                 "torchdata's StatefulDataLoader, or .torch(batch=N) and state_dict(batches=COUNT)."
             )
-        return {
-            "epoch": epoch,
-            "runs": [[*dataclasses.astuple(run)] for run in runs],
-            "of": self._plan.identity(),
-        }
+        progress = Progress(epoch, [*earlier, current] if current else earlier)
+        return progress.as_state() | {"of": self._plan.identity()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The next pass gives the rest of that epoch."""
-        if state["of"] != self._plan.identity():
+        """The next pass gives the rest of that epoch, unless a later epoch has been set."""
+        if state.get("of") != self._plan.identity():
             raise UsageError(
                 "This state is of other rows, of another version of them, or of another seed, "
                 "shuffle, balance or mix. Begin the epoch anew with set_epoch."
             )
-        self._loaded = _Progress(state["epoch"], [_Run(*run) for run in state["runs"]])
+        self._bookmark.load(Progress.of_state(state))
 
     def __len__(self) -> int:
         """The samples of a whole epoch on this rank or, with `batch`, its batches."""
-        (rank, world_size), settings = self._share, self._batching
-        if not settings.batch:
-            return len(range(rank, settings.evened(len(self._plan), world_size), world_size))
-        counts = np.array([len(self._plan)])
-        if self._shapes is not None:
-            drawn = self._plan.epoch(int(self._epoch)) if self._plan.draws else slice(None)
+        dealing, plan = self._dealing(Loader()), self._plan
+        if not dealing.whole_batches:
+            return len(range(self._share.rank, dealing.evened(len(plan)), dealing.world_size))
+        counts = np.array([len(plan)])
+        if dealing.by_shape:
+            drawn = plan.epoch(self._bookmark.epoch) if plan.draws else slice(None)
             counts = np.bincount(self._shapes[drawn])
-        return batch_plan.count_batches(counts, settings.batch, settings.drop_remainder, world_size)
+        return batch_plan.count_batches(
+            counts, dealing.batch, dealing.drop_remainder, dealing.world_size
+        )
 
     def __iter__(self) -> Iterator[Any]:
-        share, loader, info = self._share, loaders.reading(self) or self._loader, get_worker_info()
-        worker = (info.id, info.num_workers) if info else (0, 1)
-        self._has_workers.fill_(bool(info))
+        loader, info = loaders.reading(self) or self._loader, get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if self._batching.batch and loader and loader.stacks:
             raise UsageError("With `batch`, the dataset makes the batches. Pass batch_size=None.")
-        if worker == (1, worker[1]) and not (loader or self._batching.batch):
+        if worker == 1 and not (loader or self._batching.batch):  # One warning is enough.
             warnings.warn(
                 "The loader's batch size is not known, so each worker may end on a short batch and "
                 "len(loader) may be too small. With .torch(batch=N) it is exact.",
                 stacklevel=2,
             )
-        epoch, runs = self._loaded or _Progress(int(self._epoch), [])
-        # A worker's own state has only its own steps left, so those are not shared out again.
-        if divided := next((run for run in runs if run.workers > 1), None):
-            if (divided.worker, divided.workers) != worker:
-                raise UsageError(f"This state is of a loader with {divided.workers} workers.")
-            worker = (0, 1)
-        loader = loader or Loader()
-        run = _Run(share.world_size, self._batching.batch or loader.batch_size, *worker)
-        self._loaded, self._progress = None, _Progress(epoch, [*runs, run])
-        if info and info.num_workers > 1:
+        if workers > 1 and os.path.isdir(self._temporary_path):
             self._share_downloads()
-        return self._pass(self._progress, share.rank, loader)
+        epoch, earlier = self._bookmark.begin_pass()
+        # A worker's own state has only its own steps left, so those are not shared out again.
+        if divided := next((one for one in earlier if one.workers > 1), None):
+            if (divided.worker, divided.workers) != (worker, workers):
+                raise UsageError(f"This state is of a loader with {divided.workers} workers.")
+            worker, workers = 0, 1
+        loader = loader or Loader()
+        current = self._bookmark.current = Stretch(self._dealing(loader), worker, workers)
+        return self._pass(Progress(epoch, [*earlier, current]), self._share.rank, loader)
 
     @property
     def _share(self) -> Share:
         """The process group may start after the dataset is made."""
         return self._given or ranks.current() or self._found
 
+    @functools.cached_property
+    def _shapes(self) -> Array:
+        """The number of each sample's bucket. A saved state may need it despite `resize`."""
+        if self._changes.features.bucketed:
+            return batch_plan.shapes_of(self._plan.chosen.slices)
+        return np.zeros(len(self._plan), np.uint8)
+
+    def _dealing(self, loader: Loader) -> Dealing:
+        batch, drop_remainder, equal_length = dataclasses.astuple(self._batching)
+        return Dealing(
+            world_size=self._share.world_size,
+            batch=batch or loader.batch_size,
+            whole_batches=bool(batch),
+            by_shape=bool(batch) and batch_plan.has_several_shapes(self._changes),
+            drop_remainder=drop_remainder,
+            equal_length=equal_length,
+        )
+
     def _share_downloads(self) -> None:
         """A rank's workers need the same blocks. Without a cache they share a temporary one."""
         parts = self._plan.chosen.parts
-        for at, part in enumerate(parts) if os.path.isdir(self._temporary_path) else ():
+        for at, part in enumerate(parts):
             if not part.cache:
                 parts[at] = part.with_cache(
                     self._temporary_path, _BYTES_BETWEEN_WORKERS, keeps=False
                 )
 
-    def _pass(self, progress: _Progress, rank: int, loader: Loader) -> Iterator[Any]:
+    def _pass(self, progress: Progress, rank: int, loader: Loader) -> Iterator[Any]:
+        # An error in `__iter__` would kill a persistent worker. From here it reaches the user.
+        if get_worker_info():
+            self._bookmark.require_every_state()
         order, changes = self._plan.epoch(progress.epoch), self._changes
-        left = self._steps_left(order, progress.runs)
+        left = _steps_left(progress.stretches, self._shapes[order])
         places, steps = left.places[left.ranks == rank], left.steps[left.ranks == rank]
         chances = self._plan.chances(progress.epoch)[places] if changes.is_random else places * 0
         samples = self._decoded(
@@ -202,7 +187,7 @@ class TorchDataset(IterableDataset[Any]):
         )
         samples = map(self._transform, samples) if self._transform else samples
         is_checked, is_batched = loader.stacks and not self._transform, bool(self._batching.batch)
-        run = progress.runs[-1]
+        current = progress.stretches[-1]
         for length in np.bincount(steps).tolist():
             step = [*itertools.islice(samples, length)]
             if is_checked:
@@ -210,27 +195,8 @@ class TorchDataset(IterableDataset[Any]):
             last = batching.collate(step) if is_batched else step.pop()
             if not is_batched:
                 yield from step
-            run.steps_done += 1
+            current.steps_done += 1
             yield last
-
-    def _steps_left(self, order: Array, runs: list[_Run]) -> Steps:
-        """Goes through the epoch's runs, and deals the rest out anew wherever two differ."""
-        left = self._dealt(order, np.arange(len(order)), runs[0])
-        for before, run in zip([runs[0], *runs], runs, strict=False):
-            if (run.world_size, run.batch) != (before.world_size, before.batch):
-                left = self._dealt(order, np.unique(left.places), run)
-            left = left.share(run.worker, run.workers, run.steps_done)
-        return left
-
-    def _dealt(self, order: Array, places: Array, run: _Run) -> Steps:
-        settings = self._batching
-        if not settings.batch:
-            places = np.resize(places, settings.evened(len(places), run.world_size))
-            return batch_plan.in_turn(places, run.batch, run.world_size)
-        sizes = run.batch, settings.drop_remainder, run.world_size
-        if self._shapes is None:
-            return batch_plan.equal_batches(places, *sizes)
-        return batch_plan.by_shape(places, self._shapes[order[places]], *sizes)
 
     def _decoded(self, stored: Iterator[tuple[Fields, int]]) -> Iterator[Any]:
         def decode(item: tuple[Fields, int]) -> Any:
@@ -243,6 +209,18 @@ class TorchDataset(IterableDataset[Any]):
             chunks = parallel.chunked(stored, executor.batch_size(size / 4))
             return map(decode, itertools.chain.from_iterable(chunks))
         return executor.Threads(threads).map_items(decode, stored, max(size, _LEAST_SAMPLE_BYTES))
+
+
+def _steps_left(stretches: list[Stretch], shapes: Array) -> Steps:
+    """Goes through the epoch so far, and deals the rest out anew wherever the dealing changed."""
+    dealing = stretches[0].dealing
+    left = dealing.deal(np.arange(len(shapes)), shapes)
+    for stretch in stretches:
+        if stretch.dealing != dealing:
+            dealing = stretch.dealing
+            left = dealing.deal_rest(np.unique(left.places), shapes)
+        left = left.share(stretch.worker, stretch.workers, stretch.steps_done)
+    return left
 
 
 def as_tensors(value: Any) -> Any:

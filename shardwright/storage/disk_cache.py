@@ -38,7 +38,8 @@ class DiskCache:
     """The keys of the files that are being read. Other files' pieces give way to theirs."""
     keeps: bool = True
     opened_at: float = dataclasses.field(default_factory=time.time)
-    _stale: list[Path] | None = None
+    _stale: list[Path] = dataclasses.field(default_factory=list)
+    """The kept pieces of other files that nobody has used since this opened, the oldest last."""
 
     def open(self, name: str, download: Callable[[], IO[bytes]]) -> IO[bytes]:
         """Returns the piece. One process downloads it, and the others wait for that."""
@@ -67,62 +68,75 @@ class DiskCache:
     def would_keep(self, size: int) -> bool:
         """True if a further piece would stay, and not only pass through."""
         with disk_errors(str(self.folder)), self._lock("room"):
-            has_stale = bool(self._stale_pieces())
+            self._set_up_if_gone()
             fits = self._kept_bytes() + _bytes_in(self.folder / _PASSING) + size <= self.size
-            return self.keeps and (has_stale or fits)
+            return self.keeps and (bool(self._stale) or fits)
 
     def discard(self, name: str) -> None:
         """Removes a piece that was found damaged."""
         with disk_errors(str(self.folder)), self._lock("room"):
             for kind in (_KEPT, _PASSING):
                 (self.folder / kind / name).unlink(missing_ok=True)
-            self._stale = None  # So that the kept bytes are counted again.
+            self._tidy()
+
+    def tidy(self) -> None:
+        """Call it first. It clears up after a kill, or after a run with a larger `size`."""
+        with disk_errors(str(self.folder)), self._lock("room"):
+            self._tidy()
 
     def _add(self, name: str, file: IO[bytes]) -> None:
-        size = file.seek(0, os.SEEK_END)
-        stale, kept = self._stale_pieces(), self._kept_bytes()
-        passing = sorted(_pieces(self.folder / _PASSING))
-        used = kept + sum(own for _, own, _ in passing)
-        while used + size > self.size >= size and stale:
-            freed = self._remove_if_unused(stale.pop())
-            kept, used = kept - freed, used - freed
-        while passing and used + size > self.size >= kept + size:
+        self._set_up_if_gone()
+        if not self._make_room(size := file.seek(0, os.SEEK_END)):
+            return
+        kept, room_to_keep = (
+            self._kept_bytes(),
+            self.size - min(self.size // 4, _MOST_PASSING_BYTES),
+        )
+        kind = _KEPT if self.keeps and kept + size <= room_to_keep else _PASSING
+        if kind == _KEPT:  # The count comes first, so a kill can only make the cache seem fuller.
+            self._set_kept_bytes(kept + size)
+        file.seek(0)
+        with (self.folder / _DRAFT).open("wb") as draft:
+            shutil.copyfileobj(file, draft, 1 << 20)
+        (self.folder / _DRAFT).replace(self.folder / kind / name)
+
+    def _make_room(self, size: int) -> bool:
+        """Removes stale pieces, then the oldest passing ones. Returns whether there is room."""
+        if size > self.size:
+            return False
+        kept, passing = self._kept_bytes(), sorted(_pieces(self.folder / _PASSING))
+        lacking = kept + sum(own for _, own, _ in passing) + size - self.size
+        while lacking > 0 and self._stale:
+            freed = self._remove_if_unused(self._stale.pop())
+            self._set_kept_bytes(kept := kept - freed)
+            lacking -= freed
+        if kept + size > self.size:
+            return False
+        while lacking > 0:
             _, freed, path = passing.pop(0)
             path.unlink()
-            used -= freed
-        room_to_keep = self.size - min(self.size // 4, _MOST_PASSING_BYTES)
-        is_kept = self.keeps and kept + size <= room_to_keep
-        fits = used + size <= self.size
-        # The count comes first, so that a kill can only make the cache seem fuller than it is.
-        self._set_kept_bytes(kept + size if fits and is_kept else kept)
-        if fits:
-            file.seek(0)
-            with (self.folder / _DRAFT).open("wb") as draft:
-                shutil.copyfileobj(file, draft, 1 << 20)
-            (self.folder / _DRAFT).replace(self.folder / (_KEPT if is_kept else _PASSING) / name)
+            lacking -= freed
+        return True
 
-    def _stale_pieces(self) -> list[Path]:
-        """Returns other files' kept pieces, the oldest last. The first call also tidies up."""
-        if self._stale is None:
-            for kind in (_KEPT, _PASSING):
-                (self.folder / kind).mkdir(exist_ok=True)
-            (self.folder / _KEPT_BYTES).touch()
-            (self.folder / _DRAFT).unlink(missing_ok=True)
-            pieces = sorted(
-                _pieces(self.folder / _KEPT), key=lambda one: (self._is_own(one[2]), one)
-            )
-            kept = sum(size for _, size, _ in pieces)
-            while kept > self.size:  # The folder was filled under a larger size.
-                _, size, path = pieces.pop(0)
-                path.unlink()
-                kept -= size
-            self._set_kept_bytes(kept)
-            self._stale = [
-                path
-                for used, _, path in pieces[::-1]
-                if used < self.opened_at and not self._is_own(path)
-            ]
-        return self._stale
+    def _set_up_if_gone(self) -> None:
+        if not (self.folder / _KEPT_BYTES).exists():
+            self._tidy()
+
+    def _tidy(self) -> None:
+        for kind in (_KEPT, _PASSING):
+            (self.folder / kind).mkdir(exist_ok=True)
+        (self.folder / _DRAFT).unlink(missing_ok=True)
+        pieces = sorted(_pieces(self.folder / _KEPT), key=lambda one: (self._is_own(one[2]), one))
+        kept = sum(size for _, size, _ in pieces)
+        while kept > self.size:
+            _, size, path = pieces.pop(0)
+            path.unlink()
+            kept -= size
+        (self.folder / _KEPT_BYTES).touch()
+        self._set_kept_bytes(kept)
+        others = ((used, path) for used, _, path in reversed(pieces) if not self._is_own(path))
+        self._stale = [path for used, path in others if used < self.opened_at]
+        self._make_room(0)
 
     def _is_own(self, path: Path) -> bool:
         return path.name.partition(".")[0] in self.own
@@ -136,7 +150,7 @@ class DiskCache:
         return 0
 
     def _kept_bytes(self) -> int:
-        return int((self.folder / _KEPT_BYTES).read_text())
+        return int((self.folder / _KEPT_BYTES).read_text() or 0)
 
     def _set_kept_bytes(self, count: int) -> None:
         """Writes in place, since emptying the file first makes some disks flush it."""
