@@ -41,7 +41,7 @@ SLOW := cloud_storage dataflow docs exports faults images machine manifests own_
 	matrix last_release privacy retries crashes own_picture whole_samples guarantee merging histories \
 	right_by_default any_folder annotation_tools validate frames pairs captions buckets \
 	wrong_labels model review review_page extract card scheduling \
-	mixing streaming trainers
+	mixing streaming trainers guides
 QUICK := --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/test_%.py)
 check: lint
 	$(BIN)/pytest $(QUICK)

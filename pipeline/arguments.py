@@ -7,7 +7,7 @@ from shardwright.errors import UsageError
 from shardwright.recipe.option_table import GROUPS, flag
 
 _BEAM = "Options that Beam knows, such as --runner DataflowRunner, are passed on to it."
-_SPLIT = "such as val, fold0+fold1 or 'train[:10%%]' (all)"
+_SPLIT = "take only this part, such as val, fold0+fold1 or 'train[:10%%]'"
 _TARGET = "a dataset folder, or a file, folder or glob of anybody's TFRecords"
 _SOURCE = "a manifest (file or glob), a folder, a zip or tar, or TFRecords; local, gs:// or s3://"
 _MEASURED = {
@@ -97,44 +97,52 @@ def _convert(command: argparse.ArgumentParser) -> None:
         "output", metavar="OUTPUT", help="the dataset's folder; local, gs:// or s3://"
     )
     command.add_argument(
-        "--max-rejected", metavar="N|P%", help="more than this fails the job (1%%)"
+        "--max-rejected",
+        metavar="N|P%",
+        help="fail if more rows than this are rejected (default: 1%%)",
     )
     command.add_argument(
         "--overwrite", action="store_true", help="replace a dataset made with other settings"
     )
     command.add_argument(
-        "--base", metavar="DATASET", help="keep the splits and label numbers of a version elsewhere"
+        "--base",
+        metavar="DATASET",
+        help="keep the splits and label numbers of this earlier version",
     )
     command.add_argument(
-        "--exclude", metavar="FILE", help="ids to leave out: a list, or an audit's CSV"
+        "--exclude", metavar="FILE", help="leave out the ids in this list, or in an audit's CSV"
     )
     command.add_argument(
         "--review", metavar="FILE", help="apply an audit's reviewed CSV, and remember it"
     )
     command.add_argument(
-        "--append", action="store_true", help="add these rows to the dataset; replace known ids"
+        "--append",
+        action="store_true",
+        help="add the source's rows to the dataset, replacing any of the same id",
     )
     command.add_argument(
         "--max-removed",
         metavar="N|P%",
-        help="stop if more of the dataset's rows vanish (the larger of 10 and 20%%)",
+        help="fail if an update would remove more rows (default: 10, or 20%% if that is more)",
     )
     command.add_argument(
-        "--fresh", action="store_true", help="decide splits and label numbers anew; reuse nothing"
+        "--fresh",
+        action="store_true",
+        help="decide splits and label numbers anew, and reuse no image",
     )
     command.add_argument(
         "--reuse-transformed",
         action="store_true",
-        help="keep what the same --transform made before, since nothing that it reads has changed",
+        help="reuse what the same --transform made before, as nothing that it reads has changed",
     )
     command.add_argument(
         "--strict", action="store_true", help="stop before the commit if there is any warning"
     )
     command.add_argument(
-        "--allow-warning", action="append", metavar="CODE", help="a warning that --strict accepts"
+        "--allow-warning", action="append", metavar="CODE", help="let --strict accept this warning"
     )
     command.add_argument(
-        "--dry-run", action="store_true", help="show what was understood; write nothing"
+        "--dry-run", action="store_true", help="show what was understood, and write nothing"
     )
     _add_job(command)
     _add_recipe_options(command)
@@ -162,11 +170,15 @@ def _audit(command: argparse.ArgumentParser) -> None:
         help="also find wrong labels, outliers and shots of one scene, with a pretrained vision "
         "model (default facebook/dinov2-small)",
     )
-    command.add_argument("--embeddings", metavar="FILE", help="your own, in place of --model")
     command.add_argument(
-        "--predictions", metavar="FILE", help="your classifier's probabilities, to judge labels by"
+        "--embeddings", metavar="FILE", help="use these embeddings of your own in place of --model"
     )
-    command.add_argument("--save-embeddings", metavar="FILE", help="write the model's as Parquet")
+    command.add_argument(
+        "--predictions", metavar="FILE", help="judge the labels by your classifier's probabilities"
+    )
+    command.add_argument(
+        "--save-embeddings", metavar="FILE", help="save the model's embeddings as Parquet"
+    )
     command.add_argument("--csv", metavar="FILE", help="also write a table for convert --review")
     command.add_argument("--report", metavar="FILE.html", help="also write a page to review in")
     command.add_argument("--strict", action="store_true", help="fail on any finding")
@@ -174,7 +186,9 @@ def _audit(command: argparse.ArgumentParser) -> None:
         "--label-key", metavar="KEY", help="the label's key in anybody's TFRecords"
     )
     command.add_argument(
-        "--recipe", metavar="NAME|FILE.toml", help="for a source, as for `convert`"
+        "--recipe",
+        metavar="NAME|FILE.toml",
+        help="read a source with this recipe, as `convert` would",
     )
     _add_source_access(command)
     _add_job(command)
@@ -188,7 +202,7 @@ def _audit(command: argparse.ArgumentParser) -> None:
 def _diff(command: argparse.ArgumentParser) -> None:
     """list what differs between two datasets"""
     command.add_argument("old", metavar="OLD", help=_TARGET)
-    command.add_argument("new", metavar="NEW", help="another")
+    command.add_argument("new", metavar="NEW", help="the dataset to compare it with")
 
 
 def _inspect(command: argparse.ArgumentParser) -> None:
@@ -202,13 +216,18 @@ def _preview(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "-o", "--output", metavar="FILE.png", required=True, help="the picture to write"
     )
-    command.add_argument("--grid", metavar="COLUMNSxROWS", default="6x4", help="default: 6x4")
+    command.add_argument(
+        "--grid",
+        metavar="COLUMNSxROWS",
+        default="6x4",
+        help="how many samples to draw (default: 6x4)",
+    )
     command.add_argument("--split", metavar="NAME", help=_SPLIT)
     command.add_argument(
-        "--label", action="append", metavar="NAME", help="only samples with this label"
+        "--label", action="append", metavar="NAME", help="draw only samples with this label"
     )
     command.add_argument(
-        "--ids", "--id", action="append", metavar="ID[,...]", help="only these samples"
+        "--ids", "--id", action="append", metavar="ID[,...]", help="draw only these samples"
     )
     _add_against_sources(command, "show each record beside its source")
 
@@ -250,7 +269,7 @@ def _stats(command: argparse.ArgumentParser) -> None:
 
 def _recipe(command: argparse.ArgumentParser) -> None:
     """list the packaged recipes, or print one to copy and edit"""
-    command.add_argument("name", metavar="NAME", nargs="?")
+    command.add_argument("name", metavar="NAME", nargs="?", help="the recipe to print")
 
 
 def _add_source(command: argparse.ArgumentParser, *, several: bool = False) -> None:
@@ -259,7 +278,9 @@ def _add_source(command: argparse.ArgumentParser, *, several: bool = False) -> N
         "source", metavar="SOURCE", nargs="+" if several else None, help=_SOURCE + merged
     )
     command.add_argument(
-        "--recipe", metavar="NAME|FILE.toml", help="see `shardwright recipe`; flags override it"
+        "--recipe",
+        metavar="NAME|FILE.toml",
+        help="a recipe file, or one that `shardwright recipe` lists; options override it",
     )
     command.add_argument(
         "--allow-code", action="store_true", help="run the transform that a recipe file names"
@@ -269,7 +290,9 @@ def _add_source(command: argparse.ArgumentParser, *, several: bool = False) -> N
 
 def _add_source_access(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "--image-root", metavar="DIR", help="base of relative paths (the manifest's folder)"
+        "--image-root",
+        metavar="DIR",
+        help="the folder at which relative paths start (default: the manifest's)",
     )
     command.add_argument(
         "--allow-pickle", action="store_true", help="load pickled tables, which can run code"
@@ -296,7 +319,12 @@ def _add_against_sources(command: argparse.ArgumentParser, purpose: str) -> None
 
 def _add_job(command: argparse.ArgumentParser) -> None:
     command.epilog = _BEAM
-    command.add_argument("--workers", type=int, metavar="N", help="cores to use here (all)")
+    command.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="how many of this machine's cores to use (default: all)",
+    )
     command.add_argument("--quiet", action="store_true", help="show no progress")
     command.add_argument("--verbose", action="store_true", help="show Beam's log, and tracebacks")
 

@@ -67,6 +67,7 @@ def follow(page, desk, cli):
                 r"^\$ shardwright (.*)\n((?:[^$].*\n|\n)+)", block, re.M
             ):
                 printed = cli(*shlex.split(command)).out
+                printed = printed.replace(f"{desk}/", "")
                 assert re.fullmatch(as_pattern(shown), printed), f"{command}\n{printed}"
     return scope
 
@@ -138,7 +139,14 @@ def test_the_notebook_runs_in_jupyter(tmp_path):
     assert Image.open(io.BytesIO(base64.b64decode(shown[0].data["image/png"]))).width > 600
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_table_of_options_is_the_parsers():
+    written = succeed(sys.executable, ROOT / "docs/make_options.py")
+    assert written == (ROOT / "docs/options.md").read_text() and "`--resize MODE`" in written
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("docs/guides/*.md"))], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text()):
         target = page.parent / path if path else page

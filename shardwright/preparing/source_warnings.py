@@ -37,7 +37,7 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         if flags and len(listed := ",".join(flags)) < 200:
             remedy = f"--label {shlex.quote(listed)} takes each of those for a class."
         message = (
-            f"There is no label column among {some(columns, 20)}, so the records are "
+            f"None of the columns ({some(columns, 20)}) has a label's name, so the records are "
             f"unlabelled. {remedy}"
         )
         if job.layout == "folders":

@@ -17,55 +17,109 @@ def flag(name: str) -> str:
 
 GROUPS: dict[str, dict[str, Option]] = {
     "manifest": {
-        "layout": Option("source.layout", "word", "NAME", "such as folders, coco or yolo (auto)"),
+        "layout": Option(
+            "source.layout",
+            "word",
+            "NAME",
+            "how the source is arranged, such as folders, coco or yolo (default: recognise it)",
+        ),
         "annotations": Option(
             "source.annotations",
             "list",
             "NAME",
-            "the file or folder to use, of several in a folder",
+            "which annotation file or folder to use, where the source has several",
         ),
         "annotator": Option(
-            "source.annotators", "list", "ID|EMAIL", "whose work counts where annotators disagree"
+            "source.annotators",
+            "list",
+            "ID|EMAIL",
+            "whose work counts where Label Studio's annotators disagree",
         ),
         "image": Option(
-            "<image|array>.from", "text", "COLUMN|TEMPLATE", "such as path or '{id}.jpg'"
+            "<image|array>.from",
+            "text",
+            "COLUMN|TEMPLATE",
+            "the column that names each image, or a template such as '{id}.jpg'",
         ),
         "label": Option(
-            "<label>.from", "text", "COLUMN[,...]", "default: the one with a usual name"
+            "<label>.from",
+            "text",
+            "COLUMN[,...]",
+            "the column of labels (default: the one with a usual name)",
         ),
-        "no_label": Option("", "switch", "", "store no label; boxes are all one class"),
-        "caption": Option("<caption>.from", "text", "COLUMN", "default: the one with a usual name"),
-        "target": Option("", "text", "COLUMN|FOLDER|left|right", "the second picture of a pair"),
-        "id": Option("source.id", "text", "COLUMN", "default: a column named id, or the path"),
+        "no_label": Option("", "switch", "", "store no label, and give all boxes one class"),
+        "caption": Option(
+            "<caption>.from",
+            "text",
+            "COLUMN",
+            "the column of captions (default: the one with a usual name)",
+        ),
+        "target": Option(
+            "", "text", "COLUMN|FOLDER|left|right", "where the second picture of each pair is"
+        ),
+        "id": Option(
+            "source.id",
+            "text",
+            "COLUMN",
+            "the column of ids (default: a column named id, or else the path)",
+        ),
         "keep": Option(
-            "", "list", "COLUMN[:TYPE]", "store a column as text, int, float, bool, list or label"
+            "",
+            "list",
+            "COLUMN[:TYPE]",
+            "also store this column, as text, int, float, bool, list or label",
         ),
-        "columns": Option("source.columns", "list", "A,B,...", "names for a file with no header"),
+        "columns": Option(
+            "source.columns",
+            "list",
+            "A,B,...",
+            "the names of the columns, for a table that has no header",
+        ),
         "text_encoding": Option(
             "source.text_encoding",
             "text",
             "NAME",
-            "of every text file, and of names in a zip (UTF-8)",
+            "the encoding of every text file, and of the names in a zip (default: UTF-8)",
         ),
-        "limit": Option("source.limit", "int", "N", "a trial run on N rows of the shuffled order"),
-        "range": Option("source.range", "text", "START:STOP", "only these rows, counted from 0"),
+        "limit": Option(
+            "source.limit", "int", "N", "take only N rows, chosen at random, for a trial run"
+        ),
+        "range": Option(
+            "source.range",
+            "text",
+            "START:STOP",
+            "take only these rows of the source, counted from 0",
+        ),
         "max_file_mb": Option(
-            "source.max_file_mb", "int", "N", "largest source file (1024), or download (64)"
+            "source.max_file_mb",
+            "int",
+            "N",
+            "reject a larger source file (default: 1024, or 64 for a download)",
         ),
-        "sha256": Option("source.sha256", "text", "COLUMN", "reject a file with another digest"),
+        "sha256": Option(
+            "source.sha256",
+            "text",
+            "COLUMN",
+            "reject a file whose SHA-256 is not the one in this column",
+        ),
         "duplicates": Option(
             "source.duplicates",
             "word",
             "identical|keep|together|drop",
-            "hold identical files in one split (default), or not; near copies too; or keep the "
-            "best",
+            "identical (the default) keeps equal files in one split, and together does so for "
+            "near copies too; drop keeps only the best copy, and keep ignores copies",
         ),
         "max_per_label": Option(
-            "source.max_per_label", "int", "N", "leave out a class's rows past this many"
+            "source.max_per_label", "int", "N", "take at most this many rows of each class"
         ),
     },
     "labels": {
-        "labels": Option("labels.file", "path", "FILE", "a vocabulary, or an earlier dataset"),
+        "labels": Option(
+            "labels.file",
+            "path",
+            "FILE",
+            "take the labels' names and numbers from this file, or from an earlier dataset",
+        ),
         "rename_label": Option(
             "labels.rename", "list", "OLD=NEW", "rename a class, or merge it into another"
         ),
@@ -73,10 +127,14 @@ GROUPS: dict[str, dict[str, Option]] = {
             "<label>.one_hot",
             "word",
             "KIND",
-            "index, one-hot, tensor, one-hot-tensor, or float for regression",
+            "store labels as index (the default), one-hot, tensor, one-hot-tensor, or as float "
+            "for regression",
         ),
         "multi_label": Option(
-            "<label>.separator", "text", "SEPARATOR", "cells hold several labels"
+            "<label>.separator",
+            "text",
+            "SEPARATOR",
+            "a cell may hold several labels, with this between them",
         ),
     },
     "images": {
@@ -84,91 +142,172 @@ GROUPS: dict[str, dict[str, Option]] = {
             "<image>.resize",
             "word",
             "MODE",
-            "short:384, long:512, 331x331, crop:224, pad:512 or buckets:1024",
+            "short:384, long:512, 331x331, crop:224, pad:512 or buckets:1024 (default: keep the "
+            "size)",
         ),
-        "upscale": Option("<image>.upscale", "switch", "", "let short, long and buckets enlarge"),
+        "upscale": Option(
+            "<image>.upscale",
+            "switch",
+            "",
+            "let the modes short, long and buckets enlarge a small image",
+        ),
         "filter": Option(
-            "<image>.filter", "word", "NAME", "lanczos (default), bicubic, bilinear, box or nearest"
+            "<image>.filter",
+            "word",
+            "NAME",
+            "resize with lanczos (the default), bicubic, bilinear, box or nearest",
         ),
         "resizer": Option(
             "<image>.resizer",
             "word",
             "NAME",
-            "fast (default), or pillow: a full decode and no SIMD",
+            "fast (the default), or pillow for a full decode and Pillow's own resize",
         ),
         "encoding": Option(
-            "<image|array>.encoding", "word", "NAME", "jpeg (default), png, webp, raw or tensor"
+            "<image|array>.encoding",
+            "word",
+            "NAME",
+            "store images as jpeg (the default), png, webp, raw or tensor",
         ),
-        "quality": Option("<image>.quality", "int", "N", "of JPEG and WebP (90)"),
-        "reencode": Option("<image>.reencode", "switch", "", "never keep a JPEG's own encoding"),
+        "quality": Option(
+            "<image>.quality",
+            "int",
+            "N",
+            "the quality of JPEG and WebP, from 1 to 100 (default: 90)",
+        ),
+        "reencode": Option(
+            "<image>.reencode", "switch", "", "encode a JPEG anew even if it needs no change"
+        ),
         "keep_metadata": Option(
             "<image>.keep_metadata",
             "switch",
             "",
-            "leave EXIF, GPS and the like in a JPEG that is kept",
+            "leave EXIF, GPS and the like in a JPEG that needs no change",
         ),
-        "min_side": Option("<image>.min_side", "int", "N", "leave out images with a shorter side"),
+        "min_side": Option(
+            "<image>.min_side", "int", "N", "leave out images that have a side shorter than this"
+        ),
         "max_aspect": Option(
-            "<image>.max_aspect", "float", "RATIO", "leave out more oblong images"
+            "<image>.max_aspect",
+            "float",
+            "RATIO",
+            "leave out images whose long side is more than RATIO times the short one",
         ),
-        "max_pixels": Option("<image>.max_pixels", "int", "N", "reject larger images (150000000)"),
+        "max_pixels": Option(
+            "<image>.max_pixels",
+            "int",
+            "N",
+            "reject images with more pixels than this (default: 150000000)",
+        ),
     },
     "shaping the pixels": {
-        "channels": Option("<image>.channels", "int", "1|3", "1 stores grey"),
+        "channels": Option(
+            "<image>.channels", "int", "1|3", "store grey (1) or colour (3, the default)"
+        ),
         "window": Option(
             "<image>.window",
             "word",
             "minmax|2%,98%|LOW,HIGH",
-            "bring 16-bit and float images to 8 bits",
+            "the range of a 16-bit or float image that is spread over 8 bits",
         ),
         "frames": Option(
             "<image>.frames",
             "word",
             "first|all|every:N|Nfps",
-            "a record for each such frame of a video, GIF or DICOM file, or page of a TIFF",
+            "which frames of a video, GIF or DICOM file, or pages of a TIFF, become records",
         ),
         "crop": Option(
-            "<image>.crop", "text", "XMIN,YMIN,XMAX,YMAX", "cut to the box in these columns"
+            "<image>.crop",
+            "text",
+            "XMIN,YMIN,XMAX,YMAX",
+            "cut each image to the box in these four columns",
         ),
         "crop_margin": Option(
-            "<image>.crop_margin", "text", "N|P%", "pixels, or a share of the box, on each side"
+            "<image>.crop_margin",
+            "text",
+            "N|P%",
+            "widen that box on each side, by pixels or by a share of its size",
         ),
-        "tile": Option("<tile>.size", "int", "N", "a record for each tile of N x N pixels"),
-        "tile_overlap": Option("<tile>.overlap", "int", "N", "pixels that neighbours share (0)"),
+        "tile": Option(
+            "<tile>.size",
+            "int",
+            "N",
+            "cut each image into tiles of N x N pixels, and store each as a record",
+        ),
+        "tile_overlap": Option(
+            "<tile>.overlap",
+            "int",
+            "N",
+            "how many pixels two neighbouring tiles share (default: 0)",
+        ),
         "skip_empty_tiles": Option(
-            "<tile>.skip_empty", "switch", "", "those with no box or mask, or else flat ones"
+            "<tile>.skip_empty",
+            "switch",
+            "",
+            "leave out tiles that have no box or mask, or blank ones if the source has neither",
         ),
         "transform": Option(
-            "<image>.transform", "text", "FILE.py:FUNCTION", "your own step, before the resize"
+            "<image>.transform",
+            "text",
+            "FILE.py:FUNCTION",
+            "run your own function on each image, before it is resized",
         ),
     },
     "arrays, boxes and masks": {
         "stats": Option(
-            "<array>.stats", "path", "FILE", "normalise with the output of stats --json"
+            "<array>.stats",
+            "path",
+            "FILE",
+            "normalise arrays with the means and variances that `stats --json` wrote",
         ),
         "mask": Option(
-            "<mask>.from", "text", "COLUMN|TEMPLATE|FOLDER", "default: a column named mask"
+            "<mask>.from",
+            "text",
+            "COLUMN|TEMPLATE|FOLDER",
+            "where each image's mask is (default: a column named mask)",
         ),
         "mask_threshold": Option(
             "<mask>.threshold",
             "word",
             "N|off",
-            "greys from N up are 1, and the rest 0 (128 if binary)",
+            "greys from N up become class 1 and the rest 0 (default: 128, for black and white "
+            "masks)",
         ),
-        "colour_map": Option("<mask>.colours", "path", "FILE", "from colours to classes"),
+        "colour_map": Option(
+            "<mask>.colours",
+            "path",
+            "FILE",
+            "a file that says which class each colour in the masks stands for",
+        ),
         "rle": Option(
-            "<mask>.rle", "word", "columns|rows", "the direction of a table's run lengths"
+            "<mask>.rle",
+            "word",
+            "columns|rows",
+            "whether a table's run lengths go down the columns or along the rows",
         ),
         "box_format": Option(
-            "source.box_format", "word", "xyxy|xywh|cxcywh", "of the source's boxes, or of --crop"
+            "source.box_format",
+            "word",
+            "xyxy|xywh|cxcywh",
+            "what the four numbers of a box mean, in the source or in --crop",
         ),
         "clip_boxes": Option(
-            "<boxes|instances>.clip", "switch", "", "many boxes are meant to pass the image's edge"
+            "<boxes|instances>.clip",
+            "switch",
+            "",
+            "accept that many boxes pass the image's edge, and clip them",
         ),
     },
     "splits": {
-        "split": Option("splits.ratios", "text", "NAME=SHARE,...", "such as train=0.8,val=0.2"),
-        "folds": Option("splits.folds", "int", "K", "splits fold0, fold1, ..."),
+        "split": Option(
+            "splits.ratios",
+            "text",
+            "NAME=SHARE,...",
+            "divide the rows into these splits, such as train=0.8,val=0.2",
+        ),
+        "folds": Option(
+            "splits.folds", "int", "K", "divide the rows into K splits named fold0, fold1 and so on"
+        ),
         "stratify": Option(
             "splits.stratify", "switch", "", "give each split its share of each label"
         ),
@@ -176,30 +315,51 @@ GROUPS: dict[str, dict[str, Option]] = {
             "splits.group",
             "text",
             "COLUMN|TEMPLATE",
-            "keep rows together, such as by '{path|parent}'",
+            "keep rows with the same value in one split, such as patient or '{path|parent}'",
         ),
-        "split_column": Option("splits.column", "text", "COLUMN", "default: a column named split"),
+        "split_column": Option(
+            "splits.column",
+            "text",
+            "COLUMN",
+            "the column that names each row's split (default: a column named split)",
+        ),
     },
     "shards": {
         "format": Option(
             "shards.format",
             "word",
             "NAME",
-            "tfrecord (default), arrayrecord, webdataset or parquet",
+            "write tfrecord (the default), arrayrecord, webdataset or parquet",
         ),
-        "records_per_shard": Option("shards.records", "int", "N", "default: about 100-200 MB"),
-        "shards": Option("shards.count", "int", "N", "shards in each split"),
-        "batch": Option("shards.batch", "int", "N", "samples in each record"),
-        "seed": Option("seed", "int", "N", "of the shuffle and the splits (0)"),
-        "no_shuffle": Option("shards.shuffle", "switch", "", "keep the manifest's order"),
+        "records_per_shard": Option(
+            "shards.records",
+            "int",
+            "N",
+            "how many records a shard holds (default: those of up to 200 MB)",
+        ),
+        "shards": Option("shards.count", "int", "N", "how many shards each split gets"),
+        "batch": Option("shards.batch", "int", "N", "put this many samples into each record"),
+        "seed": Option(
+            "seed", "int", "N", "the seed of the shuffle and of the splits (default: 0)"
+        ),
+        "no_shuffle": Option(
+            "shards.shuffle", "switch", "", "store the records in the source's order"
+        ),
         "name": Option(
             "shards.name",
             "text",
             "TEMPLATE|kaggle|tfds",
-            "fields: split, shard, shards, count, size",
+            "how shards are named, from the fields split, shard, shards, count and size",
         ),
-        "compression": Option("shards.compression", "word", "gzip|zlib", "default: none"),
-        "index": Option("shards.index", "switch", "", "write DALI-style index files"),
+        "compression": Option(
+            "shards.compression", "word", "gzip|zlib", "compress the shards (default: do not)"
+        ),
+        "index": Option(
+            "shards.index",
+            "switch",
+            "",
+            "also write the index files that DALI and the tfrecord package read",
+        ),
     },
 }
 
