@@ -75,6 +75,19 @@ def files(folder):
     return {name: path.read_bytes() for name, path in found.items() if not name.startswith(".")}
 
 
+def files_but_the_index(folder):
+    """The files as they would be without `records.index`, as the pinned hashes have them."""
+    found, described = files(folder), meta(folder)
+    assert found["dataset.json"] == as_stored(described)
+    del found["records.index"]
+    described["files"].remove("records.index")
+    return found | {"dataset.json": as_stored(described)}
+
+
+def as_stored(described):
+    return (json.dumps(described, indent=1, ensure_ascii=False) + "\n").encode()
+
+
 def shards(folder):
     return sorted(folder.rglob("*.tfrec*"))
 

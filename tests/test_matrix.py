@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import encoded, examples, files, meta, notes, put, write_csv
+from helpers import encoded, examples, files, files_but_the_index, meta, notes, put, write_csv
 from PIL import Image
 from servers import Mock
 
@@ -190,7 +190,7 @@ def site():
 def digest(out, site):
     """The server's port differs from run to run, and stands only in the lists of rows."""
     state = hashlib.sha256()
-    for name, data in files(out).items():
+    for name, data in files_but_the_index(out).items():
         state.update(name.encode() + data.replace(site.url.encode(), b""))
     return state.hexdigest()[:16]
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import samples
-from helpers import ROOT, files, put
+from helpers import ROOT, files, files_but_the_index, put
 
 import shardwright
 
@@ -21,7 +21,8 @@ def sources(tmp_path_factory):
 
 
 def hashes(folder):
-    return {name: hashlib.sha256(data).hexdigest() for name, data in files(folder).items()}
+    held = files_but_the_index(folder)
+    return {name: hashlib.sha256(data).hexdigest() for name, data in held.items()}
 
 
 @pytest.mark.parametrize("case", [*samples.CASES, "converted again"])
@@ -67,7 +68,7 @@ def test_an_output_of_the_first_release_can_be_run_again(old_output, out):
 def test_overwriting_an_output_of_the_first_release_leaves_none_of_it(old_output, pets):
     _, old = old_output
     shardwright.convert(pets, old, name="kaggle", overwrite=True)
-    assert set(files(old)) == {"dataset.json", "train-00000-of-00001-12.tfrec"}
+    assert set(files(old)) == {"dataset.json", "records.index", "train-00000-of-00001-12.tfrec"}
     assert {path.name for path in old.glob(".shardwright/*")} == {"lock", "runs", "settings.json"}
 
 
