@@ -248,7 +248,12 @@ def test_licences_go_wherever_the_images_go(tmp_path, out, cli):
     for folder in (out, other):
         texts = {content for name, content in files(folder).items() if name.startswith("LICENSE")}
         assert texts == {b"The terms of one.", b"The terms of two."}
-        assert shardwright.validate(folder).ok and len(meta(folder)["files"]) == 3
+        assert shardwright.validate(folder).ok and meta(folder)["files"] == [
+            "CITATION.cff",
+            "LICENSE-2.txt",
+            "LICENSE.txt",
+            "records.index",
+        ]
     shardwright.card(other)
     assert "```yaml\ntitle: Pets" in card_of(other).text
     assert croissant_of(other).metadata.cite_as == "title: Pets"

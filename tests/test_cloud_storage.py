@@ -67,7 +67,11 @@ def test_a_rerun_and_damage(pets, bucket):
     bucket.put("in/img/000.jpg", (pets.parent / "img/001.jpg").read_bytes())
     assert shardwright.convert(source, target, shards=4, no_shuffle=True).reused_shards == 2
     shardwright.convert(source, target, overwrite=True)
-    assert set(bucket.files("out")) == {"dataset.json", "train-00000-of-00001.tfrecord"}
+    assert set(bucket.files("out")) == {
+        "dataset.json",
+        "records.index",
+        "train-00000-of-00001.tfrecord",
+    }
 
 
 @pytest.mark.parametrize("fault", [429, 503, "reset", "stall", "short", "corrupt"])

@@ -31,7 +31,7 @@ from shardwright.recipe.option_table import RECIPE_OPTIONS, flag
 def test_default_example_as_tensorflow_reads_it(pets, out):
     summary = shardwright.convert(pets, out)
     assert (summary.read, summary.written, summary.rejected) == (12, 12, 0)
-    assert set(files(out)) == {"dataset.json", "train-00000-of-00001.tfrecord"}
+    assert set(files(out)) == {"dataset.json", "records.index", "train-00000-of-00001.tfrecord"}
     found = {one["id"][0].decode(): one for one in examples(shards(out))}
     assert len(found) == 12
     for number in range(12):

@@ -147,7 +147,7 @@ def test_other_settings_need_overwrite(pets, out, cli, copied):
     assert files(out) == before
     assert cli("convert", pets, out, "--shards", "2", "--overwrite").status == 0
     ours = {"dataset.json", "train-00000-of-00002.tfrecord", "train-00001-of-00002.tfrecord"}
-    assert set(files(out)) == ours | {"notes.txt", "other.tfrecord"}
+    assert set(files(out)) == ours | {"records.index", "notes.txt", "other.tfrecord"}
 
 
 @pytest.mark.parametrize("name", ["train-00000-of-00001.tfrecord", "dataset.json"])

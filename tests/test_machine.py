@@ -16,6 +16,7 @@ from helpers import COMMAND, encoded, meta, notes, photo, put, run, succeed, wri
 from PIL import Image
 
 import shardwright
+from shardwright.errors import Reject
 from shardwright.imaging import decode
 
 _CAPPED = """
@@ -49,7 +50,7 @@ def test_a_lack_of_memory_is_not_damage(tmp_path, out, kind, options):
     large = encoded(photo(1, (7000, 7000)), kind, subsampling=0, method=0, **options)
     command = ["convert", beside_a_good_one(tmp_path, "large", large), out, "--max-rejected", "1"]
     command += ["--resize", "short:4000"]
-    for gigabytes in (0.5, 0.8):
+    for gigabytes in (0.4, 0.8):
         result = capped(gigabytes, *command)
         assert not (out / "rejected.csv").exists()
         assert result.status == 0 or "Memory ran out" in result.err
@@ -209,3 +210,12 @@ def test_bands_of_different_types(tmp_path, out):
     shardwright.convert(put(tmp_path / "m.csv", "id\n1"), out, put(tmp_path / "r.toml", recipe))
     (record,) = shardwright.open(out).records()
     assert record["x"].dtype == np.float32 and record["x"][0, 0].tolist() == [60_000, -0.5]
+
+
+@pytest.mark.parametrize("options", [{}, {"lossless": True}, {"exif": b"Exif\0\0II*\0"}])
+def test_a_webp_that_fails_to_open_asks_for_the_memory_of_its_size(options, monkeypatch):
+    asked = []
+    monkeypatch.setattr(decode.memory, "require_memory", asked.append)
+    with pytest.raises(Reject):
+        decode.open_header(encoded(photo(1, (301, 77)), "WEBP", **options)[:60])
+    assert asked == [9 * 301 * 77]

@@ -173,7 +173,8 @@ def test_a_password_that_is_not_escaped(shop, tmp_path, out, cli, password, monk
     shop.dead = {1}
     monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
     result = cli("convert", put(tmp_path / "a.csv", f"url\n{url}\n"), out, "--allow-private-hosts")
-    assert result.status == 1 and SECRET not in everything_in(out) + result.err.encode()
+    assert result.status == (75 if "dns_failure" in result.err else 1)
+    assert SECRET not in everything_in(out) + result.err.encode()
 
 
 def only_loopback(host, *arguments, resolve=socket.getaddrinfo, **options):

@@ -210,7 +210,12 @@ def test_imagenet(tmp_path, out):
     for seed, name in enumerate(["train/n02/a.JPEG", "train/n01/b.JPEG", "val/n02/c.JPEG"]):
         put(tmp_path / "in" / name, encoded(photo(seed)))
     shardwright.convert(tmp_path / "in", out, "imagenet")
-    assert set(files(out)) == {"dataset.json", "train-00000-of-00001", "validation-00000-of-00001"}
+    assert set(files(out)) == {
+        "dataset.json",
+        "records.index",
+        "train-00000-of-00001",
+        "validation-00000-of-00001",
+    }
     assert examples(out.glob("validation-*")) == [
         {
             "image/encoded": [encoded(photo(2))],

@@ -250,9 +250,9 @@ def test_a_first_conversion_writes_each_shard_once(pets, bucket, proxy):
     asked = []
     proxy.fault = lambda method, path: asked.append(path)
     shardwright.convert(pets, f"{bucket.url}/out", shards=3)
-    assert [path.partition("?")[0][-12:] for path in asked if "/rewriteTo/" in path] == [
-        "dataset.json"
-    ]
+    assert [
+        path.partition("?")[0].rpartition("%2F")[2] for path in asked if "/rewriteTo/" in path
+    ] == ["records.index", "dataset.json"]
 
 
 def test_steps_that_are_repeated_late_change_nothing(rivals, out):

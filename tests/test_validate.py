@@ -270,7 +270,8 @@ def test_names_swapped_in_the_metadata(pets, out, swap, is_a_copy):
     put(out / "dataset.json", json.dumps(described))
     if is_a_copy:
         shutil.rmtree(out / ".shardwright")
-    assert set(found(shardwright.validate(out))) == {("dataset.json", "edited_metadata")}
+    moved = {("records.index", "wrong_file")} if swap[0] == "splits" else set()
+    assert set(found(shardwright.validate(out))) == {("dataset.json", "edited_metadata")} | moved
 
 
 def test_two_labels_exchanged_throughout_the_metadata(dataset):

@@ -130,11 +130,12 @@ class Checker:
         # The ledger has the group as the source wrote it, which an id may not show in full.
         if len(known := groups.keys_in(self.dataset, shard)) == len(keys) and all(known):
             keys = [one._replace(group=group) for one, group in zip(keys, known, strict=True)]
-        if indexed and not result.problems:
+        is_sound = not result.problems
+        if indexed and is_sound:
             result.problems += unlike(self.dataset.target, {index: index_file(lengths)})
-        if shard.entry and not result.problems and (section := shard.read_index()):
+        if shard.entry and is_sound:
             classes = [one.index_class for one in keys]
-            if section != record_index.pack(shard.entry, classes, lengths, checksums):
+            if _index_differs(shard, record_index.pack(shard.entry, classes, lengths, checksums)):
                 message = f"it does not agree with {shard.name}. Convert again"
                 result.problems.append(Problem(record_index.FILE_NAME, "wrong_file", message))
         return result, keys
@@ -240,6 +241,19 @@ def _compare_buckets(result: ShardResult, entry: ShardEntry, keys: list[SampleKe
         if listed == ["{}x{}".format(*one.bucket or ("", "")) for one in keys]:
             return
     result.report("wrong_size", "its images are not in the buckets that dataset.json lists")
+
+
+def _index_differs(shard: StoredShard, section: bytes) -> bool:
+    """An index that is missing is reported elsewhere."""
+    if not shard.index_section or shard.read_index() == section:
+        return False
+    # A ranged read has no checksum, so it may have been damaged on its way. A whole one has.
+    try:
+        with storage.at(shard.index_path).open(shard.index_path) as file:
+            file.seek(shard.index_section[0])
+            return file.read(len(section)) != section
+    except storage.Missing:
+        return False
 
 
 def _compare_with_entry(result: ShardResult) -> None:

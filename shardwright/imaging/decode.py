@@ -68,10 +68,28 @@ def open_image(data: bytes, max_pixels: int) -> Image.Image:
 def open_header(data: bytes) -> Image.Image:
     if not data:
         raise Reject("empty_file", "The file has no bytes. Copy or download it again.")
-    with decoding():
-        image = _identified(data)
+    try:
+        with decoding():
+            image = _identified(data)
+    except Reject:
+        # libwebp allocates two canvases as it opens a file, and reports a failure as damage.
+        memory.require_memory(min(9 * _webp_pixels(data), int(limits.DECODING_BYTES)))
+        raise
     _forget_xmp(image)
     return image
+
+
+def _webp_pixels(data: bytes) -> int:
+    """Returns how many pixels a WebP's first chunk states, or 0 for any other file."""
+
+    def bits(byte: int, skipped: int, count: int) -> int:
+        return (int.from_bytes(data[byte : byte + 8], "little") >> skipped) % (1 << count)
+
+    return {
+        b"WEBPVP8 ": bits(26, 0, 14) * bits(28, 0, 14),
+        b"WEBPVP8L": (bits(21, 0, 14) + 1) * (bits(21, 14, 14) + 1),
+        b"WEBPVP8X": (bits(24, 0, 24) + 1) * (bits(27, 0, 24) + 1),
+    }.get(data[8:16], 0)
 
 
 def _forget_xmp(image: Image.Image) -> None:
