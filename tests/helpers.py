@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from shardwright.dataset.metadata import to_json
+
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "shardwright"]
 
@@ -78,14 +80,10 @@ def files(folder):
 def files_but_the_index(folder):
     """The files as they would be without `records.index`, as the pinned hashes have them."""
     found, described = files(folder), meta(folder)
-    assert found["dataset.json"] == as_stored(described)
+    assert found["dataset.json"] == to_json(described)
     del found["records.index"]
     described["files"].remove("records.index")
-    return found | {"dataset.json": as_stored(described)}
-
-
-def as_stored(described):
-    return (json.dumps(described, indent=1, ensure_ascii=False) + "\n").encode()
+    return found | {"dataset.json": to_json(described)}
 
 
 def shards(folder):
