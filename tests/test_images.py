@@ -1,5 +1,6 @@
 import struct
 import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from shardwright.features.base import LoadedRow
 from shardwright.features.collection import Features
 from shardwright.features.image import ImageFeature
 from shardwright.imaging import decode
+from shardwright.imaging.decoders import open_picture
 from shardwright.imaging.geometry import Geometry
 from shardwright.manifest.rows import Row
 
@@ -287,6 +289,19 @@ def test_drafts_stay_above_40_db(data):
             found = pixels(odd, resize=f"short:{int(min(full.size) / divisor)}")
             values.append(psnr(found, full.resize(found.shape[1::-1], Image.Resampling.LANCZOS)))
     assert min(values) >= 40
+
+
+def test_camera_photos_are_decoded_at_a_quarter_and_stay_above_45_db(data):
+    paths = sorted(data.glob("camera/*.jpg"))
+    assert len(paths) == 7
+    for path in paths:
+        picture = open_picture(path.read_bytes())
+        picture.decode = decode = mock.Mock(wraps=picture.decode)
+        geometry = Geometry.plan(picture.size, picture.orientation, "short:384", False)
+        found = picture.render(geometry)[..., :3]
+        decode.assert_called_once_with(4)
+        full = ImageOps.exif_transpose(Image.open(path))
+        assert psnr(found, full.resize(geometry.canvas, Image.Resampling.LANCZOS)) > 45, path.name
 
 
 def test_pillows_own_limit_still_guards_other_code(pets, out):

@@ -20,8 +20,9 @@ from shardwright.imaging.resample import Filter, is_smooth, resample
 from shardwright.runtime.dtypes import Array
 
 # Scaling in the DCT averages blocks, which blurs and aliases. A draft this many times the
-# result's size leaves that error below what the resize removes. See docs/performance.md.
-_DRAFT_MARGIN = 2
+# result's size keeps that error below JPEG's own. It is the widest margin at which a photo of
+# 8 megapixels is decoded at a quarter for a side of 384. docs/performance.md has the figures.
+_DRAFT_MARGIN = 1.58
 # A small result holds more detail in each pixel, and so needs more.
 _SMALL_RESULT, _SMALL_RESULT_MARGIN = 300, 2.5
 # In a small draft the last, partly filled block is a visible share of the picture.

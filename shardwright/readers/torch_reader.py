@@ -45,7 +45,7 @@ class Batching:
         if self.batch is None and self.drop_remainder:
             raise UsageError("drop_remainder needs `batch`.")
         if not (self.batch is None or (isinstance(self.batch, int) and self.batch > 0)):
-            raise UsageError(f"batch is a number of samples, and not {self.batch!r}.")
+            raise UsageError(f"batch must be a number of samples, not {self.batch!r}.")
 
 
 class TorchDataset(IterableDataset[Any]):
@@ -101,8 +101,8 @@ class TorchDataset(IterableDataset[Any]):
         """The next pass gives the rest of that epoch, unless a later epoch has been set."""
         if state.get("of") != self._plan.identity():
             raise UsageError(
-                "This state is of other rows, of another version of them, or of another seed, "
-                "shuffle, balance or mix. Begin the epoch anew with set_epoch."
+                "This state was saved for other rows, another version of the dataset, or another "
+                "seed, shuffle, balance or mix. Start the epoch again with set_epoch."
             )
         self._bookmark.load(Progress.of_state(state))
 
@@ -136,7 +136,9 @@ class TorchDataset(IterableDataset[Any]):
         # A worker's own state has only its own steps left, so those are not shared out again.
         if divided := next((one for one in earlier if one.workers > 1), None):
             if (divided.worker, divided.workers) != (worker, workers):
-                raise UsageError(f"This state is of a loader with {divided.workers} workers.")
+                raise UsageError(
+                    f"This state was saved by a loader with {divided.workers} workers."
+                )
             worker, workers = 0, 1
         loader = loader or Loader()
         current = self._bookmark.current = Stretch(self._dealing(loader), worker, workers)
@@ -206,7 +208,7 @@ class TorchDataset(IterableDataset[Any]):
         threads = 1 if get_worker_info() else min(parallel.usable_cores(), _DECODING_THREADS)
         if threads == 1:
             # Parsing several in a row keeps its code in the cache, which decoding clears.
-            chunks = parallel.chunked(stored, executor.batch_size(size / 4))
+            chunks = parallel.chunked(stored, executor.batch_size(size))
             return map(decode, itertools.chain.from_iterable(chunks))
         return executor.Threads(threads).map_items(decode, stored, max(size, _LEAST_SAMPLE_BYTES))
 

@@ -20,7 +20,7 @@ from shardwright.runtime import memory, parallel, processes
 T = TypeVar("T")
 U = TypeVar("U")
 
-BATCH_BYTES = 600_000
+BATCH_BYTES = 2_000_000
 _MOST_ITEMS = 128
 _BYTES_IN_FLIGHT = 128 << 20  # For each worker.
 _SECONDS_OF_A_PAUSE = 3.0

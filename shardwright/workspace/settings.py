@@ -21,7 +21,7 @@ _CODECS = (
     "tifffile", "imagecodecs", "pydicom", "av",
 )  # fmt: skip
 NOT_RECORDED = "not recorded"
-RULES = 3
+RULES = 4
 """Raise it when equal files and settings give other pixels than before, or when earlier receipts
 and ledgers may be wrong. Nothing that was made under another number is reused."""
 
