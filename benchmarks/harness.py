@@ -21,7 +21,12 @@ PEERS = Path(__file__).parent / "peers"
 CHECKOUT = PEERS.resolve().parents[1]
 RELEASE = "d41480d"
 SHARDWRIGHT = [sys.executable, "-m", "shardwright"]
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
+_SETTINGS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "WANDB_MODE": "disabled",
+    "PYTHONDONTWRITEBYTECODE": "",  # Or a checkout would be compiled again in every run.
+}
 
 
 @dataclass
@@ -124,12 +129,13 @@ def write_images(folder, images):
 def measure(*command, **environment):
     """Wall time from start to exit, and the peak memory of the process and its children."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        os.sync()  # Or this run would pay for the last one's writes.
         started, before = time.perf_counter(), sum(os.times()[2:4])
         process = psutil.Popen(
             list(map(str, command)),
             stdout=output,
             stderr=log,
-            env=os.environ | _QUIET | environment,
+            env=os.environ | _SETTINGS | environment,
         )
         peak = own = child = own_seconds = polls = 0
         while process.poll() is None:
@@ -149,10 +155,9 @@ def measure(*command, **environment):
         return Measured(seconds, peak / 1e6, output.read(), own / 1e6, child / 1e6, share)
 
 
-def measure_with(code, *arguments):
-    """Measures Python with the Shardwright in the folder `code`."""
-    settings = {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": ""}
-    return measure(sys.executable, "-P", *arguments, **settings)
+def python_with(code):
+    """Returns the command that starts Python with the Shardwright in the folder `code`."""
+    return ["env", f"PYTHONPATH={code}", sys.executable, "-P"]
 
 
 def _peak(process):

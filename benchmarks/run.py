@@ -12,7 +12,6 @@ import frames
 import labels
 import quality
 import readers
-import release
 import rows
 import scale
 import shaping
@@ -24,14 +23,10 @@ from harness import Bench
 
 SUITES = {
     "speed": speed.run,
-    "release": release.run,
     "quality": quality.run,
-    "metadata": speed.metadata,
     "memory": scale.memory,
     "large": scale.large_images,
     "rows": rows.run,
-    "million": rows.million,
-    "cores": rows.cores,
     "plan": rows.plan,
     "sources": scale.against_sources,
     "latency": scale.latency,

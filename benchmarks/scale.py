@@ -81,6 +81,9 @@ def latency(bench):
         try:
             direct, plain, slow = server.stdout.readline().split()
             os.environ["STORAGE_EMULATOR_HOST"] = direct
+            # Google's client looks for a metadata server. It finds this one, which has nothing.
+            for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+                os.environ[name] = direct.removeprefix("http://")
             bucket = storage.Client("none", AnonymousCredentials()).create_bucket("bench")
             for path in bench.web_photos().parent.glob("[0m]*"):
                 bucket.blob(f"in/{path.name}").upload_from_file(io.BytesIO(path.read_bytes()))

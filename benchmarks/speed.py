@@ -1,11 +1,11 @@
-"""Whole-process speed beside the peers, on the same cores."""
+"""Whole-process speed beside the peers and the last release, on the same cores."""
 
 import functools
 import io
 import sys
 
 import numpy as np
-from harness import PEERS, SHARDWRIGHT, measure, print_table
+from harness import CHECKOUT, PEERS, RELEASE, measure, print_table, python_with
 from PIL import Image, ImageOps
 from quality import psnr
 
@@ -15,7 +15,7 @@ _TENSORFLOW = ["tensorflow==2.22.0", "imageio", "opencv-python-headless", "jobli
 _BEAM = ["apache-beam[gcp]==2.78.0", "pillow", "tfrecord", "google-crc32c"]
 _VIPS = ["pyvips", "pyvips-binary", "tfrecord", "google-crc32c"]
 _LITDATA = ["litdata==0.2.78", "pillow"]
-IMG2DATASET = [
+_IMG2DATASET = [
     "img2dataset==1.47.0", "tensorflow==2.22.0", "tensorflow-io==0.37.1", "albumentations==1.4.24",
     "opencv-python-headless==4.14.0.94", "numpy==2.4.6", "protobuf==7.37.1",
 ]  # fmt: skip
@@ -24,46 +24,43 @@ _OPTIONS = {
     "png": ["--resize", "short:384", "--encoding", "png"],
     "copy": [],
 }
+_ONLY_RESIZE = ("libvips", "tf.data, bilinear")
+_ONLY_COPY = ("plain Beam with a check",)
 
 
 def contenders(bench):
     """Each makes the command that converts a manifest into a folder, as jpeg, png or copy."""
-    tensorflow = bench.python("tensorflow", _TENSORFLOW)
+    tensorflow, beam = bench.python("tensorflow", _TENSORFLOW), bench.python("beam", _BEAM)
 
     def script(python, name, *more):
         return lambda *arguments: [python, PEERS / name, *arguments, *more]
 
+    def ours(code):
+        command = [*python_with(code), "-m", "shardwright", "convert"]
+        return lambda source, out, mode: [*command, source, out, *_OPTIONS[mode]]
+
     return {
-        "Shardwright": lambda source, out, mode: [
-            *SHARDWRIGHT,
-            "convert",
-            source,
-            out,
-            *_OPTIONS[mode],
-        ],
-        "notebook loop": script(tensorflow, "notebook_loop.py"),
-        "plain Beam": script(bench.python("beam", _BEAM), "plain_beam.py"),
-        "tf.data, Lanczos": script(tensorflow, "tf_data.py", "lanczos3"),
-        "img2dataset": script(bench.python("img2dataset", IMG2DATASET), "with_img2dataset.py"),
+        "Shardwright": ours(CHECKOUT),
+        f"release {RELEASE}": ours(bench.release()),
         "libvips": script(bench.python("vips", _VIPS), "vips_pool.py"),
-        "LitData": script(bench.python("litdata", _LITDATA), "with_litdata.py"),
+        "plain Beam": script(beam, "plain_beam.py"),
+        "plain Beam with a check": script(beam, "plain_beam.py", "check"),
+        "notebook loop": script(tensorflow, "notebook_loop.py"),
+        "tf.data, Lanczos": script(tensorflow, "tf_data.py", "lanczos3"),
         "tf.data, bilinear": script(tensorflow, "tf_data.py", "bilinear"),
-        "floor": script(sys.executable, "floor.py"),
+        "img2dataset": script(bench.python("img2dataset", _IMG2DATASET), "with_img2dataset.py"),
+        "LitData": script(bench.python("litdata", _LITDATA), "with_litdata.py"),
     }
 
 
 def run(bench):
     commands = contenders(bench)
-    copiers = {
-        name: make
-        for name, make in commands.items()
-        if name not in ("tf.data, bilinear", "libvips", "floor")
-    }
-    web, camera = bench.web_photos(), bench.camera_photos()
+    resizers = {name: make for name, make in commands.items() if name not in _ONLY_COPY}
+    copiers = {name: make for name, make in commands.items() if name not in _ONLY_RESIZE}
     jobs = [
-        ("800x600", web, "jpeg", commands, bench.web_photos(28)),
-        ("camera", camera, "jpeg", commands, bench.camera_photos(7)),
-        ("pass-through", web, "copy", copiers, None),
+        ("800x600", bench.web_photos(), "jpeg", resizers, bench.web_photos(28)),
+        ("camera", bench.camera_photos(300), "jpeg", resizers, bench.camera_photos(7)),
+        ("pass-through", bench.web_photos(10_000), "copy", copiers, None),
     ]
     rows = []
     for job, manifest, mode, entrants, sample in jobs:
@@ -72,11 +69,9 @@ def run(bench):
             name: functools.partial(_convert, bench, make, manifest, mode)
             for name, make in entrants.items()
         }
-        if job == "800x600":
-            timers |= _validators(bench, commands["Shardwright"], manifest)
         results = bench.interleaved(timers)
         for name, result in results.items():
-            sharpness = _psnr(bench, entrants[name], sample) if sample and name in entrants else ""
+            sharpness = _psnr(bench, entrants[name], sample) if sample else ""
             lead = result.seconds / results["Shardwright"].seconds
             rows.append(
                 [
@@ -102,11 +97,6 @@ def _convert(bench, make, manifest, mode):
     return result
 
 
-def _validators(bench, make, manifest):
-    measure(*make(manifest, out := bench.fresh("validated"), "jpeg"))
-    return {"validate the result": lambda: measure(*SHARDWRIGHT, "validate", out)}
-
-
 def _stored(make, manifest, folder):
     if (folder / "index.json").exists():  # LitData's chunks, which only it reads.
         measure(*make(manifest, folder, "unpack"))
@@ -130,22 +120,3 @@ def _psnr(bench, make, manifest):
             max(psnr(result, f.resize(result.size, Image.Resampling.LANCZOS)) for f in frames)
         )
     return f"{min(values):.1f} / {np.mean(values):.1f}"
-
-
-def metadata(bench):
-    """Measures what leaving the metadata out adds to a conversion that keeps each JPEG."""
-
-    def convert(manifest, *flags):
-        return measure(*SHARDWRIGHT, "convert", manifest, bench.fresh("metadata"), *flags)
-
-    rows = []
-    for job, manifest in (("800x600", bench.web_photos()), ("camera", bench.camera_photos())):
-        stripped, whole = bench.interleaved(
-            {
-                "stripped": functools.partial(convert, manifest),
-                "whole": functools.partial(convert, manifest, "--keep-metadata"),
-            }
-        ).values()
-        ratio = stripped.seconds / whole.seconds
-        rows.append([job, f"{stripped.seconds:.2f}", f"{whole.seconds:.2f}", f"{ratio:.3f}"])
-    print_table(["photos", "seconds", "with --keep-metadata", "ratio"], rows)

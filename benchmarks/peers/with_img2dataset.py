@@ -16,7 +16,7 @@ if __name__ == "__main__":
         input_format="csv",
         save_additional_columns=["id", "label"],
         output_folder=str(out),
-        output_format=sys.argv[4] if sys.argv[4:] else "tfrecord",
+        output_format="tfrecord",
         image_size=SIDE,
         resize_mode="no" if mode == "copy" else "keep_ratio",
         disable_all_reencoding=mode == "copy",
