@@ -58,13 +58,18 @@ def audit(
         dataset, warnings = StoredDataset.of(source.location, label_key), []
         subject, features = Checker.of(dataset, runner.threads), dataset.features
     elif label_key:
-        raise UsageError("--label-key is for TFRecords as they are. For a source, give --label.")
+        raise UsageError(
+            "--label-key applies only to TFRecords. For a folder or a table, pass --label."
+        )
     else:
         prepared = make_job(source, recipe, options, workers=runner.threads, auditing=True)
         subject, warnings = prepared.runnable_job(), prepared.warnings
         features = subject.recipe.features
         if features.reads_videos and options.get("frames") != "first":
-            message = "Only the first frame of each file was audited. Audit the dataset for all."
+            message = (
+                "Only the first frame of each file was audited. To cover every frame, audit the "
+                "converted dataset."
+            )
             warnings.append(Notice("first_frames_audited", message))
     if not features.in_role("picture"):
         raise DataError(f"{source.location} holds no image or array. See `shardwright inspect`.")
@@ -88,7 +93,7 @@ def _evidence(
 ) -> Evidence | None:
     """Checks the files first, since the model may have to be downloaded."""
     if model and embeddings:
-        raise UsageError("--embeddings stands in for --model. Give one of the two.")
+        raise UsageError("Pass either --embeddings or --model, and not both.")
     if save_embeddings and not model:
         raise UsageError("--save-embeddings needs --model, which makes them.")
     own, predicted, saved = (

@@ -173,7 +173,8 @@ def check_call(
         location, has_files = in_memory.save(source, folder)
         if has_files and image_root:
             raise UsageError(
-                "These rows hold images, so give their other paths whole, and no image_root."
+                "These rows hold images in memory, so image_root cannot be used. Give any other "
+                "files by their full paths."
             )
         if not (image_root or has_files or runner.is_dataflow):
             image_root = "."
@@ -205,8 +206,9 @@ def _paths_in(source: object) -> list[str]:
     )
     if other:
         raise UsageError(
-            f"Several sources must be datasets, and {other} is none. Give other files as one "
-            "pattern in quotes, and rows as dicts."
+            f"Several sources can be given only if all are datasets, and {other} is not a "
+            "dataset. To read several tables, give one pattern in quotes. From Python, give each "
+            "row as a dict."
         )
     return paths
 
@@ -234,7 +236,8 @@ def _complete_interrupted(workspace: Workspace) -> Summary | None:
     if not (swap and swap.summary and swap.call.startswith(workspace.output.call)):
         return None
     message = (
-        "This completed an interrupted run, and read no source. If any has changed, run again."
+        "This run only completed an interrupted one, and did not read the source. If the source "
+        "has changed, run the command again."
     )
     summary = swap.summary.with_warnings([*swap.summary.notices(), Notice("resumed_swap", message)])
     return msgspec.structs.replace(summary, output=workspace.folder)

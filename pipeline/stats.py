@@ -37,8 +37,8 @@ def stats(
         chosen = [name for name, value in {"recipe": recipe, **options}.items() if value]
         if chosen:
             raise UsageError(
-                f"A dataset is measured as it is stored, so {flag(chosen[0])} cannot go with it. "
-                "Give its source instead."
+                f"A dataset is measured as it is stored, so {flag(chosen[0])} cannot be used with "
+                "it. Give the dataset's source instead."
             )
         found = _of_dataset(StoredDataset.of(given.location), only_split, runner)
     else:

@@ -214,7 +214,10 @@ def test_the_table_goes_through_a_spreadsheet_and_back(src, out, tmp_path, cli):
     assert (
         not shardwright.audit(out).findings and shardwright.validate(out, against_sources=True).ok
     )
-    for text, said in (("id,keep\nx,perhaps", "row 2: keep is 'perhaps'"), ("x.jpg", "None is")):
+    for text, said in (
+        ("id,keep\nx,perhaps", "row 2: keep is 'perhaps'"),
+        ("x.jpg", "No id matches"),
+    ):
         result = cli("convert", src, out, "--exclude", put(tmp_path / "bad.csv", text))
         assert result.status == 2 and said in result.err
     assert "left alone" in cli("audit", src, "--csv", tmp_path / "bad.csv").err

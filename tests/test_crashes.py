@@ -79,7 +79,7 @@ def test_a_process_that_the_system_kills_blames_no_file(tmp_path, out, faulty):
 def test_a_transform_that_crashes_blames_no_file(pets, tmp_path, out, cli, ending):
     step = put(tmp_path / "steps.py", f"import ctypes\ndef step(pixels):\n    {ending}")
     result = cli("convert", pets, out, "--transform", f"{step}:step", "--max-rejected", "100%")
-    assert result.status == 1 and "steps.py:step ends its process" in result.err
+    assert result.status == 1 and "steps.py:step crashed its process" in result.err
 
 
 def test_a_transform_may_hold_the_gil_for_long(tmp_path, out):

@@ -395,7 +395,9 @@ def test_a_newcomer_that_copies_another_split_is_left_out(tmp_path, out, options
             "val/cat/b.jpg": "It is a copy of train/cat/0.jpg in train",
             "train/cat/c.jpg": "It is a copy of val/cat/c.jpg in val",
         }
-        assert said(done, "copies_left_out").startswith("3 row(s) would copy")
+        assert said(done, "copies_left_out").startswith(
+            "3 row(s) were left out, because each is a copy"
+        )
     assert shardwright.validate(out, against_sources=True).ok
 
 

@@ -322,7 +322,7 @@ def test_outside_vocabularies(pets, out, tmp_path, name):
 
 def test_two_number_columns_in_a_vocabulary_are_not_guessed_at(pets, out, tmp_path):
     labels = put(tmp_path / "l.csv", "index,id,name\n0,7,emu\n1,8,cat\n2,9,dog\n")
-    with pytest.raises(shardwright.UsageError, match="head just those two columns"):
+    with pytest.raises(shardwright.UsageError, match="give those two columns the headers"):
         shardwright.convert(pets, out, labels=labels)
 
 

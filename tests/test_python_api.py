@@ -28,7 +28,7 @@ def test_a_list_of_dicts(pets, out):
     }
     with pytest.raises(shardwright.UsageError, match="Row 1 is a int"):
         shardwright.convert([7], out)
-    with pytest.raises(shardwright.UsageError, match="rows as dicts"):
+    with pytest.raises(shardwright.UsageError, match="each row as a dict"):
         shardwright.convert(["a.jpg"], out)
 
 

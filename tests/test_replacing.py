@@ -227,7 +227,9 @@ def test_the_same_command_completes_a_swap_without_its_source(pets, out, cli, mo
     assert cli(*command).status == 1 and not (out / "dataset.json").exists()
     shutil.rmtree(pets.parent)
     result = cli(*command)
-    assert result.status == 0 and "read no source" in result.err and "3 shards" in result.out
+    assert (
+        result.status == 0 and "did not read the source" in result.err and "3 shards" in result.out
+    )
     assert shardwright.validate(out).ok and shardwright.open(out).labels == ["cat", "dog", "emu"]
 
 
@@ -279,7 +281,7 @@ def test_a_users_file_at_a_newly_planned_name(pets, out, name):
     shardwright.convert(pets, out)
     put(out / name, "mine")
     before = files(out)
-    with pytest.raises(shardwright.UsageError, match="in the way"):
+    with pytest.raises(shardwright.UsageError, match="would be overwritten"):
         shardwright.convert(pets, out, shards=2, name="kaggle", index=True, overwrite=True)
     assert files(out) == before
 

@@ -142,7 +142,7 @@ def test_rows_that_share_an_id(tmp_path, out):
 def test_no_edited_label_is_passed_over(tmp_path, out, reviewed):
     shardwright.convert(source := animals(tmp_path / "in"), out)
     put(tmp_path / "more/cat/new.jpg", encoded(photo(99)))
-    with pytest.raises(shardwright.UsageError, match="--review in its place"):
+    with pytest.raises(shardwright.UsageError, match="as --review instead"):
         shardwright.convert(tmp_path / "more", out, append=True, exclude=reviewed)
     for option, column in (("exclude", "label"), ("review", "New Label")):
         path = put(tmp_path / "r.csv", f"id,keep,{column}\ncat/0.jpg,yes,dog\n")

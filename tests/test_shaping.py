@@ -124,7 +124,7 @@ def test_an_exception_stops_the_job_and_names_the_row(pets, steps, out):
         (lambda p: None, "gave None"),
         (lambda p: p / 255, "gave float64"),
         (lambda p: p.transpose(2, 0, 1), r"shape \[3, 48, 64\]"),
-        (lambda p, row, more: p, "needs more"),
+        (lambda p, row, more: p, "too many arguments"),
         ("absent.py:f", "no file"),
         ("absent:f", "cannot be imported"),
         ("numpy:flipdu", "no function 'flipdu'"),

@@ -211,7 +211,7 @@ def _png(values):
             "images/a.png",
             _png(np.arange(51, 195, dtype="u1").reshape(6, 6, 4)),
             _png(np.full((4, 4, 4), 255, "u1")),
-            "no opacity",
+            "not an alpha channel",
         ),
         ("images/a.txt", "0 .9 .5 .5 .5", "0 .2499998 .5 .5 .5", "1 of 1 boxes"),
     ],

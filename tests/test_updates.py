@@ -223,7 +223,7 @@ def test_renaming_and_merging(src, out, source_too):
         (["--max-removed", "some"], "neither a count"),
         (["--append", "--limit", "3"], "--range"),
         (["--append", "--base", "other"], "another --base"),
-        (["--base", "nowhere"], "is no dataset"),
+        (["--base", "nowhere"], "is not a dataset"),
     ],
 )
 def test_mistakes(src, out, cli, flags, said):
@@ -354,7 +354,7 @@ def test_datasets_are_merged_by_label_name(tmp_path, out, cli, options):
     for source in (parts, tmp_path / "sets", f"{tmp_path}/sets/*"):
         assert_fresh(source, out)
     assert "by name" in cli("convert", f"{tmp_path}/sets/*/*.tfrecord", tmp_path / "x").err
-    assert "must be datasets" in cli("convert", parts[0], source, tmp_path / "x").err
+    assert "only if all are datasets" in cli("convert", parts[0], source, tmp_path / "x").err
 
 
 def test_boxes_and_categories_are_merged_by_name(tmp_path, out):

@@ -56,8 +56,8 @@ def prepare(
     job = make_job(given, recipe, options, output=target).runnable_job()
     if job.recipe.source.finds_near_copies:
         raise UsageError(
-            "Finding near copies takes jobs of its own, so only `convert` can drop them or hold "
-            "them together."
+            "Finding near copies needs separate jobs, so only `convert` can drop them or keep "
+            "them in one split."
         )
     if job.transcodes:
         raise UsageError("These transforms read a manifest or a folder, not TFRecords.")

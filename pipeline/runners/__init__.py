@@ -168,7 +168,8 @@ class Runner:
             if not storage.exists(path := f"{shared}/result.json"):
                 raise ShardwrightError(
                     f"The job ended, but {path} is not there. Its workers cannot reach that "
-                    "folder (see --temp_location), or another command that waited took it."
+                    "folder (see --temp_location), or another command that was waiting for the "
+                    "same job has collected the result."
                 )
             data = storage.read(path)
             remove_folder(shared)

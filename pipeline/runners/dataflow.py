@@ -110,6 +110,6 @@ def _join(spec: JobSpec, path: str, url: str) -> str:
             print(f"This job is already running, so none was started: {url}", file=sys.stderr)
             return launch.folder
     raise Busy(
-        f"A job for {spec.output or 'this --job_name'} is running, and not known to have this "
-        f"source and these settings. Wait for it, or cancel it at {url}"
+        f"A job for {spec.output or 'this --job_name'} is already running, and its source or "
+        f"settings may differ from these. Wait for it, or cancel it at {url}"
     )

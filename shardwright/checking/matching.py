@@ -50,7 +50,13 @@ def _match(
     valid, records = _unpaired([row for row in rows if row.problem is None], records)
     refused = [row for row in rows if row.problem is not None]
     for row, record in zip(valid, records, strict=False):
-        yield _about(record, *(_difference(row, record) or ("wrong_order", "is out of its place")))
+        yield _about(
+            record,
+            *(
+                _difference(row, record)
+                or ("wrong_order", "is at another position than the source gives it")
+            ),
+        )
     # The user, or a step of theirs, may have left out rows that are valid.
     on_request = sum(line.problem in _ON_REQUEST for line in listed)
     reviewed = sum(line.problem == DROPPED for line in listed)

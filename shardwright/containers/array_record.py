@@ -109,7 +109,9 @@ class _Reader:
     def __init__(self, path: str) -> None:
         self._reader = _library().ArrayRecordReader(path, _READING, file_reader_buffer_size=1 << 15)
         if not self._reader.ok():
-            raise BadRecord("it is cut, damaged at either end, or no ArrayRecord file", "corrupt")
+            raise BadRecord(
+                "it is truncated, damaged at either end, or not an ArrayRecord file", "corrupt"
+            )
         self.count: int = self._reader.num_records()
 
     def read(self, number: int) -> bytes:

@@ -165,7 +165,7 @@ class _Writer:
         self._rows.append(fields := self._container.parse(payload))
         if extra := fields.keys() - {column.key for column in self._columns}:
             raise DataError(
-                "Parquet needs its columns beforehand, and a sample has the further key "
+                "Parquet's columns are fixed before writing, and a sample has the extra key "
                 f"{min(extra)!r}. Choose another --format."
             )
         self._size += len(payload)

@@ -245,7 +245,9 @@ def _samples(file: IO[bytes], skip: int) -> Iterator[tuple[int, str, dict[str, b
                         member.name[len(key) + 1 :].lower(),
                     )
                     if name in members or member.size > limits.RECORD_BYTES:
-                        raise BadRecord(f"{member.name} is there twice, or past 2 GB", "corrupt")
+                        raise BadRecord(
+                            f"{member.name} occurs twice, or is larger than 2 GB", "corrupt"
+                        )
                     members[name] = (
                         cast(IO[bytes], tar.extractfile(member)).read() if number >= skip else b""
                     )

@@ -66,8 +66,8 @@ def _agreed(vocabularies: dict[str, Vocabulary]) -> Vocabulary:
         clashes += [name for n, name in own.names.items() if names.setdefault(n, name) != name]
         if clashes:
             raise UsageError(
-                f"{target} numbers {some(map(repr, dict.fromkeys(clashes)), 3)} unlike the "
-                f"datasets before it. Convert it with --labels {next(iter(vocabularies))}"
+                f"{target} gives {some(map(repr, dict.fromkeys(clashes)), 3)} other numbers than "
+                f"the datasets before it do. Convert it with --labels {next(iter(vocabularies))}"
             )
     return Vocabulary.of(numbers)
 
@@ -77,7 +77,9 @@ def _common_features(parts: list[StoredDataset]) -> Features:
     fullest = max(parts, key=lambda part: len(part.features))
     for part in parts:
         if part.batch != fullest.batch:
-            raise UsageError(f"{part.target} and {fullest.target} were made with another --batch.")
+            raise UsageError(
+                f"{part.target} and {fullest.target} were made with different values of --batch."
+            )
         for key in {**fullest.features, **part.features}:
             ours, theirs = part.features.get(key), fullest.features.get(key)
             if ours is None and theirs and theirs.role == "label":

@@ -56,7 +56,7 @@ def parts(dataset: StoredDataset, choice: Choice) -> list[str]:
     given = [choice] if isinstance(choice, str) else list(choice)
     if not all(isinstance(text, str) for text in given):
         raise UsageError(
-            f"A split is a name, such as 'train', or a list of names, and not {choice!r}."
+            f"A split must be a name, such as 'train', or a list of names, not {choice!r}."
         )
     cut = ([text] if text in dataset.splits else map(str.strip, text.split("+")) for text in given)
     return list(itertools.chain.from_iterable(cut))
@@ -106,5 +106,5 @@ def _bound(text: str | None, total: int) -> int | None:
         return int(text) if text else None
     share = float(text[:-1]) / 100
     if abs(share) > 1:
-        raise UsageError(f"{text} of a split is more than all of it.")
+        raise UsageError(f"{text} is more than the whole split.")
     return math.floor(total * (share + 1 if share < 0 else share) + 0.5)

@@ -135,7 +135,7 @@ class StoredDataset:
         paths = (_record_files(target) if is_folder else []) or storage.matching(target)
         if not paths:
             raise UsageError(
-                f"{target} is no dataset, and no file of records lies there or matches."
+                f"{target} is not a dataset, and it neither holds nor matches any file of records."
             )
         common = len(storage.common_folder(paths))
         shards = [

@@ -41,13 +41,14 @@ def failure_in_decoding(job: Job, loaded: LoadedRow) -> Failure | None:
 def reject(job: Job, loaded: LoadedRow, failure: Failure) -> None:
     """Gives the row the problem that its file causes. Raises if the file is not to blame."""
     if not isinstance(failure, processes.Died):
-        loaded.problem = Reject("decoder_hung", "Decoding it does not end. Replace the file.")
+        loaded.problem = Reject("decoder_hung", "The decoder hangs on this file. Replace the file.")
     elif failure.lacked_memory:
         raise out_of_memory(job, loaded)
     elif job.code and not failure_in_decoding(job, loaded):
         raise DataError(
-            f"Row {loaded.row.place} ({loaded.row.id}): {job.code.name} ends its process, "
-            "on a file that decodes. Mend it, or raise shardwright.Skip for such rows."
+            f"Row {loaded.row.place} ({loaded.row.id}): {job.code.name} crashed its process, "
+            "although the file itself decodes. Fix the function, or raise shardwright.Skip for "
+            "such rows."
         )
     else:
         detail = f"It crashes the decoder ({failure.cause}). Replace the file."

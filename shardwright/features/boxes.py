@@ -245,7 +245,10 @@ def _inside(box: Box, width: int, height: int, loaded: LoadedRow) -> Corners | N
     """The box in fractions, clipped to the image. None if it has no area."""
     x0, y0, x1, y1 = box.corners
     if not all(map(math.isfinite, box.corners)) or x0 > x1 or y0 > y1:
-        raise Reject("bad_box", f"{describe(box)} has a minimum past its maximum. Correct it.")
+        raise Reject(
+            "bad_box",
+            f"{describe(box)} has a minimum that is greater than its maximum. Correct it.",
+        )
     if x0 == x1 or y0 == y1:
         loaded.adjustments.append(("box_without_area", describe(box)))
         return None

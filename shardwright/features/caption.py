@@ -50,8 +50,8 @@ class CaptionFeature(Feature, tag="caption", frozen=True, kw_only=True):
         if text.startswith('["') and len(listed := captions_in(text)) > 1 and text == _json(listed):
             raise Reject(
                 "bad_cell",
-                "The row has a list of captions, and the first rows one each. Put such a row "
-                "first, or set `several = true` in the recipe's caption.",
+                "This row has a list of captions, but the first rows have one caption each. Put "
+                "a row with a list first, or set `several = true` in the recipe's caption.",
             )
         return {key: blobs(text)}
 

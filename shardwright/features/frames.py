@@ -49,7 +49,9 @@ class FrameFeature(Splitter, tag="frames", frozen=True, kw_only=True):
     def check_recipe(self, features: "Features") -> None:
         super().check_recipe(features)
         if not features.having(ImageFeature):
-            raise UsageError("--frames takes pictures. An array keeps all pages without it.")
+            raise UsageError(
+                "--frames applies only to pictures. An array feature keeps all pages without it."
+            )
         if features.is_annotated:
             raise UsageError(
                 "Boxes and masks describe one picture, and would be repeated on every frame. "

@@ -97,7 +97,7 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         if (self.crop_margin or self.crop_format) and not self.crop:
             raise ValueError("a crop's margin or format needs --crop, or --recipe crops")
         if self.channels == 1 and self.encoding == "webp":
-            raise ValueError("WebP holds no grey. Choose jpeg or png")
+            raise ValueError("WebP cannot store single-channel images. Choose jpeg or png")
         sized = self.fixed_size or {"height", "width"} <= set(self.keys)
         if self.encoding in ("raw", "base64") and not sized:
             raise ValueError(f"{self.encoding} pixels need a fixed size, or height and width keys")
@@ -259,8 +259,9 @@ class ImageFeature(Feature, tag="image", frozen=True, kw_only=True):
         if picture.pages > 1 and not self.frames:
             raise Reject(
                 "several_frames",
-                f"The file holds {picture.pages:,} pages or frames. --frames first stores only the "
-                "first, --frames all a record of each, and --recipe arrays one of the whole stack.",
+                f"The file holds {picture.pages:,} pages or frames. --frames first stores only "
+                "the first, --frames all stores each as a record, and --recipe arrays stores the "
+                "whole stack as one record.",
             )
         # Boxes, masks, crops and tiles are measured on the pixels as they are stored.
         if picture.pixel_aspect != 1 and not (loaded.is_annotated or self.crop or loaded.tile_size):

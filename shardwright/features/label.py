@@ -51,7 +51,8 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
             survey.warnings.append(
                 Notice(
                     "flag_columns_as_classes",
-                    "Each column of 0 and 1 was taken for a class. --label chooses.",
+                    "Each column of 0 and 1 was read as a class. To choose the columns yourself, "
+                    "pass --label.",
                 )
             )
         if names:
@@ -180,7 +181,7 @@ class LabelFeature(Feature, tag="label", frozen=True, kw_only=True):
         value: Array = np.array(numbers if self.separator else numbers[0], np.int64)
         if self.one_hot:
             if min(numbers, default=0) < 0:
-                raise Reject("bad_cell", "A negative label has no place in a one-hot vector.")
+                raise Reject("bad_cell", "A negative label cannot be stored as a one-hot vector.")
             value = np.zeros(loaded.vocabulary.classes, np.float32)
             value[numbers] = 1
         if self.tensor:

@@ -299,9 +299,9 @@ class MaskFeature(Feature, tag="mask", frozen=True, kw_only=True):
 def _lossy(highest: int) -> Reject:
     return Reject(
         "lossy_mask",
-        "The mask is a JPEG and is not plainly black and white, so its classes are blurred. If it "
-        f"has only two, --mask-threshold {max(1, (highest + 1) // 2)} parts them. More than two "
-        "need the masks as they were drawn.",
+        "The mask is a JPEG and is not plainly black and white, so its classes are blurred. If "
+        f"it has only two, --mask-threshold {max(1, (highest + 1) // 2)} separates them. For more "
+        "classes, use the original lossless masks.",
     )
 
 

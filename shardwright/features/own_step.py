@@ -45,7 +45,7 @@ def applied(pixels: Array, loaded: LoadedRow) -> Array:
     except (MemoryError, UsageError):
         raise
     except (Exception, SystemExit) as error:
-        remedy = "Mend it, or raise shardwright.Skip for such rows."
+        remedy = "Fix the function, or raise shardwright.Skip for such rows."
         raise DataError(f"{subject} raised {own_code.described(error)}. {remedy}") from error
     if isinstance(result, Image.Image) and result.mode in ("1", "P"):
         result = result.convert("RGB")
@@ -56,8 +56,8 @@ def applied(pixels: Array, loaded: LoadedRow) -> Array:
     if loaded.is_annotated and values.shape[:2] != given.shape[:2]:
         sizes = "from {}x{} to {}x{}".format(*given.shape[1::-1], *values.shape[1::-1])
         raise UsageError(
-            f"{subject} changed the size {sizes}, so the boxes or masks would no longer fit. "
-            "--crop, --tile and --resize move them along."
+            f"{subject} changed the size {sizes}, so the boxes or masks would no longer fit. Use "
+            "--crop, --tile or --resize instead, which transform the annotations with the image."
         )
     if loaded.steps is not None:
         loaded.steps.append((code.name, (values.shape[1], values.shape[0])))

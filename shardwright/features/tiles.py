@@ -105,7 +105,10 @@ class TileFeature(Splitter, tag="tile", frozen=True):
     def _usable_grid(self, size: Size) -> Size:
         across, down = self.grid(size)
         if across * down > limits.TILES:
-            detail = f"It would give {across * down:,} tiles. Make them larger, or overlap less."
+            detail = (
+                f"The image would give {across * down:,} tiles. Use larger tiles or a smaller "
+                "overlap."
+            )
             raise Reject("too_many_tiles", detail)
         return across, down
 

@@ -79,7 +79,10 @@ def _member(data: bytes, name: str, member: str | None, limit: int) -> bytes:
         if entry is None:
             raise Reject("wrong_member", f"{name} holds {some(held)}. Choose one with `member`.")
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise Reject("not_an_array", f"{name} is not packed as NumPy packs. Save it again.")
+            raise Reject(
+                "not_an_array",
+                f"{name} uses a compression method that NumPy does not write. Save it again.",
+            )
         _require_room(entry.file_size, name, limit)
         # In blocks, because a whole read inflates first and looks at the stated size afterwards.
         with archive.open(entry) as packed, io.BytesIO() as plain:

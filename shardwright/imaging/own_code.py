@@ -197,7 +197,8 @@ def _takes_cells(function: Function, name: str) -> bool:
     placed = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if sum(p.default is p.empty for p in placed) > 2:
         raise UsageError(
-            f"{name} must take the pixels, and may take the row's cells. It needs more."
+            f"{name} requires too many arguments. It must take the pixels, and may also take the "
+            "row's cells."
         )
     return len(placed) > 1 and (
         placed[1].default is placed[1].empty or placed[1].name in ("row", "cells")

@@ -6,7 +6,9 @@ SUFFIXES = (
     ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".flv", ".3gp",
     ".ogv", ".mts", ".m2ts", ".ts", ".mxf",
 )  # fmt: skip
-USE_FRAMES = "--frames 1fps stores a frame of each second, and it also takes all, every:N or first."
+USE_FRAMES = (
+    "--frames 1fps stores one frame for each second. The other choices are all, every:N and first."
+)
 _STARTS = (b"\x1a\x45\xdf\xa3", b"FLV\x01", b"\0\0\x01\xba", b"\x30\x26\xb2\x75")
 _STILL_BRANDS = (b"avi", b"hei", b"hev", b"mif", b"msf", b"crx")  # AVIF, HEIF and Canon's raw.
 

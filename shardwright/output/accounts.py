@@ -88,7 +88,7 @@ def why_it_fails(dataset: Metadata, totals: RunTotals, setting: str, folder: str
         )
     if first and (too_many or not rows.written):
         counts = (f"{count:,} {reason}" for reason, count in dataset.reasons["rejected"].items())
-        remedy = " Mend them, or raise --max-rejected; finished shards are kept."
+        remedy = " Fix them, or raise --max-rejected; finished shards are kept."
         transient = sum(dataset.reasons["rejected"].get(reason, 0) for reason in fetch.TRANSIENT)
         hint = f" {fetch.THE_NETWORK}" if transient > 0.9 * rows.read else ""
         return (

@@ -124,8 +124,8 @@ def refuse_foreign_files(workspace: Workspace, names: Iterable[str], foreign: se
             for other, is_file in taken.get(blurred(wanted), ()):
                 if (is_file or wanted == name) and re.fullmatch(pattern, other.casefold()):
                     raise UsageError(
-                        f"{workspace.path(other)} is in the way, and no conversion here wrote it. "
-                        "Move it, or choose another output."
+                        f"{workspace.path(other)} would be overwritten, and Shardwright did not "
+                        "write it. Move it, or choose another output."
                     )
 
 

@@ -208,9 +208,9 @@ def _refuse_losses(workspace: Workspace, parts: list[ListPart]) -> None:
     known, renewed = {*held, *urls.sole_links(held).values()}, urls.sole_links(failed)
     if lost := min((n for n in failed if n in known or renewed.get(n) in known), default=""):
         raise (DownloadsFailed if failed[lost] in fetch.TRANSIENT else DataError)(
-            f"The dataset holds {lost}, which cannot be had now ({failed[lost]}). "
-            "It was left as it is. Choose another output, or pass --overwrite to lose "
-            "such images; finished shards are kept."
+            f"The dataset holds {lost}, which can no longer be fetched ({failed[lost]}). The "
+            "dataset was left as it is. Choose another output, or pass --overwrite to drop such "
+            "images; finished shards are kept."
         )
 
 

@@ -37,7 +37,9 @@ def licences_of(job: Job, state: State, ours: set[str], foreign: set[str]) -> Li
     for name, content in owners.items():
         own = next((one for one in carried if one.casefold() == name.casefold()), None)
         if own and carried[own] != content:
-            message = f"The source's {own} was not copied, since the output has a {name} of yours."
+            message = (
+                f"The source's {own} was not copied, since the output already has your own {name}."
+            )
             warnings.append(Notice("licence_not_carried", message))
         if own and (carried[own] != content or name in foreign or name in state.licences):
             del carried[own]
@@ -58,7 +60,7 @@ def refreshed_card(
     except ValueError as error:
         message = (
             f"The card was not brought up to date, since {CARD} or croissant.json cannot be read: "
-            f"{error}. Mend it, and run `shardwright card`."
+            f"{error}. Correct it, and run `shardwright card`."
         )
         return {CARD: card.read(folder, CARD) or b""}, [Notice("card_not_updated", message)]
 

@@ -25,19 +25,22 @@ def fault(job: Job, named: Collection[int], observed: ObservedCounts) -> str | N
     if rows := observed.rows_by_code.get(NOT_BINARY):
         return (
             f"The first masks are black and white, but {rows:,} others are not, such as that of "
-            f"{example(NOT_BINARY)}. --mask-threshold 1 makes two classes of 0 and all else, "
-            f"{_CUT}, and {_AS_THEY_ARE}."
+            f"{example(NOT_BINARY)}. --mask-threshold 1 makes every value but 0 class 1, {_CUT}, "
+            f"and {_AS_THEY_ARE}."
         )
     ignored = {mask.ignore for mask in masks}
     named = () if features.having(Labelled) else named
     if named and (stray := sorted(values - ignored - {*named})):
         return (
             f"The masks hold {some(map(str, stray), 10)}, which no label names, first in "
-            f"{example(stray[0])}. Give --labels a list that names every class from 0, or "
-            f"--colour-map the class of each grey. Or {_CUT}."
+            f"{example(stray[0])}. Pass --labels with a list that names every class from 0, or "
+            f"--colour-map with the class of each grey level. Or {_CUT}."
         )
     if values == {0} and any(isinstance(mask.threshold, int) for mask in masks):
-        return "No pixel of any mask reaches the threshold. --mask-threshold 1 takes all but 0."
+        return (
+            "No pixel of any mask reaches the threshold. With --mask-threshold 1, every value "
+            "but 0 becomes class 1."
+        )
     is_open = not any(mask.threshold or mask.colours for mask in masks) and ignored == {255}
     if is_open and 255 not in named and values | {0} == {0, 255}:
         return (

@@ -68,8 +68,8 @@ def remember(job: Job, plan: Plan, totals: RunTotals) -> Remembered:
 def warnings(job: Job, plan: Plan, totals: RunTotals, leaks: Array) -> Iterator[Notice]:
     if leaked := plan.issues.reasons.get("filtered", {}).get("leak"):
         message = (
-            f"{leaked:,} row(s) would copy a picture of another split, and were left out. "
-            "filtered.csv lists them."
+            f"{leaked:,} row(s) were left out, because each is a copy of a picture in another "
+            "split. filtered.csv lists them."
         )
         yield Notice("copies_left_out", message)
     if not len(leaks):

@@ -15,8 +15,8 @@ def objection(output: Output, warnings: Iterable[Notice]) -> str:
     texts = " ".join(f"[{one.code}] {one.message}" for one in found)
     options = " ".join(dict.fromkeys(f"--allow-warning {one.code}" for one in found))
     return (
-        f"--strict stopped the job at {len(found):,} warning(s): {texts} "
-        f"If that is as you meant it, pass {options}."
+        f"--strict stopped the job at {len(found):,} warning(s): {texts} To accept that, pass "
+        f"{options}."
     )
 
 

@@ -15,15 +15,15 @@ _OF_IMAGES = {
     "stores each.",
     "high_dynamic_range": "video(s) have a high dynamic range. Their frames were stored without "
     "tone mapping, so they look pale.",
-    "pair_trimmed": "pair(s) had a picture that was a few pixels past a whole multiple of the "
-    "other. Those were cut off its right and bottom edges.",
+    "pair_trimmed": "pair(s) had a picture that was a few pixels larger than an exact multiple of "
+    "the other. The extra pixels were cut from its right and bottom edges.",
     "not_windowed": "image(s) have 8 bits already, so --window left them as they were.",
     "no_window": "DICOM file(s) state no window, so each was scaled from its least to its greatest "
-    "value. --window gives all the same one.",
+    "value. Pass --window to use one window for all.",
     "burned_in": "DICOM file(s) say that their pixels show text which identifies the patient.",
     "crop_in_fractions": "crop(s) have no number above 1, and were read as fractions of the image.",
-    "fourth_band_unused": "image(s) have a fourth band that is no opacity, such as infrared. Their "
-    "first three bands were stored. --recipe arrays keeps all four.",
+    "fourth_band_unused": "image(s) have a fourth band that is not an alpha channel, such as "
+    "infrared. Their first three bands were stored. --recipe arrays keeps all four.",
 }
 
 
@@ -62,6 +62,6 @@ def warnings(dataset: Metadata, totals: RunTotals) -> Iterator[Notice]:
     elif values[-1:] == [255] and min(filter(None, values)) >= _VISIBLE_GREY and len(values) > 2:
         yield Notice(
             "mask_greys_kept",
-            f"The masks hold {some(map(str, values))}, which were stored as they are. Readers take "
-            "255 for pixels to ignore. --colour-map gives each grey a class.",
+            f"The masks hold {some(map(str, values))}, which were stored as they are. Readers "
+            "treat 255 as pixels to ignore. To give each grey level a class, pass --colour-map.",
         )

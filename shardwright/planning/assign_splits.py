@@ -41,7 +41,7 @@ def look_up(job: Job, keys: RowKeys, kept: Array, history: History, plan: Plan) 
             return known
     if followed and (len(followed.metadata.splits) > 1 or len({*names}) > 1 or followed.is_fresh):
         message = (
-            f"{followed.why_afresh or 'With another --group, the splits were decided afresh.'} "
+            f"{followed.why_afresh or 'With another --group, the splits were made from scratch.'} "
             "A model that was trained on the earlier version may have seen any of these images."
         )
         plan.warnings.append(Notice("decided_afresh", message))

@@ -59,4 +59,4 @@ def _remedy(job: Job) -> str:
         return "--stratify balances them. For this output, add --fresh --overwrite too."
     if job.followed and not job.followed.why_afresh:
         return "Known images keep their splits. --fresh balances all of them anew."
-    return "No split can have a part of a group, so this needs more groups, or other shares."
+    return "A group cannot be divided between splits, so you need more groups or other shares."

@@ -78,7 +78,10 @@ def of_absent(job: Job, path: str, absent: list[str], found: int) -> str:
         f"{len(absent):,} id(s) in {path} are not in the source: {some(map(repr, absent), 3)}."
     )
     if not found:
-        raise UsageError(f"{message} None is. Is it this source's list, made with the same --id?")
+        raise UsageError(
+            f"{message} No id matches at all. Was the list made from this source, with the same "
+            "--id?"
+        )
     return message
 
 

@@ -90,14 +90,14 @@ def _require_same_numbers(
         shifted = [name for name, n in given.numbers.items() if whole[name] != n]
     if shifted and holds_numbers:
         raise UsageError(
-            f"The source holds numbers, and names {some(map(repr, shifted), 3)} by other "
-            f"numbers than {job.base.folder} does. Mend its list of names, or leave out "
+            f"The source holds numbers, and names {some(map(repr, shifted), 3)} by other numbers "
+            f"than {job.base.folder} does. Correct its list of names, or leave out "
             + ("--append and merge the two datasets." if job.appends else "--base.")
         )
     if shifted and job.vocabulary:
         message = (
-            f"The source or --labels numbers {some(map(repr, shifted), 3)} otherwise. "
-            "The base's numbers were kept."
+            f"The source or --labels gives {some(map(repr, shifted), 3)} other numbers than the "
+            "base does. The base's numbers were kept."
         )
         plan.warnings.append(Notice("base_numbers_kept", message))
 

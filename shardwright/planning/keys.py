@@ -201,6 +201,6 @@ def _limit_splits(count: int, recipe: Recipe) -> None:
     """`count` includes the empty name."""
     if count - 1 > limits.SPLITS:
         raise UsageError(
-            f"The column {recipe.splits.column!r} names over {limits.SPLITS:,} splits. "
-            "Choose another with --split-column, or set it aside with --split."
+            f"The column {recipe.splits.column!r} names over {limits.SPLITS:,} splits. Choose "
+            "another with --split-column, or pass --split to ignore it and make new splits."
         )

@@ -149,8 +149,9 @@ def _refuse_repeated_names(known: Vocabulary, seen: set[str]) -> None:
     shared = {name.removesuffix(f" ({number})") for name, number in known.numbers.items()}
     if name := min((shared - known.numbers.keys()) & seen, default=""):
         raise UsageError(
-            f"The list of labels names several classes {name!r}, so a row with that name may be "
-            "any of them. Give --label a column of numbers, or leave out --labels to have one."
+            f"In the list of labels, several classes have the name {name!r}, so a row with that "
+            "name may be any of them. Give --label a column of numbers, or leave out --labels to "
+            "treat them as one class."
         )
 
 
@@ -184,8 +185,9 @@ def warnings(job: Job, seen: set[str], source_labels: Vocabulary, rows: int) -> 
     if numeric == seen and any(source_labels.numbers[name] != int(name) for name in seen):
         yield Notice(
             "labels_raised",
-            f"The labels were raised by {job.recipe.labels.first}, the recipe's first. "
-            "Convert further parts with --labels and this dataset, so that they agree.",
+            f"The label numbers were raised by {job.recipe.labels.first}, since the recipe counts "
+            "from there. When you convert more of this data, give this dataset to --labels, so "
+            "that the numbers agree.",
         )
     elif len(seen) > len(numeric) > len(seen) / 2:
         yield Notice(

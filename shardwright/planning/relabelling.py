@@ -72,6 +72,6 @@ def refuse_edits_in_exclude(job: Job, rows: Iterable[Row]) -> None:
             now = "; ".join(sorted(dataset_names(job, row.labels)))
             raise UsageError(
                 f"{path}, row {lines[0].place} labels {row.id!r} as {lines[0].labels!r}, and the "
-                f"source as {now!r}. --exclude changes no label: --review in its place does. If "
-                "the source is right, empty that cell."
+                f"source as {now!r}. --exclude never changes a label. To apply the new label, "
+                "pass the file as --review instead. If the source is right, empty that cell."
             )

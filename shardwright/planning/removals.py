@@ -101,11 +101,11 @@ def stop_if_too_many(job: Job, removed: Removed) -> None:
         return
     if removed.rows > _allowed(output.max_removed or ("0" if job.appends else ""), followed.rows):
         fate = "would be lost" if job.appends else "are gone from the source or would be left out"
-        mend = "Mend the rows or options that cause it" if job.appends else "Bring them back"
+        remedy = "Correct the rows or options that cause it" if job.appends else "Bring them back"
         places = (f"{count:,} {place}" for place, count in removed.places.items() if place)
         listed = some(places, 8)
         raise DataError(
             f"{removed.rows:,} of the {followed.rows:,} rows in {followed.folder} {fate}"
-            f"{f': {listed}' if listed else ''}. The dataset was left as it is. {mend} or, if "
+            f"{f': {listed}' if listed else ''}. The dataset was left as it is. {remedy} or, if "
             f"they are meant to go, pass --max-removed {removed.rows}."
         )

@@ -190,7 +190,9 @@ def conclude(job: Job, outcome: Outcome) -> tuple[bytes, list[Notice]]:
         return remembered, []
     named = collections.Counter(name for name, _ in outcome.named)
     if vague := min((name for name, rows in named.items() if rows > 1), default=None):
-        raise UsageError(f"In {path}, {vague!r} may be several ids. Write it with its zeros.")
+        raise UsageError(
+            f"In {path}, {vague!r} may be several ids. Write it with its leading zeros."
+        )
     present = [verdict for verdict in outcome.verdicts if verdict.in_source]
     dropped = sum(not verdict.keep for verdict in present)
     relabelled = sum(verdict.keep and bool(verdict.labels) for verdict in present)

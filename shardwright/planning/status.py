@@ -101,8 +101,8 @@ def explain(
             detail = f"Its class has {recipe.source.max_per_label:,} rows already."
         case Status.LEAK:
             detail = (
-                f"It is a copy of {original}. Move it there or remove it. To have it in another "
-                "split all the same, pass --duplicates keep."
+                f"It is a copy of {original}. Move it there or remove it. To keep it in this "
+                "split anyway, pass --duplicates keep."
             )
         case _:
             assert row.problem

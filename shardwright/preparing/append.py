@@ -163,7 +163,10 @@ def fit(job: Job, dataset: Metadata) -> tuple[Job, list[Notice]]:
     recipe = job.recipe.replace(features=features)
     job = dataclasses.replace(job, recipe=recipe, carried_features=dataset.features)
     if len(dataset.splits) > 1 and not (recipe.splits.shares or recipe.splits.column):
-        message = "The source names no splits, so new rows went into train. --split divides them."
+        message = (
+            "The source names no splits, so new rows went into train. To divide them among "
+            "splits, pass --split."
+        )
         warnings.append(Notice("appended_to_train", message))
     return job, [*warnings, *empty_value_warnings(merged, parts)]
 
@@ -176,7 +179,7 @@ def _require_same_pixels(features: Features, dataset: Metadata, folder: str) -> 
         if not before.templates() and isinstance(image := features[key], ImageFeature):
             message = (
                 f"{folder} was made from other datasets, and does not say how their pictures were "
-                "resized. The new ones keep their size. --resize gives them another."
+                "resized. The new ones keep their size. To resize them, pass --resize."
             )
             return [] if image.resize else [Notice("appended_unresized", message)]
         was, now = (msgspec.to_builtins(one) for one in (before, features[key]))
@@ -187,7 +190,7 @@ def _require_same_pixels(features: Features, dataset: Metadata, folder: str) -> 
         )
     if differences:
         raise UsageError(
-            f"{folder} was made with other settings: {some(differences)}. Leave out the option, "
-            "and the dataset's own applies."
+            f"{folder} was made with other settings: {some(differences)}. Leave out the option to "
+            "use the dataset's own setting."
         )
     return []

@@ -61,8 +61,8 @@ def check_recipe(recipe: Recipe) -> None:
         raise UsageError("--max-per-label needs labels, and there is no label column of classes.")
     if sum(not one.as_found for one in features.having(Splitter).values()) > 1:
         raise UsageError(
-            "A row is split into frames or into tiles, and not both. --frames first goes with "
-            "--tile."
+            "A file can be split into frames or into tiles, but not both. Only --frames first "
+            "can be combined with --tile."
         )
     if features.splitter:
         features.splitter.check_recipe(features)

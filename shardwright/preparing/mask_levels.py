@@ -31,8 +31,8 @@ def with_threshold(job: Job, head: list[Row]) -> tuple[Job, list[Notice]]:
         if not (_may_be_binary(job, mask) and _are_binary(job, key, head)):
             return mask
         message = (
-            f"The masks are black and white, so greys from {THRESHOLD} up are class 1. "
-            "--mask-threshold chooses the cut."
+            f"The masks are black and white, so greys from {THRESHOLD} up are class 1. To use "
+            "another threshold, pass --mask-threshold."
         )
         notices.append(Notice("binary_masks", message))
         return mask.replace(threshold=THRESHOLD, is_binary=True)

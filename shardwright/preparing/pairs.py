@@ -66,7 +66,10 @@ def fitted(job: Job, head: list[Row], *, is_target_given: bool) -> tuple[Job, li
     recipe = _with_pair(job.recipe, image, target)
     if _shares_targets(job, image, target):
         recipe = recipe.replace(splits=recipe.splits.replace(group=target.source))
-        message = "Several rows have one target, so those share a split. --group chooses."
+        message = (
+            "Several rows have the same target, so they are kept in one split. To group the rows "
+            "in another way, pass --group."
+        )
         warnings.append(Notice("grouped_by_target", message))
     return dataclasses.replace(job, recipe=recipe), warnings
 
@@ -93,10 +96,11 @@ def _require_squares(job: Job, halves: list[Size]) -> None:
     if odd := [(width, height) for width, height in halves if width != height]:
         width, height = odd[0]
         raise UsageError(
-            f"{job.source.location} has no second folder or column of pictures with such names, "
-            f"and its files are not two squares side by side: one is {2 * width}x{height}. "
-            "--target names the folder or column, or --target right takes each file's right half. "
-            "Pairs that lie in one folder need a table with the columns image and target."
+            f"No targets were found in {job.source.location}. It has no second folder or column "
+            "of pictures with matching names, and its files are not two squares side by side: "
+            f"one is {2 * width}x{height}. Name the folder or column with --target, or pass "
+            "--target right to use each file's right half. Pairs that lie in one folder need a "
+            "table with the columns image and target."
         )
 
 
@@ -108,8 +112,8 @@ def _as_found(
     if not of_rows:
         raise UsageError(
             "The pictures of a pair must be of one size, or differ by a whole factor. The first "
-            "image is {}x{} and its target {}x{}. If they are no pairs, leave out --recipe pairs, "
-            "or pass --layout folders.".format(*found[0][0], *found[0][2])
+            "image is {}x{} and its target {}x{}. If they are not pairs, leave out --recipe "
+            "pairs, or pass --layout folders.".format(*found[0][0], *found[0][2])
         )
     pair = []
     for feature, depths in (

@@ -25,7 +25,9 @@ _FIXED_IN_ARRAYS = (*_FIXED_IN_RECORDS, "encoding")
 def recipe_for(source: Source, features: Features, given: Mapping[str, Any]) -> Recipe:
     fixed = _FIXED_IN_RECORDS if features.having(ImageFeature) else _FIXED_IN_ARRAYS
     if refused := next((name for name in fixed if given.get(name)), None):
-        raise UsageError(f"TFRecords keep their own keys, so {flag(refused)} cannot go with them.")
+        raise UsageError(
+            f"TFRecords keep their own keys, so {flag(refused)} cannot be used with them."
+        )
     parts = [part.metadata for part in merging.parts_of(source)]
     has_label_map = all(part and part.recipe.labels.pbtxt for part in parts)
     return Recipe(features=features, labels=Labels(pbtxt=has_label_map))

@@ -37,8 +37,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         if flags and len(listed := ",".join(flags)) < 200:
             remedy = f"--label {shlex.quote(listed)} takes each of those for a class."
         message = (
-            f"None of the columns ({some(columns, 20)}) has a label's name, so the records are "
-            f"unlabelled. {remedy}"
+            f"None of the columns ({some(columns, 20)}) has a usual name for labels, so the "
+            f"records are unlabelled. {remedy}"
         )
         if job.layout == "folders":
             message = f"{job.source.location} has no class folders, so the records are unlabelled."
@@ -52,15 +52,16 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
     if bound.splits.shares and set(columns) & set(SPLIT_COLUMNS):
         yield Notice(
             "splits_set_aside",
-            "The source's own splits were set aside, but for its unlabelled test rows.",
+            "The source's own splits were replaced by new ones. Its unlabelled test rows keep "
+            "their split.",
         )
     if bound.splits.shares and job.transcodes and not bound.splits.group:
         made = (part.metadata.recipe for part in merging.parts_of(job.source) if part.metadata)
         if group := next(filter(None, (recipe.splits.group for recipe in made)), None):
             yield Notice(
                 "groups_set_aside",
-                f"The source was split by the group {group!r}, and the new splits cut those "
-                "groups. --group takes a key that the records hold.",
+                f"The source was split with the group {group!r}, and the new splits divide those "
+                "groups. To keep them together, pass --group with a key that the records hold.",
             )
     if (template := table.inferred.get("image")) not in (
         None,
@@ -69,13 +70,15 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
     ) and not features.pair:
         yield Notice(
             "image_column_inferred",
-            f"The images are named by {template!r}, judged from the cells. --image chooses.",
+            f"The images are taken from {template!r}, whose cells look like images. To use "
+            "another column, pass --image.",
         )
     is_given = any(one.source for one in written.features.having(CaptionFeature).values())
     if (column := table.inferred.get("caption")) not in (None, *SURE_CAPTIONS) and not is_given:
         yield Notice(
             "caption_column_inferred",
-            f"The column {column!r} was stored as the caption. --caption chooses.",
+            f"The column {column!r} was stored as the caption. To use another column, pass "
+            "--caption.",
         )
     given = (getattr(feature, "colours", None) for feature in written.features.values())
     if table.colours_from and not any(given):
@@ -93,8 +96,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         yield (
             Notice(
                 "label_map_unused",
-                f"A label map was not used. --labels {shlex.quote(table.unused_names)} takes its "
-                "names.",
+                "A label map was not used. To use its names, pass --labels "
+                f"{shlex.quote(table.unused_names)}.",
             )
         )
     if not (features.having(BoxesFeature) or features.outlined):
@@ -106,7 +109,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
         elif {*run_table.SURE_COLUMNS} & {*spare}:
             yield Notice(
                 "run_lengths_unused",
-                "The source holds run lengths, which were not used. --rle draws them.",
+                "The source holds run lengths, which were not used. To store them as masks, pass "
+                "--rle.",
             )
         elif {*MASK_COLUMNS} & {*spare} and not features.in_role("mask"):
             yield Notice(

@@ -104,7 +104,9 @@ class Augmentation:
         if options != Options() and not features.in_role("picture"):
             raise UsageError("These options need an image or an array, and the records have none.")
         if isinstance(options.scale, str) and options.scale not in _SCALES:
-            raise UsageError("scale is '0-1', 'imagenet', or a pair of means and deviations.")
+            raise UsageError(
+                "`scale` must be '0-1', 'imagenet', or a pair of means and deviations."
+            )
         if isinstance(options.pairs, str) and options.pairs not in features.schema:
             raise UsageError(f"pairs names no key. {choices(options.pairs, features.schema)}")
         if self.resize and self.resize.mode == "buckets":

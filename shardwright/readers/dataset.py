@@ -72,7 +72,9 @@ class Dataset:
         folds = [name for name in self._dataset.splits if re.fullmatch(r"fold\d+", name)]
         if f"fold{k}" not in folds or len(folds) < 2:
             known = f"Its folds are {some(folds)}." if folds else "Convert it with --folds."
-            raise UsageError(f"{self._dataset.target} has no fold {k!r} beside others. {known}")
+            raise UsageError(
+                f"{self._dataset.target} needs the fold {k!r} and at least one other. {known}"
+            )
         return "+".join(name for name in folds if name != f"fold{k}"), f"fold{k}"
 
     def class_weights(self, split: Choice = None) -> dict[int, float]:

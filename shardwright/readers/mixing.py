@@ -67,7 +67,7 @@ class MixedDataset(StoredDataset):
 
 def share_of(weight: object) -> float:
     if not (isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf):
-        raise UsageError(f"A dataset's weight is a number above 0, and not {weight!r}.")
+        raise UsageError(f"A dataset's weight must be a number above 0, not {weight!r}.")
     return float(weight)
 
 

@@ -35,7 +35,7 @@ class Part:
     ) -> "Part":
         """Without a size, the cache may take half of the room that it and the disk have."""
         if "://" in os.fspath(folder):
-            raise UsageError(f"cache_dir is a folder on this machine, and not {folder}.")
+            raise UsageError(f"cache_dir must be a folder on this machine, not {folder}.")
         own = Path(storage.real(storage.absolute(folder)), _FOLDER)
         with disk_errors(str(own)):
             own.mkdir(parents=True, exist_ok=True)

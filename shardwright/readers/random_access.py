@@ -76,7 +76,8 @@ class SampleSource:
         """The first call reads every record, and decodes none."""
         if self._plan.draws:
             raise UsageError(
-                "In a mix or with `balance`, a sample has no one number. Ask its dataset."
+                "In a mix or with `balance`, a sample has no fixed index. Look it up in its own "
+                "dataset, without `balance`."
             )
         if not (key := self._dataset.name_key):
             raise UsageError("These records hold no id. Convert them with --keep and an id column.")

@@ -110,7 +110,9 @@ class Shards(_Section, frozen=True, kw_only=True):
         if self.records and self.count:
             raise ValueError("give either the records of a shard or the number of shards, not both")
         if self.index and self.compression != "none":
-            raise ValueError("an index holds offsets, so it cannot go with compression")
+            raise ValueError(
+                "an index holds byte offsets, so it cannot be combined with compression"
+            )
 
 
 class Recipe(_Section, frozen=True, kw_only=True):

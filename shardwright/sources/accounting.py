@@ -61,7 +61,7 @@ def require_explained(
     if is_chosen or len(names) < _LEAST_FILES or len(names) <= _GOOD_PART * total:
         return
     raise UsageError(
-        f"{source.location} was read as {layout}, which leaves {len(names):,} of {total:,} {what}: "
-        f"{places(names)}. --layout {layout} converts it so all the same, and --layout folders "
-        "takes every image without annotations."
+        f"{source.location} was read as {layout}, which leaves {len(names):,} of {total:,} "
+        f"{what}: {places(names)}. --layout {layout} converts it that way anyway, and --layout "
+        "folders takes every image without annotations."
     )

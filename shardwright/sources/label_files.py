@@ -86,8 +86,8 @@ def _from_table(path: str, encoding: str, first: int) -> list[tuple[str, str]]:
     )
     if odd := next((row for row in rows[start:] if len(row) != 2), None):
         raise UsageError(
-            f"{path}: each row needs a name and a number, unlike {', '.join(odd)!r}. "
-            "In a wider table, head just those two columns `name` and `id`."
+            f"{path}: each row needs a name and a number, unlike {', '.join(odd)!r}. In a wider "
+            "table, give those two columns the headers `name` and `id`."
         )
     pairs = [(row[0], row[1]) for row in rows[start:]]
     header = [column_name(cell) for cell in rows[start - 1]] if start else []

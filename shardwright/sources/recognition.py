@@ -56,7 +56,7 @@ def suitable_recipe(source: Source, recipe: Recipe, *, was_named: bool) -> str |
     reading = readings.get(_winner(source, recipe, readings))
     if reading and reading.recipe and was_named:
         raise UsageError(
-            f"{source.location} holds {_described(reading)}, which this recipe would pass over. "
+            f"{source.location} holds {_described(reading)}, which this recipe would ignore. "
             f"--recipe {reading.recipe} keeps them, and {_AS_CLASSES}"
         )
     return reading.recipe if reading else None
@@ -195,7 +195,7 @@ def _named(name: str, source: Source, recipe: Recipe) -> str:
     layout = LAYOUTS[name]
     reading = layout.explains(source, recipe) if layout.claims and layout.explains else None
     if not (source.is_folder or reading or name in ("records", "manifest", "webdataset")):
-        raise UsageError(f"--layout {name} reads a folder, and {source.location} is none.")
+        raise UsageError(f"--layout {name} reads a folder, and {source.location} is not one.")
     takes_boxes = recipe.features.having(BoxesFeature) or recipe.features.outlined
     if layout.claims and not takes_boxes and not (reading and reading.recipe != "detection"):
         raise UsageError(f"--layout {name} gives boxes, so it needs --recipe detection.")

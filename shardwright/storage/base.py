@@ -175,7 +175,7 @@ class _Ranges(io.RawIOBase):
         data = next((one for one, other in itertools.pairwise(reads) if one == other), None)
         if data is None:
             raise Unavailable(
-                f"{self._path} gives other bytes at each read. Run the command again."
+                f"{self._path} returns different bytes each time it is read. Run the command again."
             )
         buffer[: len(data)], self._at = data, self._at + len(data)
         return len(data)

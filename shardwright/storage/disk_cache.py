@@ -182,7 +182,7 @@ def size_in_bytes(given: object) -> int:
         ):
             return int(size)
     raise UsageError(
-        f"cache_size is a number of bytes or a text such as '20GB', and not {given!r}."
+        f"cache_size must be a number of bytes or a string such as '20GB', not {given!r}."
     )
 
 

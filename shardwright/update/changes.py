@@ -99,7 +99,7 @@ def warnings(job: Job, plan: Plan, changes: Changes | None, dataset: Metadata) -
     uses = sum(n for s in dataset.splits.values() for name, n in s.labels.items() if name in names)
     listed = some((f"{one.label!r} {one.old} to {one.new}" for one in changes.renumbered), 3)
     is_given = job.vocabulary and not job.followed.is_fresh
-    why = "as the source or --labels says" if is_given else "since they were decided afresh"
+    why = "as the source or --labels says" if is_given else "since they were assigned from scratch"
     yield Notice(
         "labels_renumbered",
         f"{len(changes.renumbered):,} label(s) were renumbered ({listed}), in {uses:,} record(s), "

@@ -43,7 +43,9 @@ def load_base(output: Output) -> Metadata | None:
         if output.is_own_base and not (state and state.finished):
             return None
         if not state:
-            raise UsageError(f"--base {output.base} is no dataset: it has no {metadata.FILE_NAME}.")
+            raise UsageError(
+                f"--base {output.base} is not a dataset: it has no {metadata.FILE_NAME}."
+            )
     return metadata.load(output.base)
 
 
@@ -100,7 +102,7 @@ def _as_followed(job: Job, version: PreviousVersion, dataset: Metadata) -> Previ
         version,
         is_replaced=job.output.overwrite and (has_other_source or has_other_rows),
         is_fresh=job.output.fresh,
-        why_afresh=why and f"{why}, the splits were decided afresh.",
+        why_afresh=why and f"{why}, the splits were made from scratch.",
     )
 
 

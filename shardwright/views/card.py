@@ -28,7 +28,9 @@ _OF_THE_HUB = re.compile(
     r"|c-uda|odbl|odc-by|pddl|gfdl|gpl-[23]\.0|[al]gpl-3\.0|lgpl-2\.1|mpl-2\.0|openrail|unlicense"
     r"|etalab-2\.0|other|unknown"
 )
-_NO_LICENCE = "The card states no licence, so strangers may not use the data. --license gives one."
+_NO_LICENCE = (
+    "The card states no licence, so others may not use the data. To state one, pass --license."
+)
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -111,7 +113,7 @@ def _text_of(path: str) -> str:
     try:
         return storage.read(path).decode("utf-8-sig").strip()
     except UnicodeError:
-        raise UsageError(f"--citation: {path} is not text in UTF-8. Save it so.") from None
+        raise UsageError(f"--citation: {path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 @contextlib.contextmanager
@@ -122,5 +124,5 @@ def _explained(path: str) -> Iterator[None]:
         raise
     except ValueError as error:
         raise UsageError(
-            f"{path} was left alone, since {error}. Mend it or move it away."
+            f"{path} was left alone, since {error}. Correct it or move it away."
         ) from None

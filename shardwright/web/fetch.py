@@ -66,7 +66,7 @@ class _Transient(Exception):
 def download(url: str, limit: int, *, allow_private: bool) -> bytes:
     seconds, host = environment.number("SHARDWRIGHT_URL_TIMEOUT", 30), hosts.of(url)
     if reason := host.given_up():
-        raise NotAsked(reason, f"Its host was failing, so it was not asked. {_AGAIN}")
+        raise NotAsked(reason, f"It was not requested, because its host kept failing. {_AGAIN}")
     host.wait()
     deadline = time.monotonic() + seconds
     for attempt in range(1, _ATTEMPTS + 1):
@@ -115,7 +115,7 @@ def _follow(url: str, limit: int, deadline: float, allow_private: bool) -> bytes
         try:
             url = urllib.parse.urljoin(url, found)  # A password stays only on the same host.
         except ValueError:
-            raise Reject("bad_url", "It redirects to something that is no address.") from None
+            raise Reject("bad_url", "It redirects to an invalid address.") from None
     raise Reject("too_many_redirects", f"It redirects over {_REDIRECTS} times. Replace the link.")
 
 
@@ -159,7 +159,10 @@ def _parsed(url: str) -> tuple[Origin, str, dict[str, str]]:
     except (urllib3.exceptions.LocationParseError, UnicodeError):
         parts = urllib3.util.Url()
     if parts.scheme not in ("http", "https") or not parts.host or " " in parts.host:
-        raise Reject("bad_url", "It is, or redirects to, no http or https address. Correct it.")
+        raise Reject(
+            "bad_url",
+            "It is not an http or https address, or redirects to one that is not. Correct it.",
+        )
     port = parts.port or (443 if parts.scheme == "https" else 80)
     headers = {"User-Agent": _user_agent(), "Accept": "*/*"}
     if parts.auth:
@@ -246,7 +249,7 @@ def _explained(error: Exception, *, answered: bool) -> Exception:
     if isinstance(error, ssl.SSLCertVerificationError):
         return Reject("bad_certificate", f"Its certificate was refused ({error.verify_message}).")
     if isinstance(error, TimeoutError):
-        detail = "It did not arrive in time, which SHARDWRIGHT_URL_TIMEOUT sets"
+        detail = "It did not arrive within the time limit, which SHARDWRIGHT_URL_TIMEOUT sets"
         return _Transient("timeout", detail, answered=answered)
     if isinstance(error, socket.gaierror):
         return _Transient("dns_failure", str(error), answered=False)

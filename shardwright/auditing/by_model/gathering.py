@@ -162,7 +162,7 @@ class Gathered:
             warnings.append(Notice("images_without_row", message))
         if unused:
             message = (
-                f"{len(unused):,} row(s) of {table.path} name no single image that can be judged: "
-                f"{some(map(repr, unused), 3)}."
+                f"{len(unused):,} row(s) of {table.path} do not match exactly one image that can "
+                f"be judged: {some(map(repr, unused), 3)}."
             )
             warnings.append(Notice("rows_without_image", message))

@@ -72,9 +72,9 @@ class Judge:
             audit.findings += self._wrong_labels(labelled, doubts)
         else:
             message = (
-                "No label was judged. That takes two classes of "
-                f"{wrong_labels.FEWEST_IN_A_CLASS} images each, with one label an image, or with "
-                "boxes and --model."
+                "No label was judged. Judging needs at least two classes of "
+                f"{wrong_labels.FEWEST_IN_A_CLASS} images each. The images must have one label "
+                "each, or have boxes and be audited with --model."
             )
             self._warnings.append(Notice("no_label_judged", message))
         if self._neighbours:

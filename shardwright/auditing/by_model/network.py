@@ -50,7 +50,7 @@ def find(name: str) -> Model:
         config, pictures = (json.loads((folder / file).read_bytes()) for file in _FILES[:2])
         mean, deviation = pictures["image_mean"], pictures["image_std"]
     except (ValueError, KeyError):
-        raise UsageError(f"--model {name} is no vision model. Try --model {DEFAULT}.") from None
+        raise UsageError(f"--model {name} is not a vision model. Try --model {DEFAULT}.") from None
     side = config.get("vision_config", config).get("image_size")
     if config.get("model_type", "").startswith("dinov2"):
         side = _SIDE_OF_DINOV2
@@ -86,7 +86,7 @@ def _from_the_hub(name: str) -> Path:
         status = getattr(getattr(error, "response", None), "status_code", 0)
         is_refused = isinstance(error, hub.errors.HFValidationError) or status in (401, 403, 404)
         raise (StorageError if is_refused else Unavailable)(
-            f"--model {name} is no folder, and cannot be had from the Hugging Face hub "
+            f"--model {name} is not a folder, and cannot be downloaded from the Hugging Face hub "
             f"({_first_line(error)}). Check the name, or give a model's folder."
         ) from None
 

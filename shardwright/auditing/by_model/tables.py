@@ -61,7 +61,8 @@ class NumberTable(NamedTuple):
                 if len(own) != width or not (width and np.isfinite(own).all()):
                     raise UsageError(
                         f"In {self.path}, the row of {name!r} does not have {width or 'any'} "
-                        f"finite numbers under {some(titles, 3)}. Mend it, or leave that row out."
+                        f"finite numbers under {some(titles, 3)}. Correct it, or leave that row "
+                        "out."
                     )
             yield ids, np.array(numbers, np.float32)
 

@@ -86,7 +86,7 @@ def terms_of(folder: str) -> Terms | None:
         readme = Readme.parse(read(folder, CARD) or b"")
         terms = Terms(licence_in(readme), readme.section(CITATION))
     except ValueError as error:
-        raise UsageError(f"{folder}/{CARD} may state a licence, but {error}. Mend it.") from None
+        raise UsageError(f"{folder}/{CARD} may state a licence, but {error}. Correct it.") from None
     return terms if any(terms) else None
 
 

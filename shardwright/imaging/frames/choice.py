@@ -34,8 +34,8 @@ class Choice(NamedTuple):
         if times is None:
             raise Reject(
                 "no_frame_times",
-                f"The file's {count:,} pages have no times, so no rate can choose among them. "
-                "Use --frames every:N or --frames all.",
+                f"The file's {count:,} pages have no times, so they cannot be chosen by a frame "
+                "rate. Use --frames every:N or --frames all.",
             )
         # A frame is taken if it is the nearest to one of the moments. None is taken twice.
         last = times[-1] + (times[-1] - times[-2]) / 2

@@ -50,7 +50,7 @@ def of(data: bytes, max_pixels: int, window: Window | None) -> Iterator[Pages | 
             else:
                 pages = _of_animation(data, max_pixels, window, files)
         if pages.total > limits.FRAMES:
-            detail = f"The file has over {limits.FRAMES:,} frames. Cut it up."
+            detail = f"The file has over {limits.FRAMES:,} frames. Split it into several files."
             raise Reject("too_many_frames", detail)
 
         def open_page(number: int) -> Picture:

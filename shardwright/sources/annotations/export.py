@@ -242,7 +242,7 @@ class ExportFolder:
         bare = (name for name in self.pictures if name not in self._used)
         self.require_explained(bare, len(self.pictures), "images without an annotation")
         names = [name for name in self.names if name not in self._used]
-        self.warnings += accounting.unused(names, f"are no part of the {self.title} export")
+        self.warnings += accounting.unused(names, f"are not part of the {self.title} export")
 
 
 def split_in(folder: str) -> str:

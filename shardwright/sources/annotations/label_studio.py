@@ -106,7 +106,8 @@ def _read(source: Source, recipe: Recipe, _scratch: str | None) -> Table:
                 row.cells["image"] = images.find(task.data, file)
                 if task.predictions:
                     found.note(
-                        "predictions_unused", "task(s) have predictions, which are no labels"
+                        "predictions_unused",
+                        "task(s) have predictions, which are not used as labels",
                     )
                 if not annotation:
                     raise Filtered("unannotated", "Nobody has finished this task.")

@@ -88,7 +88,9 @@ def _boxes(file: _File, found: export.ExportFolder) -> list[Box]:
             found.note("shapes_unused", f"shape(s) of the kind {kind[:40]!a} were not used")
             continue
         if shape.label == IGNORED and found.recipe.features.in_role("boxes"):
-            found.note("shapes_unused", f"shape(s) are marked {IGNORED}, and are no objects")
+            found.note(
+                "shapes_unused", f"shape(s) are marked {IGNORED}, and were not stored as objects"
+            )
             continue
         place = f"shape {number}" if shape.group_id is None else f"group {shape.group_id}"
         objects[shape.label, place].append(shape)

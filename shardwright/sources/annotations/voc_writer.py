@@ -40,7 +40,7 @@ class VocWriter(Writer):
         if self._image.encoding != "jpeg":
             yield Notice(
                 "images_not_jpeg",
-                "The images are no JPEGs, and some of VOC's readers look only for .jpg files. "
+                "The images are not JPEGs, and some of VOC's readers look only for .jpg files. "
                 "Convert with --encoding jpeg for those.",
             )
 

@@ -99,7 +99,8 @@ def _vocabulary(
     if first:
         found.warnings.append(
             Notice(
-                "labels_raised", f"YOLO's class numbers were raised by {first}, the recipe's first."
+                "labels_raised",
+                f"YOLO's class numbers were raised by {first}, since the recipe counts from there.",
             )
         )
     return export.joined(export.numbered(names, recipe) for names in lists)
@@ -123,7 +124,10 @@ def _box(found: export.ExportFolder, config: Config, line: bytes, place: str) ->
         corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         return Box(corners, label, place, {}, (), keypoints)
     if len(values) < 6 or len(values) % 2 or config.keypoints:
-        detail = f"{place} has {len(values) + 1} fields: no box, polygon, or pose of `kpt_shape`."
+        detail = (
+            f"{place} has {len(values) + 1} fields, which fits neither a box, a polygon, nor a "
+            "pose of `kpt_shape`."
+        )
         raise Reject("bad_box", detail)
     points = list(zip(values[::2], values[1::2], strict=True))
     return found.shaped(export.box_around(points, label, place), [Outline.of_polygon(points)])

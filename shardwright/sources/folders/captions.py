@@ -69,7 +69,10 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
         kept = ", and their numbers were stored as `repeats`" if has_repeats else ""
         has_labels = "label" in table.columns
         advice = " --label label makes them classes." if has_labels else ""
-        message = f"The folders {some(map(repr, sorted(folders)), 3)} are no classes{kept}.{advice}"
+        message = (
+            f"The folders {some(map(repr, sorted(folders)), 3)} were not read as "
+            f"classes{kept}.{advice}"
+        )
         if has_repeats or has_labels:
             table.warnings.append(Notice("folders_are_no_classes", message))
         table.columns = [name for name in table.columns if name != "label"]

@@ -61,7 +61,7 @@ def read_classes(
     if tree.has_classes:
         columns.append("label")
     warnings = [
-        Notice("wrapper_folder", f"{name} only wraps other folders, so it is no class.")
+        Notice("wrapper_folder", f"{name} only wraps other folders, so it was not read as a class.")
         for name in tree.wrappers()
     ]
 
@@ -100,7 +100,8 @@ def read_classes(
                 Notice(
                     "splits_inside_classes",
                     f"The class(es) {some(with_splits, 3)} hold folders named like splits, which "
-                    "were not used. Splits lie above their classes, and nothing else beside them.",
+                    "were not used. To use them as splits, arrange the folders as SPLIT/CLASS, "
+                    "with nothing else beside the splits.",
                 )
             )
         if skipped:

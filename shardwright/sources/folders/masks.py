@@ -29,10 +29,10 @@ def _explains(source: Source, recipe: Recipe) -> Reading | None:
     has_flawless = not found.mixed and any(
         map(mask_search.is_flawless, source.seen.images.keys() - found.folders)
     )
-    doubt, otherwise = found.doubt, "--layout folders takes the masks too for pictures of a class."
+    doubt, otherwise = found.doubt, "--layout folders would read the masks as images of a class."
     if len(classes := classes_among(found.mixed)) > 1:
         doubt = f"in folders that may be classes ({some(sorted(classes), 3)})"
-        otherwise = f"--recipe labelled-masks the classes too. {otherwise}"
+        otherwise = f"--recipe labelled-masks keeps the classes too. {otherwise}"
     paths = "".join(found.folders).lower()
     return Reading(
         frozenset(found.folders),
@@ -143,7 +143,8 @@ def _paired(source: Source, recipe: Recipe, search: mask_search.Masks) -> Table:
                 row.problem = Reject("missing_file", "No image has this mask's name. Add it.")
             elif len(alike) > 1:
                 detail = (
-                    f"The mask may belong to {' or '.join(alike[:3])}. A manifest can say which."
+                    f"The mask may belong to {' or '.join(alike[:3])}. List the images and their "
+                    "masks in a manifest."
                 )
                 row.problem = Reject("ambiguous_image", detail)
             elif len(of_image[image]) > 1:

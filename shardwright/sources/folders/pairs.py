@@ -147,7 +147,7 @@ def _read(source: Source, recipe: Recipe, scratch: str | None) -> Table:
             lacking = pairs[0][bool(ours)]
             made.problem = Reject("missing_file", f"{lacking} has no picture of its name. Add it.")
         elif len(ours) + len(theirs) > 2:
-            detail = f"{some([*ours, *theirs])} have one name. A manifest can say which are a pair."
+            detail = f"{some([*ours, *theirs])} have the same name. List the pairs in a manifest."
             made.problem = Reject("ambiguous_image", detail)
         for name in (*ours, *theirs, *(captions.add(made, [*theirs, *ours]) if captions else ())):
             found.use(name)

@@ -72,8 +72,8 @@ def new_mask_classes(
     if new.get(0):
         raise UsageError(
             f"In {masks[0]!r}, {part.target} calls the class 0 {part.vocabulary.name(0)!r}, and "
-            f"another dataset {whole.name(0)!r}. Make them one with --rename-label, or convert "
-            "both with one --labels."
+            f"another dataset {whole.name(0)!r}. Give them the same name with --rename-label, or "
+            "convert both with one --labels."
         )
     is_png = part.features.having(MaskFeature).keys() >= {*masks}
     if new and not (is_png and max(new.values()) < _CLASSES_IN_A_MASK):

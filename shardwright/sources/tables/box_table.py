@@ -117,13 +117,16 @@ def _label_column(columns: Columns, spare: list[str], warnings: list[Notice]) ->
     for names in (LABEL_COLUMNS, [*filter(_OF_CLASSES.fullmatch, spare)], _CLASS_NUMBERS):
         if found := columns.usual(names, "label", "--label"):
             if names != LABEL_COLUMNS:
-                message = f"The column {found!r} was taken for the boxes' label. --label chooses."
+                message = (
+                    f"The column {found!r} was taken for the boxes' label. To use another column, "
+                    "pass --label."
+                )
                 warnings.append(Notice("label_column_inferred", message))
             return found
     options = some(f"--label {shlex.quote(name)}" for name in spare)
     raise UsageError(
-        f"{columns.source} has no column with a label's usual name. --no-label gives all boxes one "
-        f"class. To take their classes from a column, pass {options}."
+        f"{columns.source} has no column with a usual name for labels. --no-label gives all boxes "
+        f"one class. To take their classes from a column, pass {options}."
     )
 
 

@@ -165,7 +165,7 @@ def _find_images(source: Source, table: Table, template: str, path: str) -> None
         return
     if (folder := locating.image_folder(source, table, template, path)) != table.root:
         table.root = folder
-        message = f"The images were found in {folder}. --image-root chooses."
+        message = f"The images were found in {folder}. To use another folder, pass --image-root."
         table.warnings.append(Notice("image_folder_chosen", message))
 
 

@@ -61,7 +61,10 @@ def follow_links(members: Members, links: dict[str, str]) -> Members:
             members |= {name + other[len(target) :]: members[other] for other in below}
         else:
             outside = ArchiveMember(
-                0, 0, 0, problem="is a link to no file of the archive. Unpack that"
+                0,
+                0,
+                0,
+                problem="is a link to a file that the archive does not hold. Unpack the archive",
             )
             members[name] = members.get(target) or outside
     return members

@@ -30,7 +30,9 @@ def _index(path: str, file: IO[bytes]) -> Members:
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
-        raise DataError(f"{path} is cut short, or no zip ({error}). Download it again.") from error
+        raise DataError(
+            f"{path} is cut short, or is not a zip ({error}). Download it again."
+        ) from error
     entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
     ends = [*(entry.header_offset for entry in entries[1:]), archive.start_dir]
     members, links = Members(), dict[str, str]()
