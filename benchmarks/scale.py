@@ -11,6 +11,7 @@ from harness import PEERS, SHARDWRIGHT, measure, print_table
 from PIL import Image
 
 _RESIZE = ["--resize", "short:384", "--quality", "70", "--workers", "2"]
+_METADATA_SERVER = ("GCE_METADATA_HOST", "GCE_METADATA_IP")
 
 
 def memory(bench):
@@ -82,8 +83,7 @@ def latency(bench):
             direct, plain, slow = server.stdout.readline().split()
             os.environ["STORAGE_EMULATOR_HOST"] = direct
             # Google's client looks for a metadata server. It finds this one, which has nothing.
-            for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
-                os.environ[name] = direct.removeprefix("http://")
+            os.environ.update(dict.fromkeys(_METADATA_SERVER, direct.removeprefix("http://")))
             bucket = storage.Client("none", AnonymousCredentials()).create_bucket("bench")
             for path in bench.web_photos().parent.glob("[0m]*"):
                 bucket.blob(f"in/{path.name}").upload_from_file(io.BytesIO(path.read_bytes()))
@@ -97,7 +97,8 @@ def latency(bench):
                 {"none": lambda: convert(plain), "50 ms": lambda: convert(slow)}
             )
         finally:
-            os.environ.pop("STORAGE_EMULATOR_HOST", None)
+            for name in ("STORAGE_EMULATOR_HOST", *_METADATA_SERVER):
+                os.environ.pop(name, None)
             server.kill()
     table = [
         [n, f"{2000 / r.seconds:.0f}", f"{results['none'].seconds / r.seconds:.0%}"]

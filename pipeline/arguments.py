@@ -250,7 +250,7 @@ def _extract(command: argparse.ArgumentParser) -> None:
 
 
 def _card(command: argparse.ArgumentParser) -> None:
-    """write a README.md and a croissant.json that describe a dataset to strangers"""
+    """write a README.md and a croissant.json that describe a dataset for publishing"""
     command.add_argument("dataset", metavar="DATASET", help="a folder that `convert` has written")
     command.add_argument(
         "--license", metavar="ID", help="the licence, such as cc-by-4.0; none is ever assumed"

@@ -59,7 +59,8 @@ def audit(
         subject, features = Checker.of(dataset, runner.threads), dataset.features
     elif label_key:
         raise UsageError(
-            "--label-key applies only to TFRecords. For a folder or a table, pass --label."
+            "--label-key applies only to TFRecords that are audited without options of "
+            "`convert`. Leave those options out or, for a folder or a table, pass --label."
         )
     else:
         prepared = make_job(source, recipe, options, workers=runner.threads, auditing=True)

@@ -152,6 +152,11 @@ def test_only_named_tags_are_stored(scans, out):
     assert b"Secret" not in stored and b"patient0" not in stored
 
 
+def test_a_mistyped_tag_is_told_from_a_missing_column(scans, out):
+    with pytest.raises(shardwright.UsageError, match="nor the keyword of a DICOM tag"):
+        shardwright.convert(scans, out, folds=3, group="Patient")
+
+
 def test_an_array_keeps_the_true_values(scans, out, tmp_path):
     shardwright.convert(scans, out, put(tmp_path / "r.toml", '[features.hu]\ntype = "array"'))
     values = next(shardwright.open(out).records())["hu"]

@@ -192,7 +192,7 @@ def test_denied_access_fails_the_job_and_rejects_no_row(pets, out):
 @pytest.mark.parametrize("name", ["rejected.csv", "filtered.csv", "adjusted.csv"])
 def test_a_users_file_with_a_side_files_name_is_spared(pets, out, name):
     put(out / name, "mine")
-    with pytest.raises(shardwright.UsageError, match="would be overwritten"):
+    with pytest.raises(shardwright.UsageError, match="a name that the dataset needs"):
         shardwright.convert(pets, out, overwrite=True)
     source = put(pets.with_name(name), pets.read_text())
     with pytest.raises(shardwright.UsageError, match="over the source"):

@@ -18,6 +18,7 @@ from shardwright.features.image import ImageFeature
 from shardwright.imaging import decode
 from shardwright.imaging.decoders import open_picture
 from shardwright.imaging.geometry import Geometry
+from shardwright.imaging.picture import Picture
 from shardwright.manifest.rows import Row
 
 MODES = ["short:60", "long:90", "70x50", "crop:64", "pad:80"]
@@ -302,6 +303,23 @@ def test_camera_photos_are_decoded_at_a_quarter_and_stay_above_45_db(data):
         decode.assert_called_once_with(4)
         full = ImageOps.exif_transpose(Image.open(path))
         assert psnr(found, full.resize(geometry.canvas, Image.Resampling.LANCZOS)) > 45, path.name
+
+
+@pytest.mark.parametrize(
+    ("size", "side", "shrink"),
+    [
+        ((1280, 960), 300, 1),
+        ((1600, 1200), 300, 2),
+        ((3264, 2448), 388, 2),
+        ((3264, 2448), 384, 4),
+        ((3264, 2448), 256, 2),
+        ((6000, 4000), 300, 8),
+    ],
+)
+def test_only_large_images_get_the_narrow_margin(size, side, shrink):
+    decode = mock.Mock(wraps=lambda by: np.zeros((size[1] // by, size[0] // by, 4), np.uint8))
+    Picture(size, 1, decode).render(Geometry.plan(size, 1, f"short:{side}", False))
+    decode.assert_called_once_with(shrink)
 
 
 def test_pillows_own_limit_still_guards_other_code(pets, out):

@@ -166,7 +166,7 @@ def test_links_with_a_new_expiry_stay_in_their_splits(shop, tmp_path, out, suffi
     convert_on(1)
     changes, shop.dead = convert_on(2).changes, {3}
     assert (changes.added, changes.moved) == (0, 0)
-    with pytest.raises(shardwright.DataError, match="can no longer be fetched"):
+    with pytest.raises(shardwright.DataError, match="could not be fetched"):
         convert_on(3)
     assert convert_on(4, exclude=put(tmp_path / "x.txt", f"{shop.url}/pic3{suffix}")).filtered == 1
 
@@ -301,7 +301,7 @@ def test_a_dead_link_is_not_given_up_wherever_its_row_stands(
     before, shop.dead = files(out), {1}
     if not has_working_folder:
         shutil.rmtree(out / ".shardwright")
-    with pytest.raises(shardwright.DataError, match="holds web, which can no longer be fetched"):
+    with pytest.raises(shardwright.DataError, match="holds web, which could not be fetched"):
         convert(source, out, fresh=True, base=out)
     assert files(out) == before
 

@@ -281,7 +281,7 @@ def test_a_users_file_at_a_newly_planned_name(pets, out, name):
     shardwright.convert(pets, out)
     put(out / name, "mine")
     before = files(out)
-    with pytest.raises(shardwright.UsageError, match="would be overwritten"):
+    with pytest.raises(shardwright.UsageError, match="a name that the dataset needs"):
         shardwright.convert(pets, out, shards=2, name="kaggle", index=True, overwrite=True)
     assert files(out) == before
 

@@ -388,3 +388,13 @@ def test_a_cached_crop_counts_its_box_once(tmp_path, out):
         warnings = dict(zip(summary.warning_codes, summary.warnings, strict=True))
         assert warnings["many_boxes_clipped"].startswith("1 of 1 boxes")
     assert summary.decoded == 0
+
+
+def test_a_refusal_leads_with_the_remedy_that_loses_nothing(pets, tmp_path, out, cli):
+    assert cli("convert", pets, out, "--resize", "short:16").status == 0
+    forgotten = cli("convert", pets, out).err
+    assert "was 'short:16' and is now not set. To update it, repeat the options" in forgotten
+    more = shutil.copytree(pets.parent, tmp_path / "more") / pets.name
+    other_source = cli("convert", more, out).err
+    assert 0 < other_source.index("--append") < other_source.index("--overwrite")
+    assert cli("convert", more, out, "--append").status == 0

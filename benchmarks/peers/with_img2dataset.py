@@ -1,7 +1,6 @@
 """img2dataset from file:// URLs, on one process for each core, with its default filters."""
 
 import math
-import sys
 from pathlib import Path
 
 from common import CORES, QUALITY, SIDE, arguments

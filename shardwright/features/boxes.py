@@ -247,7 +247,8 @@ def _inside(box: Box, width: int, height: int, loaded: LoadedRow) -> Corners | N
     if not all(map(math.isfinite, box.corners)) or x0 > x1 or y0 > y1:
         raise Reject(
             "bad_box",
-            f"{describe(box)} has a minimum that is greater than its maximum. Correct it.",
+            f"{describe(box)} has a minimum that is greater than its maximum, or a number that is "
+            "not finite. Correct it.",
         )
     if x0 == x1 or y0 == y1:
         loaded.adjustments.append(("box_without_area", describe(box)))

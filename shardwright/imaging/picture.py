@@ -19,10 +19,11 @@ from shardwright.imaging.geometry import (
 from shardwright.imaging.resample import Filter, is_smooth, resample
 from shardwright.runtime.dtypes import Array
 
-# Scaling in the DCT averages blocks, which blurs and aliases. A draft this many times the
-# result's size keeps that error below JPEG's own. It is the widest margin at which a photo of
-# 8 megapixels is decoded at a quarter for a side of 384. docs/performance.md has the figures.
-_DRAFT_MARGIN = 1.58
+# Scaling in the DCT averages blocks, which blurs and aliases. So a draft must stay this many times
+# the result's size, by its shrink factor. Only large images reach the narrower margin. They are
+# mostly from cameras, and 1.58 just lets one of 3264x2448 be decoded at a quarter for a side of
+# 384. docs/performance.md has what that costs.
+_DRAFT_MARGINS = {8: 1.58, 4: 1.58, 2: 2.0}
 # A small result holds more detail in each pixel, and so needs more.
 _SMALL_RESULT, _SMALL_RESULT_MARGIN = 300, 2.5
 # In a small draft the last, partly filled block is a visible share of the picture.
@@ -127,13 +128,13 @@ def grey_of(pixels: Array) -> Array:
 
 
 def _draft(window: tuple[float, float], size: Size) -> int:
-    margin = _SMALL_RESULT_MARGIN if min(size) < _SMALL_RESULT else _DRAFT_MARGIN
-    room = min(
-        window[0] / size[0] / margin,
-        window[1] / size[1] / margin,
-        min(window) / _SMALLEST_DRAFT,
-    )
-    return next((shrink for shrink in (8, 4, 2) if shrink <= room), 1)
+    """Returns the largest factor by which the decoder may shrink the picture."""
+    reduction = min(window[0] / size[0], window[1] / size[1])
+    for shrink, usual_margin in _DRAFT_MARGINS.items():
+        margin = _SMALL_RESULT_MARGIN if min(size) < _SMALL_RESULT else usual_margin
+        if shrink <= min(reduction / margin, min(window) / _SMALLEST_DRAFT):
+            return shrink
+    return 1
 
 
 def _upright(pixels: Array, orientation: int) -> Array:

@@ -83,9 +83,19 @@ def refuse_other_settings(job: Job) -> None:
             f"{workspace.folder} holds a dataset made with other settings: its rows differ. "
             "Give it as `base` to update it, or pass overwrite=True to replace it."
         )
+    if old.has_other_source(new, output.folder):
+        remedy = (
+            "To add this source's rows to it, pass --append. To discard its rows and keep only "
+            "this source's, pass --overwrite."
+        )
+    else:
+        remedy = (
+            "To update it, repeat the options that it was made with. To convert it with the new "
+            "ones, pass --overwrite."
+        )
     raise UsageError(
         f"{workspace.folder} holds a dataset made with other settings: {some(differences)}. "
-        "Pass --overwrite to replace it, or choose another output."
+        f"{remedy} Or choose another output."
     )
 
 
@@ -124,8 +134,8 @@ def refuse_foreign_files(workspace: Workspace, names: Iterable[str], foreign: se
             for other, is_file in taken.get(blurred(wanted), ()):
                 if (is_file or wanted == name) and re.fullmatch(pattern, other.casefold()):
                     raise UsageError(
-                        f"{workspace.path(other)} would be overwritten, and Shardwright did not "
-                        "write it. Move it, or choose another output."
+                        f"{workspace.path(other)} has a name that the dataset needs, and "
+                        "Shardwright did not write it. Move it, or choose another output."
                     )
 
 

@@ -207,10 +207,12 @@ def _refuse_losses(workspace: Workspace, parts: list[ListPart]) -> None:
     # A link whose token was renewed has another id, and is still the same image.
     known, renewed = {*held, *urls.sole_links(held).values()}, urls.sole_links(failed)
     if lost := min((n for n in failed if n in known or renewed.get(n) in known), default=""):
-        raise (DownloadsFailed if failed[lost] in fetch.TRANSIENT else DataError)(
-            f"The dataset holds {lost}, which can no longer be fetched ({failed[lost]}). The "
-            "dataset was left as it is. Choose another output, or pass --overwrite to drop such "
-            "images; finished shards are kept."
+        is_transient = failed[lost] in fetch.TRANSIENT
+        remedy = "Run the same command again later" if is_transient else "Choose another output"
+        raise (DownloadsFailed if is_transient else DataError)(
+            f"The dataset holds {lost}, which could not be fetched in this run ({failed[lost]}). "
+            f"The dataset was left as it is. {remedy}, or pass --overwrite to drop such images; "
+            "finished shards are kept."
         )
 
 

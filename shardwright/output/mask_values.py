@@ -25,16 +25,17 @@ def fault(job: Job, named: Collection[int], observed: ObservedCounts) -> str | N
     if rows := observed.rows_by_code.get(NOT_BINARY):
         return (
             f"The first masks are black and white, but {rows:,} others are not, such as that of "
-            f"{example(NOT_BINARY)}. --mask-threshold 1 makes every value but 0 class 1, {_CUT}, "
-            f"and {_AS_THEY_ARE}."
+            f"{example(NOT_BINARY)}. --mask-threshold 1 turns every value except 0 into class 1, "
+            f"{_CUT}, and {_AS_THEY_ARE}."
         )
     ignored = {mask.ignore for mask in masks}
     named = () if features.having(Labelled) else named
     if named and (stray := sorted(values - ignored - {*named})):
         return (
-            f"The masks hold {some(map(str, stray), 10)}, which no label names, first in "
-            f"{example(stray[0])}. Pass --labels with a list that names every class from 0, or "
-            f"--colour-map with the class of each grey level. Or {_CUT}."
+            f"The masks hold the value(s) {some(map(str, stray), 10)}, for which there is no "
+            f"label. One such mask is that of {example(stray[0])}. Pass --labels with a list that "
+            "names every class from 0, or --colour-map with the class of each grey level. Or "
+            f"{_CUT}."
         )
     if values == {0} and any(isinstance(mask.threshold, int) for mask in masks):
         return (

@@ -90,8 +90,8 @@ def _require_same_numbers(
         shifted = [name for name, n in given.numbers.items() if whole[name] != n]
     if shifted and holds_numbers:
         raise UsageError(
-            f"The source holds numbers, and names {some(map(repr, shifted), 3)} by other numbers "
-            f"than {job.base.folder} does. Correct its list of names, or leave out "
+            f"The source stores class numbers, and gives {some(map(repr, shifted), 3)} other "
+            f"numbers than {job.base.folder} does. Correct its list of names, or leave out "
             + ("--append and merge the two datasets." if job.appends else "--base.")
         )
     if shifted and job.vocabulary:

@@ -197,8 +197,8 @@ def conclude(job: Job, outcome: Outcome) -> tuple[bytes, list[Notice]]:
     dropped = sum(not verdict.keep for verdict in present)
     relabelled = sum(verdict.keep and bool(verdict.labels) for verdict in present)
     message = (
-        f"Reviews now leave out {dropped:,} row(s) and relabel {relabelled:,}. Later runs keep "
-        f"that without --review, and {reviews.FILE_NAME} lists them."
+        f"The reviews leave out {dropped:,} row(s), and change the labels of {relabelled:,} "
+        f"row(s). Later runs apply them without --review, and {reviews.FILE_NAME} lists them."
     )
     notices = [Notice("review_applied", message)]
     ids = {line.id for lines in job.review.lines.values() for line in lines}

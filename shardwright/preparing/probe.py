@@ -90,11 +90,12 @@ def _not_found(job: Job, head: list[Row]) -> str:
     nearby = (f"{job.root}/{name}" for name in files.subfolders(job.root)[:20])
     holder = next((f for f in nearby if storage.exists(storage.join(f, written))), None)
     remedy = f"Try --image-root {holder}" if holder else (
-        "Set the images' folder with --image-root, or give a template such as --image '{id}.jpg'."
+        f"Relative paths start at {job.root}. Set another folder with --image-root, or give "
+        "--image a template with the right subfolder and suffix, such as 'train/{id}.jpg'."
     )  # fmt: skip
     return (
-        f"{job.source.location}: no file of the first {len(head)} row(s) exists. "
-        f"For row {row.place} the path tried was {path}. {remedy}"
+        f"{job.source.location}: none of the files in the first {len(head)} row(s) exists. For "
+        f"row {row.place} the path tried was {path}. {remedy}"
     )
 
 

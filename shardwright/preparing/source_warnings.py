@@ -52,8 +52,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
     if bound.splits.shares and set(columns) & set(SPLIT_COLUMNS):
         yield Notice(
             "splits_set_aside",
-            "The source's own splits were replaced by new ones. Its unlabelled test rows keep "
-            "their split.",
+            "The source's own splits were replaced by new ones. Only test rows without a label, "
+            "if there are any, keep their split.",
         )
     if bound.splits.shares and job.transcodes and not bound.splits.group:
         made = (part.metadata.recipe for part in merging.parts_of(job.source) if part.metadata)
@@ -70,8 +70,8 @@ def warnings(written: Recipe, job: Job, table: Table, head: list[Row]) -> Iterat
     ) and not features.pair:
         yield Notice(
             "image_column_inferred",
-            f"The images are taken from {template!r}, whose cells look like images. To use "
-            "another column, pass --image.",
+            f"No column has a usual name for images, so they are taken from {template!r}. To "
+            "choose otherwise, pass --image.",
         )
     is_given = any(one.source for one in written.features.having(CaptionFeature).values())
     if (column := table.inferred.get("caption")) not in (None, *SURE_CAPTIONS) and not is_given:

@@ -108,7 +108,9 @@ class Augmentation:
                 "`scale` must be '0-1', 'imagenet', or a pair of means and deviations."
             )
         if isinstance(options.pairs, str) and options.pairs not in features.schema:
-            raise UsageError(f"pairs names no key. {choices(options.pairs, features.schema)}")
+            raise UsageError(
+                f"`pairs` is not a key of these records. {choices(options.pairs, features.schema)}"
+            )
         if self.resize and self.resize.mode == "buckets":
             raise UsageError(
                 "Buckets are made by `convert`. Read them with `batch`, and no resize."

@@ -73,7 +73,7 @@ class Dataset:
         if f"fold{k}" not in folds or len(folds) < 2:
             known = f"Its folds are {some(folds)}." if folds else "Convert it with --folds."
             raise UsageError(
-                f"{self._dataset.target} needs the fold {k!r} and at least one other. {known}"
+                f"{self._dataset.target} has no fold {k!r}, or has only that one. {known}"
             )
         return "+".join(name for name in folds if name != f"fold{k}"), f"fold{k}"
 

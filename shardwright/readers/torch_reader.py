@@ -29,7 +29,7 @@ from shardwright.runtime import executor, parallel, temporary
 from shardwright.runtime.dtypes import Array
 
 _DECODING_THREADS = 4
-_LEAST_SAMPLE_BYTES = 150_000  # A small record may decode to many pixels.
+_LEAST_SAMPLE_BYTES = 500_000  # A small record may decode to many pixels.
 _BYTES_BETWEEN_WORKERS = 1 << 30
 
 

@@ -63,5 +63,5 @@ def require_explained(
     raise UsageError(
         f"{source.location} was read as {layout}, which leaves {len(names):,} of {total:,} "
         f"{what}: {places(names)}. --layout {layout} converts it that way anyway, and --layout "
-        "folders takes every image without annotations."
+        "folders converts every image and ignores the annotations."
     )

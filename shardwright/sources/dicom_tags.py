@@ -53,6 +53,12 @@ def added(table: Table, recipe: Recipe, root: str) -> Table:
     if not dicom_files.is_installed():
         raise UsageError(f"{absent[0]!r} may be a tag of the images. {dicom_files.NEEDS_EXTRA}")
     tags = {name: tag for name in absent if (tag := _keywords().get(name.replace("_", "")))}
+    for name in columns_in(splits.group) if splits.group else ():
+        if name in absent and name not in tags:
+            raise UsageError(
+                f"--group asks for {name!r}, which is neither a column of the source nor the "
+                "keyword of a DICOM tag, such as PatientID or StudyInstanceUID."
+            )
 
     def with_tags(row: Row) -> Row:
         try:

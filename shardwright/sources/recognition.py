@@ -21,7 +21,7 @@ from shardwright.sources.folders.class_tree import classes_among
 from shardwright.sources.table import Reading, Source
 
 _ROWS_COMPARED = 200
-_AS_CLASSES = "--layout folders takes its folders for classes."
+_AS_CLASSES = "--layout folders reads its folders as classes."
 
 
 def recognise(source: Source, recipe: Recipe) -> str:

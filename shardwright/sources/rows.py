@@ -81,7 +81,9 @@ def require_outlines(rows: Iterator[Row]) -> Iterator[Row]:
         has_shapes |= any(box.outlines or box.keypoints for box in boxes)
         yield row
     if has_boxes and not has_shapes:
-        raise UsageError("The source has boxes, but no outlines. --recipe detection keeps them.")
+        raise UsageError(
+            "The source has boxes, but no outlines. --recipe detection keeps the boxes."
+        )
 
 
 def _encodable(row: Row) -> Row:

@@ -72,10 +72,13 @@ class Settings(msgspec.Struct, omit_defaults=True):
         def path(recorded: str) -> str:
             return locations.find(recorded, output) or "a path on another machine"
 
+        def shown(settings: dict[str, Any], key: str) -> str:
+            return "not set" if settings.get(key) is None else repr(settings[key])
+
         before, after = (dict(flattened(one._table(locations.identity))) for one in (self, new))
         was, now = (dict(flattened(one._table(path))) for one in (self, new))
         return [
-            f"{key.removeprefix('recipe.')} was {was.get(key)!r} and is now {now.get(key)!r}"
+            f"{key.removeprefix('recipe.')} was {shown(was, key)} and is now {shown(now, key)}"
             for key in dict.fromkeys([*before, *after])
             if before.get(key) != after.get(key) and not re.fullmatch(ignored, key)
         ]

@@ -29,7 +29,7 @@ def _explains(source: Source, recipe: Recipe) -> Reading | None:
     has_flawless = not found.mixed and any(
         map(mask_search.is_flawless, source.seen.images.keys() - found.folders)
     )
-    doubt, otherwise = found.doubt, "--layout folders would read the masks as images of a class."
+    doubt, otherwise = found.doubt, "--layout folders reads the masks as images of a class."
     if len(classes := classes_among(found.mixed)) > 1:
         doubt = f"in folders that may be classes ({some(sorted(classes), 3)})"
         otherwise = f"--recipe labelled-masks keeps the classes too. {otherwise}"
