@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas
+import threadpoolctl
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
 from harness import PEERS, SHARDWRIGHT, measure, print_table
@@ -106,6 +107,7 @@ def _gain(bench, name, seed):
     return len(train), len(flagged), 100 * before, 100 * accuracy(review=folder / "review.csv")
 
 
+@threadpoolctl.threadpool_limits.wrap(1, "blas")  # Threads slow these small fits many times over.
 def quality(bench):
     rows = [row for name in _SETS for row in _quality(bench, name)]
     print_table(

@@ -21,7 +21,7 @@ def run(bench):
     )
     rows = [
         _row("800x600, all 2,000", web, [384]),
-        _row("camera, all 150", camera[: len(bench.originals())], [384]),
+        _row("camera", camera[: len(bench.originals())], [384]),
         _row(f"800x600, 28 at {len(_SIDES)} sizes", web[:28], _SIDES),
         _row(f"originals at {len(_SIDES)} sizes", bench.originals(), _SIDES),
     ]

@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 from harness import PEERS, SHARDWRIGHT, measure, print_table
 from PIL import Image
 
@@ -34,7 +35,8 @@ def large_images(bench):
         photo = Image.open(bench.originals()[0]).convert("RGB").resize((5000, 5000))
         for mode in ("RGB", "RGBA", "LA", "P"):
             photo.convert(mode).save(folder / f"{mode}.png", compress_level=1)
-        photo.convert("L").convert("I;16").save(folder / "I16.png", compress_level=1)
+        deep = np.asarray(photo.convert("L"), np.uint16) * 257
+        Image.fromarray(deep).save(folder / "I16.png", compress_level=1)
         photo.save(folder / "progressive.jpg", progressive=True)
         photo.save(folder / "lossy.webp", method=0)
         for name, side in (("limit.png", 12_240), ("limit.jpg", 12_240), ("limit.webp", 9_400)):
