@@ -328,10 +328,7 @@ def test_two_readings_stop_the_job_and_each_suggestion_works(folder, tmp_path, c
 
 def test_a_recipe_without_boxes_does_not_drop_them(folder, out, cli):
     coco(folder)
-    assert (
-        "--recipe detection keeps the boxes"
-        in cli("convert", folder, out, "--recipe", "default").err
-    )
+    assert "--recipe detection keeps them" in cli("convert", folder, out, "--recipe", "default").err
     assert "Did you mean 'yolo'" in cli("convert", folder, out, "--layout", "yolo8").err
 
 

@@ -127,7 +127,7 @@ def test_a_late_mask_of_classes_is_not_cut_in_silence(src, out, cli, advice, val
 def test_a_value_that_no_label_names_stops_the_job(src, out, follow, tmp_path):
     names = put(tmp_path / "names.txt", "none\ncat")
     said = follow(with_masks(src, disc(1), disc(200)), "--mask-threshold", "--labels", names)
-    assert "hold 200" in said and "001" in said and values_in(out) == {0, 1}
+    assert "value(s) 200" in said and "001" in said and values_in(out) == {0, 1}
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
