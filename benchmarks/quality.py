@@ -16,12 +16,10 @@ def psnr(one, other):
 
 
 def run(bench):
-    web, camera = (
-        sorted(m.parent.glob("*.jpg")) for m in (bench.web_photos(), bench.camera_photos())
-    )
+    web = sorted(bench.web_photos().parent.glob("*.jpg"))
     rows = [
         _row("800x600, all 2,000", web, [384]),
-        _row("camera", camera[: len(bench.originals())], [384]),
+        _row("camera", bench.originals(), [384]),
         _row(f"800x600, 28 at {len(_SIDES)} sizes", web[:28], _SIDES),
         _row(f"originals at {len(_SIDES)} sizes", bench.originals(), _SIDES),
     ]
